@@ -45,10 +45,10 @@ def start_broker(make_broker):
 def broker(request):
     """A broker with default settings and no queues. Its vhost is `broker.vhost`."""
     if EXTERNAL_URL:
-        external = ExternalBroker(EXTERNAL_URL)
-        request.addfinalizer(external.close)
-        return external
-    return request.getfixturevalue("start_broker")()
+        with contextlib.closing(ExternalBroker(EXTERNAL_URL)) as external:
+            yield external
+    else:
+        yield request.getfixturevalue("start_broker")()
 
 
 @pytest.fixture
