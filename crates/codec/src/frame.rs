@@ -1,0 +1,70 @@
+//! Splits a byte stream into frames: type, channel, payload size, payload, end marker.
+
+use crate::{Exception, ReplyCode};
+
+pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
+/// The smallest `frame_max` that the specification lets a peer ask for.
+pub const FRAME_MIN_BYTES: u32 = 4096;
+pub const FRAME_OVERHEAD_BYTES: usize = FRAME_HEADER_BYTES + 1;
+pub(crate) const FRAME_HEADER_BYTES: usize = 7;
+pub(crate) const FRAME_END: u8 = 0xCE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum FrameKind {
+    Method = 1,
+    Header = 2,
+    Body = 3,
+    Heartbeat = 8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame<'a> {
+    pub kind: FrameKind,
+    pub channel: u16,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The frame at the start of `input`, or `None` until all of it has arrived.
+    ///
+    /// An oversized frame is refused from its header alone. As in RabbitMQ the payload itself may be `frame_max`
+    /// bytes long, because some clients forget to count the overhead.
+    #[inline]
+    pub fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, Exception> {
+        let Some((&[kind, c0, c1, s0, s1, s2, s3], rest)) = input.split_first_chunk() else { return Ok(None) };
+        let size = u32::from_be_bytes([s0, s1, s2, s3]);
+        let kind = match kind {
+            1 => FrameKind::Method,
+            2 => FrameKind::Header,
+            3 => FrameKind::Body,
+            8 => FrameKind::Heartbeat,
+            unknown => return Err(malformed(unknown, "unknown_frame")),
+        };
+        if size > frame_max {
+            return Err(too_large(kind, size, frame_max));
+        }
+        match rest.split_at_checked(size as usize) {
+            Some((payload, [FRAME_END, ..])) => Ok(Some(Self { kind, channel: u16::from_be_bytes([c0, c1]), payload })),
+            Some((_, [_, ..])) => Err(malformed(kind as u8, "invalid_frame_end_marker")),
+            _ => Ok(None),
+        }
+    }
+
+    /// How many bytes of input this frame took.
+    #[inline]
+    pub fn wire_len(&self) -> usize {
+        self.payload.len() + FRAME_OVERHEAD_BYTES
+    }
+}
+
+#[cold]
+fn too_large(kind: FrameKind, size: u32, frame_max: u32) -> Exception {
+    let allowed = (frame_max as usize).saturating_sub(FRAME_OVERHEAD_BYTES);
+    malformed(kind as u8, &format!("{{frame_too_large,{size},{allowed}}}"))
+}
+
+#[cold]
+fn malformed(kind: u8, fault: &str) -> Exception {
+    ReplyCode::FrameError.because(format!("type {kind}, all octets = <<>>: {fault}"))
+}
