@@ -1,0 +1,158 @@
+"""The brokers under test. Each runs on loopback, with ports and a data directory of its own."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+from . import processes
+from .processes import Failure
+
+HOST = "127.0.0.1"
+BROKER_CORE = 0
+START_SECONDS = 300
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+class Broker(ABC):
+    name: ClassVar[str]
+    # Whether starting is so quick that each scenario can have a new broker.
+    starts_quickly: ClassVar[bool]
+
+    def __init__(self, program: str, directory: Path, pinned: bool) -> None:
+        self.program = processes.find_program(program)
+        self.directory = directory / self.name
+        self.pinned = pinned
+        self.port = 0
+        self.process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def url(self) -> str:
+        return f"amqp://guest:guest@{HOST}:{self.port}"
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Chooses ports and fills the new directory."""
+
+    @abstractmethod
+    def launch(self) -> None:
+        """Starts the process on whatever data there is, and does not wait for it."""
+
+    def start_fresh(self) -> None:
+        self.stop()
+        self.directory.mkdir()
+        self.prepare()
+        self.launch()
+        deadline = time.monotonic() + START_SECONDS
+        while not self._answers():
+            if not self.running() or time.monotonic() > deadline:
+                last_words = (self.directory / "output.log").read_text(errors="replace").strip()[-1000:]
+                raise Failure(f"{self.name} did not start: {last_words}")
+            time.sleep(0.05)
+
+    def running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def pids(self) -> list[int]:
+        return processes.tree(self.process.pid) if self.process else []
+
+    def kill(self) -> None:
+        if self.process and self.running():
+            processes.kill_tree(self.process.pid)
+            self.process.wait()
+        self.process = None
+
+    def stop(self) -> None:
+        """The data is thrown away, so there is no clean shutdown to wait for."""
+        self.kill()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _spawn(self, command: list[str], environment: dict[str, str] | None = None) -> subprocess.Popen[bytes]:
+        with (self.directory / "output.log").open("ab") as log:
+            return subprocess.Popen(
+                [*processes.on_core(BROKER_CORE, self.pinned), *command],
+                env=environment,
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def _answers(self) -> bool:
+        try:
+            with socket.create_connection((HOST, self.port), timeout=5) as probe:
+                probe.sendall(b"AMQP\x00\x00\x09\x01")
+                return probe.recv(4096).startswith(b"\x01")
+        except OSError:
+            return False
+
+
+class Leveret(Broker):
+    name = "leveret"
+    starts_quickly = True
+
+    def prepare(self) -> None:
+        [self.port] = free_ports(1)
+
+    def launch(self) -> None:
+        command = [self.program, "--data-dir", str(self.directory / "data"), "--amqp-listen", f"{HOST}:{self.port}"]
+        self.process = self._spawn([*command, "--http-listen", f"{HOST}:0", "--metrics-listen", f"{HOST}:0"])
+
+
+class RabbitMQ(Broker):
+    name = "rabbitmq"
+    starts_quickly = False
+
+    def __init__(self, program: str, directory: Path, pinned: bool) -> None:
+        super().__init__(program, directory, pinned)
+        self.environment: dict[str, str] = {}
+        self.port_mapper: subprocess.Popen[bytes] | None = None
+
+    def prepare(self) -> None:
+        self.port, distribution_port, mapper_port = free_ports(3)
+        config, plugins = self.directory / "rabbitmq.conf", self.directory / "plugins"
+        config.write_text(f"listeners.tcp.default = {HOST}:{self.port}\ndistribution.listener.interface = {HOST}\n")
+        plugins.write_text("[rabbitmq_consistent_hash_exchange].\n")
+        # An Erlang that was installed together with RabbitMQ lies beside it.
+        path = os.pathsep.join([os.path.dirname(self.program), os.environ.get("PATH", os.defpath)])
+        self.environment = {
+            "PATH": path,
+            "HOME": str(self.directory),
+            "LANG": "C.UTF-8",
+            "ERL_EPMD_ADDRESS": HOST,
+            "ERL_EPMD_PORT": str(mapper_port),
+            "RABBITMQ_NODENAME": "compare@localhost",
+            "RABBITMQ_DIST_PORT": str(distribution_port),
+            "RABBITMQ_CONFIG_FILE": str(config),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(plugins),
+            "RABBITMQ_MNESIA_BASE": str(self.directory / "data"),
+            "RABBITMQ_LOG_BASE": str(self.directory / "logs"),
+            # These two do not exist, which keeps out the settings of a RabbitMQ installed on this machine.
+            "RABBITMQ_CONF_ENV_FILE": str(self.directory / "rabbitmq-env.conf"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.directory / "advanced.config"),
+        }
+        # Left to itself Erlang would start its port mapper as a daemon, which would outlive us.
+        epmd = shutil.which("epmd", path=path)
+        if epmd is None:
+            raise Failure(f"cannot find Erlang's epmd beside {self.program} or on PATH")
+        self.port_mapper = self._spawn([epmd], self.environment)
+
+    def launch(self) -> None:
+        self.process = self._spawn([self.program], self.environment)
+
+    def stop(self) -> None:
+        super().stop()
+        if self.port_mapper:
+            self.port_mapper.kill()
+            self.port_mapper.wait()
+            self.port_mapper = None
