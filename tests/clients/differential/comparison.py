@@ -1,0 +1,130 @@
+"""Plays one script against two brokers in lockstep, up to their first difference."""
+
+import contextlib
+import itertools
+import time
+from dataclasses import dataclass
+
+from .generator import generate
+from .player import Outcome, Player
+from .step import PREFIX, Script, Step, Table
+
+# These move no message and remove no queue, so their reply is all there is to see.
+INERT = {"Exchange.Declare", "Exchange.Bind", "Queue.Bind", "Queue.Declare"}
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long to poll. Expiry runs on the broker's timers, which no round trip waits for."""
+
+    # Rounds in which nothing may change before a step counts as finished.
+    quiet_rounds: int
+    pause_seconds: float
+    agreement_seconds: float
+
+
+BRISK = Patience(quiet_rounds=1, pause_seconds=0, agreement_seconds=0.1)
+CAREFUL = Patience(quiet_rounds=3, pause_seconds=0.003, agreement_seconds=0.5)
+
+
+@dataclass(frozen=True)
+class Difference:
+    steps: list[Step]
+    kind: str
+    a: str
+    b: str
+
+
+@dataclass(frozen=True)
+class Result:
+    seed: int
+    difference: Difference | None
+    # What differed at first, and did not when the script was played more slowly.
+    passing_difference: Difference | None = None
+
+
+def check(urls: tuple[str, str], seed: int) -> Result:
+    script = generate(seed)
+    first = _compare(urls, script, BRISK)
+    if first is None:
+        return Result(seed, None)
+    second = _compare(urls, script, CAREFUL)
+    # A lost connection or a missing reply is never a matter of timing.
+    if second is None and first.kind.startswith("failure"):
+        return Result(seed, first)
+    return Result(seed, second, None if second else first)
+
+
+def _compare(urls: tuple[str, str], script: Script, patience: Patience) -> Difference | None:
+    with contextlib.ExitStack() as cleanup:
+        players: list[Player] = []
+        for url in urls:
+            players.append(Player(url, script))
+            cleanup.callback(_close, players[-1])
+        a, b = players
+        for count, step in enumerate(script.steps, 1):
+            try:
+                a.play(step)
+                b.play(step)
+                if step.method not in INERT:
+                    _settle(a, b, patience)
+            except OSError as error:
+                kind = f"failure in {step.method}: {error}"
+                return Difference(script.steps[:count], kind, _show(a.outcome), _show(b.outcome))
+            if found := _first_difference(a.outcome, b.outcome):
+                what, left, right = found
+                return Difference(script.steps[:count], _kind(script, step, what), left, right)
+            if not a.is_connected:
+                break
+    return None
+
+
+def _close(player: Player) -> None:
+    with contextlib.suppress(OSError):
+        player.close()
+
+
+def _settle(a: Player, b: Player, patience: Patience) -> None:
+    """Polls until both brokers are quiet and agree, or have had long enough to."""
+    deadline = time.monotonic() + patience.agreement_seconds
+    previous: list[Outcome] = []
+    quiet_rounds = 0
+    while True:
+        a.observe()
+        b.observe()
+        current = [{key: list(events) for key, events in p.outcome.items()} for p in (a, b)]
+        quiet_rounds = quiet_rounds + 1 if current == previous else 0
+        previous = current
+        agree = _first_difference(*current) is None
+        if quiet_rounds >= patience.quiet_rounds and (agree or time.monotonic() > deadline):
+            return
+        time.sleep(patience.pause_seconds if agree else 0.005)
+
+
+def _first_difference(a: Outcome, b: Outcome) -> tuple[str, str, str] | None:
+    """Returns what differs, and how it looks on each side."""
+    # Counts come last, as they mostly follow from an event that says more.
+    for source in sorted(a.keys() | b.keys(), key=lambda name: (name == "counts", name)):
+        nothing: Table = {"method": "nothing"}
+        pairs = itertools.zip_longest(a.get(source, []), b.get(source, []), fillvalue=nothing)
+        for left, right in pairs:
+            if left == right:
+                continue
+            if left["method"] != right["method"]:
+                what = f"{left['method']} against {right['method']}"
+            else:
+                keys = [key for key in left | right if left.get(key) != right.get(key)]
+                subject = "counts" if source == "counts" else left["method"]
+                what = f"{subject} {'body' if 'body' in keys else keys[0]}"
+            return what, f"[{source}] {_show(left)}", f"[{source}] {_show(right)}"
+    return None
+
+
+def _kind(script: Script, step: Step, what: str) -> str:
+    queues = [step.queue] if step.queue else script.queues
+    suffix = " (quorum)" if any(queue.is_quorum for queue in queues) else ""
+    return f"{step.method}{suffix}: {what}"
+
+
+def _show(value: object) -> str:
+    return str(value).replace(PREFIX, "")
