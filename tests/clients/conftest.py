@@ -12,6 +12,7 @@ import pytest
 pytest.register_assert_rewrite("harness", "wire")
 
 from harness import EXTERNAL_URL, Broker, ExternalBroker  # noqa: E402
+from wire import Wire  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -54,3 +55,22 @@ def broker(request):
 @pytest.fixture
 def channel(broker):
     return broker.channel()
+
+
+@pytest.fixture
+def queue(channel):
+    """The name of an empty durable queue."""
+    return channel.queue_declare("orders", durable=True).method.queue
+
+
+@pytest.fixture
+def dial():
+    """Opens raw sockets to a broker, which are closed when the test ends."""
+    with contextlib.ExitStack() as cleanup:
+        yield lambda broker, **options: cleanup.enter_context(Wire(broker, **options))
+
+
+@pytest.fixture
+def wire(broker, dial):
+    """A raw connection with channel 1 open."""
+    return dial(broker).open()

@@ -210,8 +210,9 @@ class ExternalBroker(Endpoint):
         raise AttributeError(name)
 
     def close(self) -> None:
-        self._close_connections()
+        # This order ends the connections from the broker's side, so a stuck one cannot hang us.
         self._manage_vhost("DELETE")
+        self._close_connections()
 
     def _manage_vhost(self, method: str) -> None:
         base = os.environ.get("TEST_MANAGEMENT_URL", f"http://{self.host}:{self.port + 10000}")
@@ -277,6 +278,35 @@ def drain(channel: Any, queue: str) -> list[Message]:
 
 def bodies(messages: Sequence[Message]) -> list[bytes]:
     return [message.body for message in messages]
+
+
+def numbered(*bounds: int) -> list[bytes]:
+    """One distinct body for each number in `range(*bounds)`."""
+    return [b"%d" % number for number in range(*bounds)]
+
+
+def publish_all(channel: Any, queue: str, contents: Sequence[bytes]) -> None:
+    """Publishes persistent messages straight to a queue."""
+    for body in contents:
+        channel.basic_publish("", queue, body, PERSISTENT)
+
+
+def wait_until_ready(channel: Any, queue: str, count: int) -> None:
+    wait_for(lambda: ready_count(channel, queue) == count)
+
+
+def queue_exists(connection: Any, queue: str) -> bool:
+    channel = connection.channel()
+    try:
+        channel.queue_declare(queue, passive=True)
+    except pika.exceptions.ChannelClosedByBroker as error:
+        return error.reply_code != 404
+    channel.close()
+    return True
+
+
+def wait_until_deleted(connection: Any, queue: str) -> None:
+    wait_for(lambda: not queue_exists(connection, queue))
 
 
 def ready_count(channel: Any, queue: str) -> int:

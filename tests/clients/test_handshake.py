@@ -1,0 +1,169 @@
+"""From the protocol header to connection.open-ok."""
+
+import fcntl
+import socket
+
+import pika
+import pika.exceptions
+import pytest
+from pika import spec
+
+from wire import PROTOCOL_HEADER, method_frame, short_string, sized
+
+
+def amqplain(user, password):
+    fields = {b"LOGIN": user, b"PASSWORD": password}
+    return b"".join(
+        short_string(name) + b"S" + sized(value.encode()) for name, value in fields.items()
+    )
+
+
+@pytest.fixture
+def non_loopback_address():
+    """An address of this machine, used only as the source of a connection to loopback."""
+    get_interface_address = 0x8915  # SIOCGIFADDR
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        for _, name in socket.if_nameindex():
+            try:
+                reply = fcntl.ioctl(probe, get_interface_address, name.encode().ljust(40, b"\0"))
+            except OSError:
+                continue
+            if reply[20] != 127:
+                return socket.inet_ntoa(reply[20:24])
+    pytest.skip("this machine has only loopback addresses")
+
+
+def test_start_announces_what_clients_switch_features_on(broker, dial):
+    start = dial(broker).greet()
+    assert (start.version_major, start.version_minor) == (0, 9)
+    assert {b"PLAIN", b"AMQPLAIN"} <= set(start.mechanisms.split())
+    assert start.server_properties["product"] == "RabbitMQ"
+    assert start.server_properties["version"] == "4.2.5"
+    for capability in (
+        "authentication_failure_close",
+        "basic.nack",
+        "connection.blocked",
+        "consumer_cancel_notify",
+        "per_consumer_qos",
+        "publisher_confirms",
+    ):
+        assert start.server_properties["capabilities"][capability] is True
+
+
+@pytest.mark.leveret_only
+def test_start_also_says_that_this_is_leveret(broker, dial):
+    properties = dial(broker).greet().server_properties
+    assert "Leveret" in properties["platform"]
+    assert "Leveret" in properties["information"]
+    assert properties["leveret_version"]
+
+
+def test_default_tuning(broker, dial):
+    wire = dial(broker)
+    wire.log_in()
+    offer = wire.tune()
+    assert (offer.channel_max, offer.frame_max, offer.heartbeat) == (2047, 131072, 60)
+
+
+def test_amqplain_logs_in(broker, dial):
+    wire = dial(broker)
+    wire.log_in("AMQPLAIN", amqplain(broker.user, broker.password))
+    wire.tune()
+    wire.call(spec.Connection.Open(broker.vhost), 0)
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "AMQPLAIN"])
+@pytest.mark.parametrize(("user", "password"), [("guest", "wrong"), ("nobody", "guest")])
+def test_bad_login_is_refused(broker, dial, mechanism, user, password):
+    wire = dial(broker)
+    plain = f"\0{user}\0{password}".encode()
+    wire.log_in(mechanism, plain if mechanism == "PLAIN" else amqplain(user, password))
+    close = wire.expect_connection_close(403)
+    assert close.reply_text == (
+        f"ACCESS_REFUSED - Login was refused using authentication mechanism {mechanism}. "
+        "For details see the broker logfile."
+    )
+    assert (close.class_id, close.method_id) == (0, 0)
+
+
+def test_pika_reports_a_bad_password(broker):
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError, match="403"):
+        broker.connect(credentials=pika.PlainCredentials("guest", "wrong"))
+
+
+@pytest.mark.leveret_only
+def test_guest_logs_in_from_loopback_only(broker, dial, non_loopback_address):
+    wire = dial(broker, source=non_loopback_address)
+    wire.log_in()
+    wire.expect_connection_close(403)
+
+
+def test_configured_user_logs_in_from_any_address(start_broker, dial, non_loopback_address):
+    broker = start_broker('[user]\nname = "shop"\npassword = "s3cret"\n')
+    broker.user, broker.password = "shop", "s3cret"
+    dial(broker, source=non_loopback_address).open()
+
+
+def test_missing_vhost_is_refused(broker, dial):
+    wire = dial(broker)
+    wire.log_in()
+    wire.tune()
+    wire.send(spec.Connection.Open("nowhere"), 0)
+    close = wire.expect_connection_close(530)
+    assert close.reply_text == "NOT_ALLOWED - vhost nowhere not found"
+    assert (close.class_id, close.method_id) == (10, 40)
+
+
+def test_other_protocol_version_is_told_ours(broker, dial):
+    wire = dial(broker)
+    wire.write(b"AMQP\x00\x00\x09\x02")
+    assert wire.read_to_end() == PROTOCOL_HEADER
+
+
+def test_other_protocol_gets_a_header_and_is_dropped(broker, dial):
+    wire = dial(broker)
+    wire.write(b"GET / HT")
+    answer = wire.read_to_end()
+    assert answer.startswith(b"AMQP")
+    assert len(answer) == len(PROTOCOL_HEADER)
+
+
+def test_handshake_may_arrive_one_byte_at_a_time(broker, dial):
+    wire = dial(broker)
+    login = f"\0{broker.user}\0{broker.password}"
+    for message, reply in (
+        (PROTOCOL_HEADER, spec.Connection.Start),
+        (method_frame(spec.Connection.StartOk({}, "PLAIN", login), 0), spec.Connection.Tune),
+    ):
+        for byte in message:
+            wire.write(bytes([byte]))
+        wire.expect(reply)
+
+
+def test_broken_handshakes_never_open(broker, dial):
+    """The cases run side by side, because a broker may pause before it drops each socket."""
+    wires = {}
+
+    def case(name):
+        wires[name] = dial(broker)
+        return wires[name]
+
+    case("unknown mechanism").log_in("TELEPATHY")
+    case("malformed PLAIN").log_in("PLAIN", b"guest")
+    case("malformed AMQPLAIN").log_in("AMQPLAIN", b"\x05LOG")
+    case("bad login, no failure close").log_in(response=b"\0guest\0wrong", capabilities={})
+    case("no login").greet()
+    for name, tuning in {
+        "tiny frame_max": {"frame_max": 512},
+        "frame_max over the offer": {"frame_max": 1 << 20},
+        "channel_max over the offer": {"channel_max": 4000},
+    }.items():
+        case(name).log_in()
+        wires[name].tune(**tuning)
+
+    for wire in wires.values():
+        wire.send(spec.Connection.Open(broker.vhost), 0)
+    open_ok = b"\x00\x0a\x00\x29"
+    for name, wire in wires.items():
+        assert open_ok not in wire.read_to_end(), name
+    assert broker.channel().is_open
