@@ -1,5 +1,6 @@
 import com.rabbitmq.client.AMQP;
 import com.rabbitmq.client.Channel;
+import com.rabbitmq.client.Connection;
 import com.rabbitmq.client.Delivery;
 import com.rabbitmq.client.Recoverable;
 import com.rabbitmq.client.RecoveryListener;
@@ -17,7 +18,8 @@ final class Recovery extends Scenario {
     void run() throws Exception {
         factory.setAutomaticRecoveryEnabled(true);
         factory.setNetworkRecoveryInterval(100);
-        Channel channel = channel();
+        Connection connection = factory.newConnection();
+        Channel channel = connection.createChannel();
         channel.exchangeDeclare("events", "topic");
         String queue = channel.queueDeclare().getQueue();
         channel.queueBind(queue, "events", "item.#");
@@ -25,14 +27,14 @@ final class Recovery extends Scenario {
 
         BlockingQueue<ShutdownSignalException> closes = new LinkedBlockingQueue<>();
         BlockingQueue<Recoverable> recoveries = new LinkedBlockingQueue<>();
-        channel.getConnection().addShutdownListener(closes::add);
-        ((Recoverable) channel.getConnection()).addRecoveryListener(new RecoveryListener() {
+        connection.addShutdownListener(closes::add);
+        ((Recoverable) connection).addRecoveryListener(new RecoveryListener() {
             @Override
-            public void handleRecoveryStarted(Recoverable connection) {}
+            public void handleRecoveryStarted(Recoverable recovered) {}
 
             @Override
-            public void handleRecovery(Recoverable connection) {
-                recoveries.add(connection);
+            public void handleRecovery(Recoverable recovered) {
+                recoveries.add(recovered);
             }
         });
 
