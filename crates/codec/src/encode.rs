@@ -141,19 +141,19 @@ pub fn content_header(out: &mut Vec<u8>, channel: u16, body_len: usize, properti
 /// The frames of a body. `put` supplies each range of it: by appending it, or by noting where it belongs in a
 /// vectored write.
 #[inline]
-pub fn body_frames(
-    out: &mut Vec<u8>,
+pub fn body_frames<Out: AsMut<Vec<u8>>>(
+    out: &mut Out,
     channel: u16,
     body_len: usize,
     frame_max: u32,
-    mut put: impl FnMut(&mut Vec<u8>, Range<usize>),
+    mut put: impl FnMut(&mut Out, Range<usize>),
 ) {
     let mut start = 0;
     while start < body_len {
         let end = body_len.min(start + frame_max as usize - FRAME_OVERHEAD_BYTES);
-        begin(out, FrameKind::Body, channel, end - start);
+        begin(out.as_mut(), FrameKind::Body, channel, end - start);
         put(out, start..end);
-        out.push(FRAME_END);
+        out.as_mut().push(FRAME_END);
         start = end;
     }
 }

@@ -5,7 +5,7 @@ use bytes::BufMut;
 use crate::encode::short_string;
 use crate::error::BASIC_CLASS;
 use crate::reader::Reader;
-use crate::{Exception, MAX_NESTING, ReplyCode, Table};
+use crate::{Exception, MAX_NESTING, ReplyCode, Table, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ContentHeader<'a> {
@@ -32,6 +32,8 @@ impl<'a> ContentHeader<'a> {
 trait Property<'a>: Sized {
     fn read(reader: &mut Reader<'a>) -> Option<Self>;
     fn write(self, out: &mut Vec<u8>);
+    fn value(self) -> Value<'a>;
+    fn from_value(value: Value<'a>) -> Option<Self>;
 }
 
 impl<'a> Property<'a> for &'a [u8] {
@@ -42,6 +44,14 @@ impl<'a> Property<'a> for &'a [u8] {
 
     fn write(self, out: &mut Vec<u8>) {
         short_string(out, self);
+    }
+
+    fn value(self) -> Value<'a> {
+        Value::String(self)
+    }
+
+    fn from_value(value: Value<'a>) -> Option<Self> {
+        value.as_string().filter(|text| text.len() <= u8::MAX.into())
     }
 }
 
@@ -55,6 +65,14 @@ impl<'a> Property<'a> for Table<'a> {
         out.put_u32(self.as_bytes().len() as u32);
         out.put_slice(self.as_bytes());
     }
+
+    fn value(self) -> Value<'a> {
+        Value::Table(self)
+    }
+
+    fn from_value(value: Value<'a>) -> Option<Self> {
+        if let Value::Table(table) = value { Some(table) } else { None }
+    }
 }
 
 impl Property<'_> for u8 {
@@ -65,6 +83,14 @@ impl Property<'_> for u8 {
 
     fn write(self, out: &mut Vec<u8>) {
         out.put_u8(self);
+    }
+
+    fn value(self) -> Value<'static> {
+        Value::Integer(self.into())
+    }
+
+    fn from_value(value: Value<'_>) -> Option<Self> {
+        value.as_integer()?.try_into().ok()
     }
 }
 
@@ -77,6 +103,19 @@ impl Property<'_> for u64 {
     fn write(self, out: &mut Vec<u8>) {
         out.put_u64(self);
     }
+
+    fn value(self) -> Value<'static> {
+        Value::Timestamp(self)
+    }
+
+    fn from_value(value: Value<'_>) -> Option<Self> {
+        if let Value::Timestamp(seconds) = value { Some(seconds) } else { value.as_integer()?.try_into().ok() }
+    }
+}
+
+/// `type` is a keyword, so its field has another name.
+fn name_of(field: &'static str) -> &'static str {
+    if field == "kind" { "type" } else { field }
 }
 
 /// Lists the properties in wire order, each with its bit in the flags.
@@ -95,6 +134,17 @@ macro_rules! properties {
                     $($name: if flags & (1 << $bit) == 0 { None } else { Some(Property::read(&mut reader)?) },)*
                 };
                 reader.finish(properties)
+            }
+
+            /// The properties that are present, by name.
+            pub fn named(&self) -> impl Iterator<Item = (&'static str, Value<'a>)> + use<'a> {
+                [$(self.$name.map(|value| (name_of(stringify!($name)), value.value())),)*].into_iter().flatten()
+            }
+
+            /// Sets a property by name. `None` if there is no such property, or the value does not suit it.
+            pub fn set(&mut self, name: &str, value: Value<'a>) -> Option<()> {
+                $(if name == name_of(stringify!($name)) { self.$name = Some(Property::from_value(value)?); return Some(()); })*
+                None
             }
 
             pub fn encode(&self, out: &mut Vec<u8>) {

@@ -1,0 +1,76 @@
+//! Verifies a stopped data directory, and gives up what is damaged in its journal.
+
+use std::sync::Arc;
+
+use crate::catalog::Catalog;
+use crate::disk::Directory;
+use crate::error::Result;
+use crate::journal::file::{BLOCK_BYTES, Kind, Writer};
+use crate::layout::{self, JOURNALS};
+use crate::recovery::Recovered;
+use crate::segment::SegmentFiles;
+use crate::{Config, Damage, Definitions, Disk, LogId, StoreError};
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub definitions: Definitions,
+    /// How many entries each log should hold.
+    pub entries: Vec<(LogId, u64)>,
+    pub segments: usize,
+    /// Damage that stops the start, until it is [salvaged](salvage).
+    pub journal_damage: Vec<Damage>,
+    /// Damage that costs a log the entries in the damaged records.
+    pub segment_damage: Vec<(LogId, Damage)>,
+}
+
+fn recover(directory: &Directory) -> Result<Recovered> {
+    if !layout::is_initialised(directory)? {
+        return Err(StoreError::NotADataDirectory(directory.path("")));
+    }
+    Recovered::read(directory, &Catalog::open_copy(directory)?)
+}
+
+/// Reads and verifies everything that is live, and changes nothing. Damage to the catalog is an error.
+pub fn check(disk: Arc<dyn Disk>) -> Result<Report> {
+    let directory = Directory(disk);
+    let recovered = recover(&directory)?;
+    let mut report = Report { journal_damage: recovered.journal_damage().cloned().collect(), ..Report::default() };
+    let mut files = SegmentFiles::new(directory, recovered.meta.salt);
+    for (&id, log) in &recovered.logs {
+        report.entries.push((id, log.live().count));
+        for segment in log.segments().filter(|segment| segment.durable.count > 0) {
+            report.segments += 1;
+            let mut plan = segment.read_plan(0, Config::default().chunk_bytes);
+            while plan.offset < plan.segment_len {
+                let chunk = files.read(&plan)?;
+                report.segment_damage.extend(chunk.damage.into_iter().map(|damage| (id, damage)));
+                plan.offset = chunk.next_offset;
+            }
+        }
+    }
+    report.definitions = recovered.definitions;
+    Ok(report)
+}
+
+/// Keeps a copy of the journal, and replaces its damaged batches with empty ones. Returns what was given up.
+pub fn salvage(disk: Arc<dyn Disk>) -> Result<Vec<Damage>> {
+    let directory = Directory(disk);
+    let recovered = recover(&directory)?;
+    let given_up: Vec<_> = recovered.journal_damage().cloned().collect();
+    let Some(first) = given_up.first() else { return Ok(given_up) };
+    for name in JOURNALS {
+        let label = format!("{name}.{}.{}", recovered.meta.generation, first.offset);
+        layout::keep_damaged(&directory, name, &label)?;
+    }
+    for &(index, len, _) in &recovered.tail.truncated {
+        let file = directory.open(JOURNALS[index])?;
+        file.resize(len)?;
+        file.sync()?;
+    }
+    for hole in &recovered.tail.holes {
+        let kind = if hole.closes_generation { Kind::Closing } else { Kind::Ordinary };
+        Writer::open(&directory, recovered.meta.salt, hole.start.generation, hole.start.offset, BLOCK_BYTES)?
+            .write_empty(hole.end.map_or(0, |end| end - hole.start.offset), kind)?;
+    }
+    Ok(given_up)
+}

@@ -1,0 +1,296 @@
+//! A seeded disk in memory that is as unkind as a real one is allowed to be.
+//!
+//! In a power cut each unsynced sector, file length and directory entry is kept or lost on its own, which covers
+//! dropped, torn and reordered writes. As on Linux, a failed sync leaves its pages readable but never written.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Disk, File};
+
+const SECTOR_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The machine or the process stops: this step and all later ones fail, until a restart.
+    Halt,
+    /// This one step fails.
+    Error(io::ErrorKind),
+}
+
+#[derive(Clone)]
+pub struct SimulatedDisk(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    rng: fastrand::Rng,
+    names: BTreeMap<String, usize>,
+    durable_names: BTreeMap<String, usize>,
+    unsynced_names: Vec<NameChange>,
+    inodes: BTreeMap<usize, Inode>,
+    next_inode: usize,
+    /// Handles from before a restart are dead.
+    boot: u64,
+    /// The steps left until the fault.
+    fuse: Option<(u64, Fault)>,
+    halted: bool,
+    skip_file_syncs: Option<String>,
+    skip_directory_syncs: bool,
+}
+
+/// Creation, removal, or both at once for a rename.
+struct NameChange {
+    remove: Option<String>,
+    add: Option<(String, usize)>,
+}
+
+impl NameChange {
+    fn apply(&self, names: &mut BTreeMap<String, usize>) {
+        if let Some(name) = &self.remove {
+            names.remove(name);
+        }
+        names.extend(self.add.clone());
+    }
+
+    fn is_in(&self, directory: &str) -> bool {
+        self.remove.iter().chain(self.add.iter().map(|(name, _)| name)).any(|name| split(name).0 == directory)
+    }
+}
+
+fn split(name: &str) -> (&str, &str) {
+    name.rsplit_once('/').unwrap_or(("", name))
+}
+
+#[derive(Default)]
+struct Inode {
+    /// What reads see.
+    cached: Vec<u8>,
+    durable_len: usize,
+    /// For each sector that differs from the cache: what the platter holds, and whether a sync would write it.
+    stale: BTreeMap<usize, (Vec<u8>, bool)>,
+}
+
+impl Inode {
+    fn will_change(&mut self, start: usize, end: usize) {
+        for sector in start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
+            let old = self.cached.chunks(SECTOR_BYTES).nth(sector).unwrap_or_default();
+            self.stale.entry(sector).or_insert_with(|| (old.to_vec(), true)).1 = true;
+        }
+    }
+
+    fn cut_power(&mut self, rng: &mut fastrand::Rng, odds_of_loss: f32) {
+        let len = if rng.f32() < odds_of_loss { self.durable_len } else { self.cached.len() };
+        let current_len = self.cached.len();
+        self.cached.resize(len, 0);
+        for (sector, (old, dirty)) in std::mem::take(&mut self.stale) {
+            let cut_off = sector * SECTOR_BYTES + old.len() > current_len;
+            if let Some(bytes) = self.cached.chunks_mut(SECTOR_BYTES).nth(sector)
+                && (!dirty || cut_off || rng.f32() < odds_of_loss)
+            {
+                bytes.iter_mut().zip(old.into_iter().chain(std::iter::repeat(0))).for_each(|(byte, old)| *byte = old);
+            }
+        }
+        self.durable_len = len;
+    }
+}
+
+impl State {
+    /// Counts one step that changes the disk.
+    fn step(&mut self) -> io::Result<()> {
+        match &mut self.fuse {
+            Some((0, Fault::Halt)) => self.halted = true,
+            &mut Some((0, Fault::Error(kind))) => {
+                self.fuse = None;
+                return Err(kind.into());
+            }
+            Some((steps, _)) => *steps -= 1,
+            None => {}
+        }
+        if self.halted { Err(io::Error::other("halted")) } else { Ok(()) }
+    }
+
+    fn change_name(&mut self, change: NameChange) -> io::Result<()> {
+        self.step()?;
+        change.apply(&mut self.names);
+        self.unsynced_names.push(change);
+        Ok(())
+    }
+
+    fn inode_of(&self, name: &str) -> io::Result<usize> {
+        Ok(*self.names.get(name).ok_or(io::ErrorKind::NotFound)?)
+    }
+}
+
+impl SimulatedDisk {
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(State { rng: fastrand::Rng::with_seed(seed), ..State::default() })))
+    }
+
+    /// Lets `steps` more writes, syncs or name changes succeed, and then strikes.
+    pub fn arm(&self, steps: u64, fault: Fault) {
+        self.0.lock().fuse = Some((steps, fault));
+    }
+
+    /// The process dies. The operating system keeps what was written, synced or not.
+    pub fn kill_process(&self) {
+        let mut state = self.0.lock();
+        (state.fuse, state.halted) = (None, false);
+        state.boot += 1;
+    }
+
+    pub fn cut_power(&self) {
+        self.kill_process();
+        let state = &mut *self.0.lock();
+        let odds_of_loss = [0.02, 0.5, 1.0][state.rng.usize(..3)];
+        for change in state.unsynced_names.drain(..) {
+            if state.rng.f32() >= odds_of_loss {
+                change.apply(&mut state.durable_names);
+            }
+        }
+        state.names = state.durable_names.clone();
+        state.inodes.retain(|number, _| state.names.values().any(|named| named == number));
+        state.inodes.values_mut().for_each(|inode| inode.cut_power(&mut state.rng, odds_of_loss));
+    }
+
+    /// Makes syncs of the files whose names start with `prefix` do nothing, to show that a test can fail.
+    pub fn skip_file_syncs(&self, prefix: &str) {
+        self.0.lock().skip_file_syncs = Some(prefix.into());
+    }
+
+    /// Makes directory syncs do nothing, to show that a test can fail.
+    pub fn skip_directory_syncs(&self) {
+        self.0.lock().skip_directory_syncs = true;
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn root(&self) -> &Path {
+        Path::new("simulated")
+    }
+
+    fn open(&self, name: &str, create: bool) -> io::Result<Box<dyn File>> {
+        let mut state = self.0.lock();
+        if create && !state.names.contains_key(name) {
+            let inode = state.next_inode;
+            state.change_name(NameChange { remove: None, add: Some((name.into(), inode)) })?;
+            state.inodes.insert(inode, Inode::default());
+            state.next_inode += 1;
+        }
+        let skip_syncs = state.skip_file_syncs.as_ref().is_some_and(|prefix| name.starts_with(prefix));
+        Ok(Box::new(SimulatedFile { disk: self.clone(), inode: state.inode_of(name)?, boot: state.boot, skip_syncs }))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        let mut state = self.0.lock();
+        state.inode_of(name)?;
+        state.change_name(NameChange { remove: Some(name.into()), add: None })
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut state = self.0.lock();
+        let add = Some((to.into(), state.inode_of(from)?));
+        state.change_name(NameChange { remove: Some(from.into()), add })
+    }
+
+    fn create_directory(&self, _name: &str) -> io::Result<()> {
+        self.0.lock().step()
+    }
+
+    fn list(&self, directory: &str) -> io::Result<Vec<String>> {
+        let state = self.0.lock();
+        let entries = state.names.keys().map(|name| split(name));
+        Ok(entries.filter(|(parent, _)| *parent == directory).map(|(_, file)| file.into()).collect())
+    }
+
+    fn sync_directory(&self, name: &str) -> io::Result<()> {
+        let state = &mut *self.0.lock();
+        state.step()?;
+        if !state.skip_directory_syncs {
+            for change in state.unsynced_names.extract_if(.., |change| change.is_in(name)) {
+                change.apply(&mut state.durable_names);
+            }
+        }
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+}
+
+struct SimulatedFile {
+    disk: SimulatedDisk,
+    inode: usize,
+    boot: u64,
+    skip_syncs: bool,
+}
+
+impl SimulatedFile {
+    fn state(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.disk.0.lock();
+        if state.boot == self.boot { Ok(state) } else { Err(io::Error::other("the process is dead")) }
+    }
+
+    /// Runs `change`, which is told whether this step is the one that fails.
+    fn step(&self, change: impl FnOnce(&mut Inode, Option<&mut fastrand::Rng>)) -> io::Result<()> {
+        let state = &mut *self.state()?;
+        let was_halted = state.halted;
+        let result = state.step();
+        if !was_halted {
+            change(state.inodes.get_mut(&self.inode).expect("open"), result.is_err().then_some(&mut state.rng));
+        }
+        result
+    }
+}
+
+impl File for SimulatedFile {
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let state = self.state()?;
+        let bytes = state.inodes[&self.inode].cached.get(offset as usize..offset as usize + buffer.len());
+        buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.step(|inode, failing| {
+            let written = failing.map_or(bytes.len(), |rng| rng.usize(..=bytes.len()));
+            let (start, end) = (offset as usize, offset as usize + written);
+            inode.will_change(start, end);
+            if inode.cached.len() < end {
+                inode.cached.extend_from_slice(&vec![0; end - inode.cached.len()]);
+            }
+            inode.cached[start..end].copy_from_slice(&bytes[..written]);
+        })
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.state()?.inodes[&self.inode].cached.len() as u64)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.step(|inode, failing| match (size as usize).checked_sub(inode.cached.len()) {
+            _ if failing.is_some() => {}
+            Some(growth) => inode.cached.extend_from_slice(&vec![0; growth]),
+            None => {
+                inode.will_change(size as usize, inode.cached.len());
+                inode.cached.truncate(size as usize);
+            }
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let halting = matches!(self.state()?.fuse, Some((0, Fault::Halt)));
+        self.step(|inode, failing| match failing {
+            _ if self.skip_syncs || halting => {}
+            Some(_) => inode.stale.values_mut().for_each(|(_, dirty)| *dirty = false),
+            None => {
+                inode.stale.retain(|_, (_, dirty)| !*dirty);
+                inode.durable_len = inode.cached.len();
+            }
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! Segment files: a log's entries in order, appended and never changed.
+//!
+//! A record is this header, little-endian, and then the payload:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 4 | CRC-32C of the rest of the record, masked with the salt, the segment's id and the record's offset |
+//! | 4 | length of the payload, with the top bit set if the entry is persistent |
+//! | 8 | sequence number |
+//!
+//! The mask makes a record valid in one place only. So after damage it is safe to search byte by byte for the next one.
+
+use std::ops::Range;
+
+use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Directory;
+use crate::error::Result;
+use crate::layout::SEGMENTS;
+use crate::{Damage, Gather, Payload};
+
+pub(crate) const RECORD_HEADER_BYTES: usize = 16;
+const PERSISTENT_BIT: u32 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SegmentId(pub(crate) u64);
+
+impl SegmentId {
+    pub(crate) fn file_name(self) -> String {
+        format!("{:012}.seg", self.0)
+    }
+
+    pub(crate) fn path(self) -> String {
+        format!("{SEGMENTS}/{}", self.file_name())
+    }
+
+    pub(crate) fn from_file_name(name: &str) -> Option<Self> {
+        name.strip_suffix(".seg")?.parse().ok().map(Self)
+    }
+
+    fn mask(self, salt: u64, offset: u32) -> u32 {
+        const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
+        (((salt ^ self.0).wrapping_mul(ODD) ^ u64::from(offset)).wrapping_mul(ODD) >> 32) as u32
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Stored {
+    pub(crate) seq: u64,
+    pub(crate) offset: u32,
+    pub(crate) persistent: bool,
+    pub(crate) payload: Payload,
+}
+
+impl Stored {
+    pub(crate) fn end(&self) -> u32 {
+        self.offset + (RECORD_HEADER_BYTES + self.payload.stored().len()) as u32
+    }
+}
+
+/// What to read: about `len` bytes from `offset`, and at least one whole record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ReadPlan {
+    pub(crate) segment: SegmentId,
+    /// What the log knows the file to hold. A crash may have left more.
+    pub(crate) segment_len: u32,
+    pub(crate) seqs: Range<u64>,
+    pub(crate) offset: u32,
+    pub(crate) len: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Chunk {
+    pub(crate) records: Vec<Stored>,
+    pub(crate) next_offset: u32,
+    /// Every number below this has been read, is damaged, or is not in the segment.
+    pub(crate) next_seq: u64,
+    pub(crate) damage: Vec<Damage>,
+}
+
+/// Reads and writes segments. A file is open only during a call, so open files do not grow with the backlog.
+pub(crate) struct SegmentFiles {
+    directory: Directory,
+    salt: u64,
+    buffer: Gather,
+}
+
+enum Parsed {
+    Record(Stored),
+    /// The record is this long, and there are fewer bytes than that.
+    Needs(usize),
+    Invalid,
+}
+
+impl SegmentFiles {
+    /// Buffers that a large record has stretched beyond this are given back.
+    const KEPT_BUFFER_BYTES: usize = 2 << 20;
+
+    pub(crate) fn new(directory: Directory, salt: u64) -> Self {
+        Self { directory, salt, buffer: Gather::default() }
+    }
+
+    /// Writes consecutive records at their offsets, without syncing.
+    pub(crate) fn write(&mut self, segment: SegmentId, records: &[Stored]) -> Result<()> {
+        let Some(first) = records.first() else { return Ok(()) };
+        self.buffer.clear();
+        for record in records {
+            let stored = record.payload.stored();
+            let mut header = [0; RECORD_HEADER_BYTES];
+            let len = stored.len() as u32 | if record.persistent { PERSISTENT_BIT } else { 0 };
+            header[4..8].copy_from_slice(&len.to_le_bytes());
+            header[8..].copy_from_slice(&record.seq.to_le_bytes());
+            let start = self.buffer.bytes.len();
+            self.buffer.bytes.extend_from_slice(&header);
+            self.buffer.put(&record.payload, stored);
+            let copied = &self.buffer.bytes[start + 4..];
+            let crc = if copied.len() > stored.len() {
+                crc32_iscsi(copied)
+            } else {
+                let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+                [copied, stored].iter().for_each(|part| digest.update(part));
+                digest.finalize() as u32
+            };
+            let masked = crc ^ segment.mask(self.salt, record.offset);
+            self.buffer.bytes[start..start + 4].copy_from_slice(&masked.to_le_bytes());
+        }
+        let written = self.directory.open_or_create(&segment.path())?.write_gathered(&self.buffer, first.offset.into());
+        self.buffer.clear();
+        written
+    }
+
+    pub(crate) fn read(&mut self, plan: &ReadPlan) -> Result<Chunk> {
+        let name = plan.segment.path();
+        let mut chunk = Chunk { next_offset: plan.segment_len, next_seq: plan.seqs.end, ..Chunk::default() };
+        let Some(file) = self.directory.open_if_present(&name)? else {
+            chunk.damage.push(self.directory.damage(&name, 0, "the file is missing"));
+            return Ok(chunk);
+        };
+        let end = file.size()?.min(plan.segment_len.into()) as u32;
+        let (mut offset, mut wanted, mut searching) = (plan.offset, plan.len.max(RECORD_HEADER_BYTES), false);
+        while offset < end && (chunk.records.is_empty() || searching) {
+            let mut bytes = file.read(&mut self.buffer.bytes, offset.into(), wanted.min((end - offset) as usize))?;
+            while offset < end {
+                let skip = match parse(bytes, plan, self.salt, offset, end) {
+                    Parsed::Record(record) => {
+                        let len = record.end() - offset;
+                        chunk.records.push(record);
+                        searching = false;
+                        len
+                    }
+                    Parsed::Needs(len) => {
+                        wanted = len.max(plan.len);
+                        break;
+                    }
+                    Parsed::Invalid => {
+                        if !std::mem::replace(&mut searching, true) {
+                            chunk.damage.push(file.damage(offset.into(), "a record fails its checksum"));
+                        }
+                        1
+                    }
+                };
+                bytes = &bytes[skip as usize..];
+                offset += skip;
+            }
+        }
+        match chunk.records.last() {
+            Some(last) if offset < end => (chunk.next_offset, chunk.next_seq) = (offset, last.seq + 1),
+            _ if end < plan.segment_len => {
+                chunk.damage.push(file.damage(end.into(), format!("the file had {} bytes", plan.segment_len)));
+            }
+            _ => {}
+        }
+        if self.buffer.bytes.capacity() > Self::KEPT_BUFFER_BYTES {
+            self.buffer = Gather::default();
+        }
+        Ok(chunk)
+    }
+}
+
+/// The record at the start of `bytes`, which were read from `offset` of a file that is good up to `end`.
+fn parse(bytes: &[u8], plan: &ReadPlan, salt: u64, offset: u32, end: u32) -> Parsed {
+    let needs = |len: usize| if len <= (end - offset) as usize { Parsed::Needs(len) } else { Parsed::Invalid };
+    let Some(header) = bytes.first_chunk::<RECORD_HEADER_BYTES>() else { return needs(RECORD_HEADER_BYTES) };
+    let word = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().expect("four bytes"));
+    let seq = u64::from_le_bytes(header[8..].try_into().expect("eight bytes"));
+    if !plan.seqs.contains(&seq) {
+        return Parsed::Invalid;
+    }
+    let len = RECORD_HEADER_BYTES + (word(4) & !PERSISTENT_BIT) as usize;
+    let Some(record) = bytes.get(..len) else { return needs(len) };
+    if crc32_iscsi(&record[4..]) ^ plan.segment.mask(salt, offset) != word(0) {
+        return Parsed::Invalid;
+    }
+    let persistent = word(4) & PERSISTENT_BIT != 0;
+    Payload::from_stored(&record[RECORD_HEADER_BYTES..])
+        .map_or(Parsed::Invalid, |payload| Parsed::Record(Stored { seq, offset, persistent, payload }))
+}
+
+pub(crate) fn parse_for_fuzzing(bytes: &[u8]) {
+    let segment_len = bytes.len() as u32;
+    let plan = ReadPlan { segment: SegmentId(0), segment_len, seqs: 0..u64::MAX, offset: 0, len: bytes.len() };
+    parse(bytes, &plan, 0, 0, segment_len);
+}

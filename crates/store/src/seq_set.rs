@@ -1,0 +1,74 @@
+//! A set of sequence numbers, kept as ranges, so that it is small when they are mostly consecutive.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// Maps each range's start to its end. Ranges neither touch nor overlap.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SeqSet(BTreeMap<u64, u64>);
+
+impl SeqSet {
+    /// All numbers below `end` but the `exceptions`, which ascend.
+    pub(crate) fn below(end: u64, exceptions: impl Iterator<Item = u64>) -> Self {
+        let mut start = 0;
+        let ends = exceptions.take_while(|&seq| seq < end).chain([end]);
+        Self(ends.map(|seq| (std::mem::replace(&mut start, seq + 1), seq)).filter(|(start, end)| start < end).collect())
+    }
+
+    pub(crate) fn contains(&self, seq: u64) -> bool {
+        self.0.range(..=seq).next_back().is_some_and(|(_, &end)| seq < end)
+    }
+
+    pub(crate) fn insert(&mut self, Range { mut start, mut end }: Range<u64>) {
+        while let Some((&other_start, other_end)) = self.0.range_mut(..=end).next_back()
+            && *other_end >= start
+        {
+            (start, end) = (start.min(other_start), end.max(*other_end));
+            if other_start == start {
+                *other_end = end;
+                return;
+            }
+            self.0.remove(&other_start);
+        }
+        self.0.insert(start, end);
+    }
+
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.iter().map(|(&start, &end)| start..end)
+    }
+
+    /// Drops the ranges that lie wholly below `seq`.
+    pub(crate) fn forget_below(&mut self, seq: u64) {
+        self.0.retain(|_, end| *end > seq);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn agrees_with_a_plain_set(
+            exceptions in prop::collection::btree_set(0..40u64, 0..20),
+            ranges in prop::collection::vec((0..60u64, 1..8u64), 0..12),
+        ) {
+            let mut set = SeqSet::below(30, exceptions.iter().copied());
+            let mut plain: BTreeSet<u64> = (0..30).filter(|seq| !exceptions.contains(seq)).collect();
+            for (start, len) in ranges {
+                set.insert(start..start + len);
+                plain.extend(start..start + len);
+            }
+            prop_assert!((0..70).all(|seq| set.contains(seq) == plain.contains(&seq)));
+            prop_assert!(set.ranges().zip(set.ranges().skip(1)).all(|(first, second)| first.end < second.start));
+        }
+    }
+}

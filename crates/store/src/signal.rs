@@ -1,0 +1,29 @@
+//! Wakes a worker thread.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+/// Stays raised until it is waited for, so that none is missed. Raising it again meanwhile costs one load.
+#[derive(Default)]
+pub(crate) struct Signal {
+    raised: AtomicBool,
+    lock: Mutex<()>,
+    condvar: Condvar,
+}
+
+impl Signal {
+    pub(crate) fn raise(&self) {
+        if !self.raised.load(SeqCst) && !self.raised.swap(true, SeqCst) {
+            drop(self.lock.lock());
+            self.condvar.notify_one();
+        }
+    }
+
+    /// Whether the signal came before the timeout.
+    pub(crate) fn wait(&self, timeout: Duration) -> bool {
+        self.condvar.wait_while_for(&mut self.lock.lock(), |()| !self.raised.load(SeqCst), timeout);
+        self.raised.swap(false, SeqCst)
+    }
+}
