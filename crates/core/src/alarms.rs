@@ -1,0 +1,85 @@
+//! Memory and disk alarms. While one is raised, publishers are held and consumers drain.
+
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resources {
+    /// What the machine or the container has.
+    pub memory_total: u64,
+    pub memory_used: u64,
+    pub memory_limit: u64,
+    pub disk_free: u64,
+    pub disk_free_limit: u64,
+}
+
+impl Resources {
+    pub fn is_low_on_memory(&self) -> bool {
+        self.memory_used > self.memory_limit
+    }
+
+    pub fn is_low_on_disk(&self) -> bool {
+        self.disk_free < self.disk_free_limit
+    }
+
+    /// The text of `connection.blocked`.
+    pub fn shortage(&self) -> Option<&'static str> {
+        match (self.is_low_on_disk(), self.is_low_on_memory()) {
+            (true, true) => Some("low on disk & memory"),
+            (true, false) => Some("low on disk"),
+            (false, true) => Some("low on memory"),
+            (false, false) => None,
+        }
+    }
+}
+
+pub struct Alarms {
+    is_raised: AtomicBool,
+    resources: Mutex<Resources>,
+}
+
+impl Default for Alarms {
+    fn default() -> Self {
+        let resources = Resources {
+            memory_total: 0,
+            memory_used: 0,
+            memory_limit: u64::MAX,
+            disk_free: u64::MAX,
+            disk_free_limit: 0,
+        };
+        Self { is_raised: AtomicBool::new(false), resources: Mutex::new(resources) }
+    }
+}
+
+impl Alarms {
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.is_raised.load(Relaxed)
+    }
+
+    pub fn resources(&self) -> Resources {
+        *self.resources.lock()
+    }
+
+    /// Returns whether an alarm has been raised or cleared.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Resources)) -> bool {
+        let mut resources = self.resources.lock();
+        let before = resources.shortage();
+        change(&mut resources);
+        let Resources { memory_used, memory_limit, disk_free, disk_free_limit, .. } = *resources;
+        self.is_raised.store(resources.shortage().is_some(), Relaxed);
+        match resources.shortage() {
+            same if same == before => return false,
+            Some(reason) => tracing::warn!(
+                reason,
+                memory_used,
+                memory_limit,
+                disk_free,
+                disk_free_limit,
+                "alarm raised; publishers are held"
+            ),
+            None => tracing::info!("alarm cleared; publishers may go on"),
+        }
+        true
+    }
+}

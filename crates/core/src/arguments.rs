@@ -1,0 +1,112 @@
+//! The argument table of a queue, exchange, binding, consumer or policy.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use leveret_codec::{Exception, FieldTable, Table, Value, encode_field_table};
+use serde::{Deserialize, Serialize};
+
+use crate::Resource;
+use crate::names::refusal;
+
+/// Encoded with its keys sorted, so that equal tables have equal bytes. Unknown keys are kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Arguments(Arc<[u8]>);
+
+impl Arguments {
+    pub fn new(table: &FieldTable) -> Result<Self, Exception> {
+        if table.inner().is_empty() {
+            return Ok(Self::default());
+        }
+        let encoded = encode_field_table(table);
+        Ok(Self(encoded.ok_or_else(|| refusal("a table has a NUL in a key, or nests too deeply"))?.into()))
+    }
+
+    pub fn table(&self) -> Table<'_> {
+        Table::new(&self.0)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Value<'_>> {
+        self.table().get(key.as_bytes())
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+        self.get(key).and_then(|value| text(value).ok())
+    }
+
+    /// Refuses a redeclare in which `key` differs from what is `current`.
+    pub(crate) fn require_same(&self, current: &Self, key: &str, resource: Resource<'_>) -> Result<(), Exception> {
+        let typed = |value: Option<Value<'_>>| {
+            value.map_or("none".into(), |value| format!("the value '{}' of type '{}'", show(value), value.type_name()))
+        };
+        match (self.get(key), current.get(key)) {
+            (received, current) if received == current => Ok(()),
+            (Some(received), Some(current)) if discriminant(&received) == discriminant(&current) => {
+                resource.require_same(key, show(received), show(current))
+            }
+            (received, current) => Err(resource.inequivalent(key, typed(received), typed(current))),
+        }
+    }
+}
+
+pub(crate) fn show(value: Value<'_>) -> String {
+    match value {
+        Value::Void => "undefined".into(),
+        Value::Boolean(flag) => flag.to_string(),
+        Value::Integer(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        Value::Timestamp(seconds) => seconds.to_string(),
+        Value::String(bytes) | Value::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
+        other => format!("{other:?}"),
+    }
+}
+
+/// What is wrong with a value, in RabbitMQ's words.
+pub(crate) type Fault = String;
+
+fn unacceptable_type(value: Value<'_>) -> Fault {
+    format!("{{unacceptable_type,{}}}", value.type_name())
+}
+
+pub(crate) fn integer(value: Value<'_>) -> Result<i64, Fault> {
+    value.as_integer().ok_or_else(|| format!("\"expected integer, got {}\"", value.type_name()))
+}
+
+pub(crate) fn number(value: Value<'_>, least: u64, most: i64) -> Result<u64, Fault> {
+    match integer(value)? {
+        number @ ..0 => Err(format!("{{value_negative,{number}}}")),
+        0 if least > 0 => Err("{value_zero,0}".into()),
+        number if number > most => Err(format!("{{value_too_large,{number}}}")),
+        number => Ok(number as u64),
+    }
+}
+
+pub(crate) fn boolean(value: Value<'_>) -> Result<bool, Fault> {
+    if let Value::Boolean(flag) = value { Ok(flag) } else { Err(unacceptable_type(value)) }
+}
+
+pub(crate) fn text(value: Value<'_>) -> Result<&str, Fault> {
+    str::from_utf8(value.as_string().ok_or_else(|| unacceptable_type(value))?).map_err(|_| "\"not UTF-8\"".into())
+}
+
+/// Text that goes on the wire as a short string.
+pub(crate) fn short_text(value: Value<'_>) -> Result<&str, Fault> {
+    Some(text(value)?).filter(|text| text.len() <= u8::MAX.into()).ok_or_else(|| "\"longer than 255 bytes\"".into())
+}
+
+pub(crate) fn choice<T: Copy>(value: Value<'_>, choices: &[(&str, T)], fault: &str) -> Result<T, Fault> {
+    let chosen = text(value)?;
+    choices
+        .iter()
+        .find(|(name, _)| *name == chosen)
+        .map(|(_, choice)| *choice)
+        .ok_or_else(|| fault.replace("{}", chosen))
+}
+
+/// Milliseconds, from digits and one of `Y M D h m s`.
+pub(crate) fn interval(text: &str) -> Option<u64> {
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let seconds = [("s", 1), ("m", 60), ("h", 3600), ("D", 86_400), ("M", 30 * 86_400), ("Y", 365 * 86_400)];
+    let (_, seconds) = seconds.into_iter().find(|(name, _)| *name == unit)?;
+    count.parse::<u64>().ok().filter(|count| *count > 0)?.checked_mul(seconds * 1000)
+}

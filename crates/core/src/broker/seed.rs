@@ -1,0 +1,81 @@
+//! The vhosts and the user that a broker starts with.
+
+use leveret_codec::Exception;
+
+use super::Broker;
+use crate::access::GUEST;
+use crate::stored::Key;
+use crate::{Name, Password, Permission};
+
+const DEFAULT_VHOST: &str = "/";
+
+/// The user that the settings name, in place of the built-in `guest`.
+pub struct FirstUser {
+    pub name: String,
+    pub password: String,
+    pub tags: Vec<String>,
+    pub permission: Permission,
+}
+
+impl Broker {
+    /// Creates what the settings name, and on a blank broker the vhost `/` and, if no user is named, `guest`.
+    ///
+    /// The first user is applied again only when the settings change it, so that it can be managed like any other.
+    /// With Argon2, finding that out takes tens of milliseconds.
+    pub fn seed(
+        &self,
+        default_vhost: Option<&str>,
+        vhosts: &[String],
+        first_user: Option<&FirstUser>,
+    ) -> Result<(), Exception> {
+        let seeded = self.seeded.lock().clone();
+        let default_vhost = default_vhost.or(seeded.is_none().then_some(DEFAULT_VHOST));
+        let named: Vec<_> = default_vhost.into_iter().chain(vhosts.iter().map(String::as_str)).collect();
+        let is_applied = |user: &FirstUser| {
+            seeded.iter().flatten().any(|(name, hash)| **name == user.name && hash.verify(user.password.as_bytes()))
+        };
+        let new_user = match first_user {
+            Some(user) if !is_applied(user) => {
+                Some((&*user.name, Password::hash(self.config().hashing, user.password.as_bytes())))
+            }
+            None if seeded.is_none() => Some((GUEST, Password::Guest)),
+            _ => None,
+        };
+
+        // A crash must not leave a user without its permissions, or a blank broker that looks seeded.
+        let _atomic = self.store().group();
+        let mut granted: Vec<Name> = Vec::new();
+        for name in named {
+            if self.vhost(name).is_none() {
+                let _ = self.put_vhost(name, |_| {})?;
+                granted.push(name.into());
+            }
+        }
+        if let Some((name, password)) = new_user {
+            if name != GUEST && self.user(GUEST).is_some_and(|guest| guest.spec().password == Password::Guest) {
+                self.delete_user(GUEST);
+            }
+            let tags = first_user.map_or_else(|| vec!["administrator".into()], |user| user.tags.clone());
+            if self.put_user(name, |user| (user.password, user.tags) = (password.clone(), tags))?.value {
+                granted = self.vhosts().iter().map(|vhost| vhost.name().clone()).collect();
+            }
+            let record = first_user.map(|_| (Name::from(name), password));
+            self.store().define(vec![Key::Seeded.set(&record)]);
+            *self.seeded.lock() = Some(record);
+        }
+        let (name, permission) =
+            first_user.map_or((GUEST, Permission::full()), |user| (&user.name, user.permission.clone()));
+        for vhost in granted.iter().filter(|_| self.user(name).is_some()) {
+            let _ = self.set_permission(vhost, name, Some(permission.clone()))?;
+        }
+        Ok(())
+    }
+
+    /// Marks a blank broker as set up without creating any defaults, for when definitions are imported instead.
+    pub fn skip_defaults(&self) {
+        self.seeded.lock().get_or_insert_with(|| {
+            self.store().define(vec![Key::Seeded.set(&None::<(Name, Password)>)]);
+            None
+        });
+    }
+}

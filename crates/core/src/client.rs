@@ -1,0 +1,166 @@
+//! What the rest of the broker sees of a connection and its channels.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::{Arguments, Mailbox, Millis, Name, User};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct ClientDetails {
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub is_tls: bool,
+    pub mechanism: &'static str,
+    pub properties: Arguments,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    pub heartbeat_seconds: u16,
+}
+
+pub struct Client {
+    pub id: ClientId,
+    pub user: Arc<User>,
+    pub vhost: Name,
+    pub connected_at: Millis,
+    pub details: ClientDetails,
+    pub mailbox: Mailbox,
+    pub bytes_received: AtomicU64,
+    pub bytes_sent: AtomicU64,
+    pub is_blocked: AtomicBool,
+    pub(crate) channels: Mutex<BTreeMap<u16, Arc<ChannelHandle>>>,
+}
+
+impl Client {
+    /// As RabbitMQ names connections.
+    pub fn name(&self) -> String {
+        format!("{} -> {}", self.details.peer, self.details.local)
+    }
+
+    pub fn channels(&self) -> Vec<Arc<ChannelHandle>> {
+        self.channels.lock().values().cloned().collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    Published,
+    PublishedBytes,
+    PublishedWithConfirm,
+    Routed,
+    Confirmed,
+    DroppedUnroutable,
+    ReturnedUnroutable,
+    Delivered,
+    DeliveredNoAck,
+    Got,
+    GotNoAck,
+    GotEmpty,
+    Redelivered,
+    Acked,
+}
+
+impl Counter {
+    pub const COUNT: usize = Self::Acked as usize + 1;
+}
+
+#[derive(Default)]
+pub struct Counters([AtomicU64; Counter::COUNT]);
+
+impl Counters {
+    #[inline]
+    pub fn add(&self, counter: Counter, amount: u64) {
+        if amount > 0 {
+            self.0[counter as usize].fetch_add(amount, Relaxed);
+        }
+    }
+
+    /// Indexed by [`Counter`].
+    pub fn read(&self) -> [u64; Counter::COUNT] {
+        std::array::from_fn(|index| self.0[index].load(Relaxed))
+    }
+
+    pub(crate) fn absorb(&self, other: &Self) {
+        self.0.iter().zip(other.read()).for_each(|(total, amount)| _ = total.fetch_add(amount, Relaxed));
+    }
+}
+
+/// A channel's credit, which all its consumers' queues draw on, and its figures.
+pub struct ChannelHandle {
+    pub client: Arc<Client>,
+    pub number: u16,
+    pub counters: Counters,
+    pub prefetch_count: AtomicU32,
+    pub unacked: AtomicU32,
+    pub unconfirmed: AtomicU32,
+    pub consumers: AtomicU32,
+    pub confirms: AtomicBool,
+    pub is_transactional: AtomicBool,
+    /// Deliveries to consumers that have not been settled.
+    in_flight: AtomicU32,
+    global_prefetch_count: AtomicU32,
+    max_unacked: u32,
+}
+
+impl ChannelHandle {
+    pub(crate) fn new(client: Arc<Client>, number: u16, max_unacked: u32) -> Self {
+        Self {
+            client,
+            number,
+            counters: Counters::default(),
+            prefetch_count: 0.into(),
+            unacked: 0.into(),
+            unconfirmed: 0.into(),
+            consumers: 0.into(),
+            confirms: false.into(),
+            is_transactional: false.into(),
+            in_flight: 0.into(),
+            global_prefetch_count: 0.into(),
+            max_unacked,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn mailbox(&self) -> &Mailbox {
+        &self.client.mailbox
+    }
+
+    pub fn global_prefetch_count(&self) -> u32 {
+        self.global_prefetch_count.load(Relaxed)
+    }
+
+    /// The channel's consumers must be resumed afterwards.
+    pub fn set_global_prefetch_count(&self, count: u16) {
+        self.global_prefetch_count.store(count.into(), Relaxed);
+    }
+
+    #[inline]
+    fn limit(&self) -> u32 {
+        match self.global_prefetch_count() {
+            0 => self.max_unacked,
+            count => count.min(self.max_unacked),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_credit(&self) -> bool {
+        self.in_flight.load(Relaxed) < self.limit()
+    }
+
+    #[inline]
+    pub(crate) fn take_credit(&self) -> bool {
+        self.in_flight.fetch_update(Relaxed, Relaxed, |count| (count < self.limit()).then_some(count + 1)).is_ok()
+    }
+
+    /// Returns whether credit had run out, in which case the channel's consumers must be resumed.
+    #[inline]
+    pub fn return_credit(&self, count: u32) -> bool {
+        count > 0 && self.in_flight.fetch_sub(count, Relaxed) >= self.limit()
+    }
+}

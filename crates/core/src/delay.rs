@@ -1,0 +1,328 @@
+//! The messages that an `x-delayed-message` exchange holds back, in a hierarchical timing wheel of logs.
+//!
+//! A bucket is a log of the messages that fall due within one span of time: a second if that is near, up to years if it
+//! is far. Ahead of its time a wide bucket is dealt out into narrower ones, and a narrow one is indexed in a heap. So
+//! memory follows the number of buckets, a few hundred at most, and the index is on disk with the bodies.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::{Arc, Weak};
+
+use leveret_codec::Value;
+use leveret_store::{BodyId, Group, Host, Log, LogId, Next, Payload};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::broker::Context;
+use crate::message::MAX_TTL_MS;
+use crate::stored::Key;
+use crate::time::{Timed, Timer};
+use crate::vhost::{Entry, Plan, Publication};
+use crate::{Effects, Message, Millis, NEVER, Name, Parts, Vhost};
+
+const DELAY_HEADER: &[u8] = b"x-delay";
+/// The widths of buckets, as powers of two of a millisecond.
+const SHIFTS: [u8; 8] = [0, 5, 10, 16, 22, 28, 34, 40];
+/// New messages go to this level or above. The narrower ones serve to split a bucket that is too full for the heap.
+const SECOND_LEVEL: u8 = 2;
+const BUCKETS_AHEAD: u64 = 128;
+const HEAP_MESSAGES: usize = 64 * 1024;
+const BATCH_MESSAGES: usize = 4096;
+const BATCH_BYTES: usize = 1 << 20;
+const CONGESTION_PAUSE_MS: Millis = 5;
+
+/// How long the message asks to wait, if at all.
+pub(crate) fn delay_of(message: &Parts<'_>) -> Option<Millis> {
+    let delay = match message.headers().get(DELAY_HEADER)? {
+        Value::Integer(delay) => delay,
+        Value::Float(delay) => delay as i64,
+        Value::String(text) => str::from_utf8(text).ok()?.parse().ok()?,
+        _ => return None,
+    };
+    (delay > 0).then_some(delay.min(MAX_TTL_MS) as Millis)
+}
+
+fn due_of(payload: &Payload) -> Millis {
+    payload.time() + delay_of(&Parts::of(payload)).unwrap_or(0)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Span {
+    start: Millis,
+    level: u8,
+}
+
+impl Span {
+    fn around(due: Millis, level: u8) -> Self {
+        let shift = SHIFTS[usize::from(level)];
+        Self { start: due >> shift << shift, level }
+    }
+
+    fn for_new(due: Millis, now: Millis) -> Self {
+        let fits = |level: &u8| due.saturating_sub(now) >> SHIFTS[usize::from(*level)] < BUCKETS_AHEAD;
+        Self::around(due, (SECOND_LEVEL..SHIFTS.len() as u8).find(fits).expect("the widest level spans any delay"))
+    }
+
+    /// Early enough that dealing out a full bucket delays nothing.
+    fn opens_at(self) -> Millis {
+        self.start.saturating_sub((1 << SHIFTS[usize::from(self.level.max(SECOND_LEVEL))]) / 2)
+    }
+}
+
+pub(crate) struct Delays {
+    exchange: Name,
+    is_stored: bool,
+    vhost: Weak<Vhost>,
+    vhost_name: Name,
+    context: Arc<Context>,
+    this: Weak<Self>,
+    /// `None` once the exchange is deleted.
+    wheel: Mutex<Option<Wheel>>,
+}
+
+struct Wheel {
+    buckets: BTreeMap<Span, Log>,
+    /// Messages that have been taken from narrow buckets: due time, arrival time, bucket, sequence number.
+    heap: BinaryHeap<Reverse<(Millis, Millis, Span, u64)>>,
+    timer: Timer,
+    is_loading: bool,
+}
+
+impl Delays {
+    pub(crate) fn new(vhost: &Arc<Vhost>, exchange: Name, is_stored: bool) -> Arc<Self> {
+        let context = vhost.context.clone();
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let timer = Timer::new(&context.timers, this.clone());
+            let wheel =
+                Mutex::new(Some(Wheel { buckets: BTreeMap::new(), heap: BinaryHeap::new(), timer, is_loading: false }));
+            Self {
+                exchange,
+                is_stored,
+                vhost: Arc::downgrade(vhost),
+                vhost_name: vhost.name().clone(),
+                context,
+                this: this.clone(),
+                wheel,
+            }
+        })
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        self.is_stored
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.wheel
+            .lock()
+            .iter()
+            .flat_map(|wheel| wheel.buckets.values())
+            .map(|log| log.ready().count + log.held().count)
+            .sum()
+    }
+
+    fn key(&self, span: Span) -> Key {
+        Key::DelayBucket { vhost: self.vhost_name.clone(), exchange: self.exchange.clone(), span }
+    }
+
+    pub(crate) fn restore_bucket(&self, span: Span, id: LogId) {
+        if let Some(wheel) = &mut *self.wheel.lock() {
+            wheel.buckets.entry(span).or_insert(self.context.store.open_log(id, true, self.this.clone())).commit(false);
+            wheel.timer.fire_by(0);
+        }
+    }
+
+    /// Stops, and returns the buckets' definitions to remove and then their logs to destroy.
+    pub(crate) fn close(&self) -> impl Iterator<Item = (Key, Log)> {
+        self.wheel.lock().take().into_iter().flat_map(|wheel| wheel.buckets).map(|(span, log)| (self.key(span), log))
+    }
+
+    /// Adds messages to their buckets, inside the group that holds their bodies.
+    fn add(&self, wheel: &mut Wheel, messages: impl Iterator<Item = (Span, Payload, Option<BodyId>)>) -> Effects {
+        let (store, mut touched, mut effects) = (&self.context.store, Vec::new(), Effects::default());
+        for (span, payload, body) in messages {
+            let create = || {
+                let id = store.allocate_log_ids(1);
+                if self.is_stored {
+                    store.define(vec![self.key(span).set(&id)]);
+                }
+                store.open_log(id, self.is_stored, self.this.clone())
+            };
+            wheel.buckets.entry(span).or_insert_with(create).push(payload, body);
+            if touched.last() != Some(&span) {
+                touched.push(span);
+            }
+        }
+        let now = self.context.clock.now();
+        for span in touched {
+            effects.commit(wheel.buckets.get_mut(&span).expect("just used"), span.opens_at() <= now);
+            wheel.timer.fire_by(span.opens_at());
+        }
+        effects
+    }
+
+    pub(crate) fn enqueue(
+        &self,
+        batch: &mut [Publication],
+        indices: impl Iterator<Item = usize> + Clone,
+        now: Millis,
+    ) -> Effects {
+        let messages = indices.clone().map(|index| {
+            let payload = batch[index].message.payload();
+            (Span::for_new(due_of(payload), now), payload.clone(), batch[index].body)
+        });
+        let effects = self.wheel.lock().as_mut().map(|wheel| self.add(wheel, messages)).unwrap_or_default();
+        // A transient message is stored too, but its confirm does not wait for that.
+        for index in indices.filter(|_| self.is_stored) {
+            if batch[index].message.is_persistent() {
+                batch[index].durable_at = effects.durable_at;
+            }
+        }
+        effects
+    }
+
+    /// Deals out or indexes one batch from the earliest bucket that is open.
+    fn open_bucket(&self, wheel: &mut Wheel, group: &Group<'_>, now: Millis) -> Effects {
+        let Some(span) = wheel.next_to_open(now) else { return Effects::default() };
+        let log = wheel.buckets.get_mut(&span).expect("just found");
+        let is_indexed = span.level == 0 || span.level <= SECOND_LEVEL && log.ready().count <= HEAP_MESSAGES as u64;
+        let (mut dealt, mut bytes) = (Vec::new(), 0);
+        for _ in 0..BATCH_MESSAGES {
+            match log.peek() {
+                Next::Ready(_) if bytes < BATCH_BYTES => {}
+                next => {
+                    wheel.is_loading = matches!(next, Next::Loading);
+                    break;
+                }
+            }
+            let taken = log.take(is_indexed);
+            if is_indexed {
+                wheel.heap.push(Reverse((due_of(&taken.payload), taken.payload.time(), span, taken.seq)));
+            } else {
+                bytes += taken.payload.contents().len();
+                dealt.push((taken.payload, None));
+            }
+        }
+        log.commit(is_indexed);
+        if self.is_stored && !dealt.is_empty() {
+            group.put_bodies(dealt.iter_mut().map(|(payload, body)| (&*payload, body)));
+        }
+        self.add(
+            wheel,
+            dealt.into_iter().map(|(payload, body)| (Span::around(due_of(&payload), span.level - 1), payload, body)),
+        )
+    }
+
+    fn remove_empty_buckets(&self, wheel: &mut Wheel) {
+        for (span, log) in wheel.buckets.extract_if(.., |_, log| log.ready().count + log.held().count == 0) {
+            if self.is_stored {
+                self.context.store.define(vec![self.key(span).remove()]);
+            }
+            log.destroy();
+        }
+    }
+}
+
+impl Wheel {
+    fn unopened(&self) -> impl Iterator<Item = Span> {
+        self.buckets.iter().filter(|(_, log)| log.ready().count > 0).map(|(span, _)| *span)
+    }
+
+    /// Whether the heap has room for this bucket, or cannot give out its first message without knowing the bucket's.
+    fn is_wanted(&self, span: Span) -> bool {
+        self.heap.len() < HEAP_MESSAGES || self.heap.peek().is_some_and(|Reverse((due, ..))| !precedes(*due, span))
+    }
+
+    fn next_to_open(&self, now: Millis) -> Option<Span> {
+        self.unopened().find(|span| span.opens_at() <= now && self.is_wanted(*span))
+    }
+
+    /// The due messages that are surely the earliest.
+    fn take_due(&mut self, now: Millis) -> Vec<(Span, u64, Payload)> {
+        let (first_unopened, mut due, mut bytes) = (self.unopened().next(), Vec::new(), 0);
+        while let Some(&Reverse((time, _, span, seq))) = self.heap.peek()
+            && time <= now
+            && first_unopened.is_none_or(|unopened| precedes(time, unopened))
+            && due.len() < BATCH_MESSAGES
+            && bytes < BATCH_BYTES
+        {
+            match self.buckets.get_mut(&span).map_or(Next::Nothing, |log| log.fetch(seq)) {
+                Next::Ready(payload) => {
+                    bytes += payload.contents().len();
+                    due.push((span, seq, payload.clone()));
+                }
+                Next::Loading => {
+                    self.is_loading = true;
+                    break;
+                }
+                Next::Nothing => {}
+            }
+            self.heap.pop();
+        }
+        due
+    }
+
+    fn next_deadline(&self) -> Millis {
+        let opening = self.unopened().filter(|span| self.is_wanted(*span)).map(Span::opens_at).min();
+        opening.unwrap_or(NEVER).min(self.heap.peek().map_or(NEVER, |Reverse((due, ..))| *due))
+    }
+}
+
+/// Whether a message that is due at `time` goes before all of a bucket. Within one millisecond, first come is first.
+fn precedes(time: Millis, bucket: Span) -> bool {
+    time < bucket.start || time == bucket.start && bucket.level == 0
+}
+
+/// The message as it leaves the exchange. A negative delay says that it has waited, and keeps it from waiting again.
+fn released(payload: &Payload, now: Millis) -> Message {
+    let (mut parts, mut properties) = (Parts::of(payload), Vec::new());
+    parts.encode_with_header(DELAY_HEADER, Value::Integer(-(delay_of(&parts).unwrap_or(0) as i64)), &mut properties);
+    parts.properties = &properties;
+    parts.to_message(now)
+}
+
+impl Timed for Delays {
+    fn on_timer(self: Arc<Self>, now: Millis) {
+        let (store, Some(vhost)) = (&self.context.store, self.vhost.upgrade()) else { return };
+        let group = store.group();
+        let opened = self.wheel.lock().as_mut().map(|wheel| {
+            wheel.is_loading = false;
+            (self.open_bucket(wheel, &group, now), wheel.take_due(now))
+        });
+        drop(group);
+        let Some((mut effects, due)) = opened else { return };
+
+        let mut batch: Vec<_> = due.iter().map(|(.., payload)| Publication::new(released(payload, now))).collect();
+        let mut plan = Plan::default();
+        vhost.route_internally(&mut batch, Entry::Released(&self.exchange), &mut plan);
+        let group = store.group();
+        effects |= plan.deliver(&mut batch, &group, now);
+        let mut wheel = self.wheel.lock();
+        let Some(wheel) = wheel.as_mut() else { return };
+        for run in due.chunk_by(|first, second| first.0 == second.0) {
+            let log = wheel.buckets.get_mut(&run[0].0).expect("a bucket with held messages stays");
+            run.iter().for_each(|(_, seq, _)| log.settle(*seq));
+            log.commit(true);
+        }
+        self.remove_empty_buckets(wheel);
+        wheel.heap.shrink_to(2 * wheel.heap.len());
+        wheel.timer.clear();
+        if !wheel.is_loading {
+            let earliest = if store.is_congested(effects.load) { now + CONGESTION_PAUSE_MS } else { now };
+            wheel.timer.fire_by(wheel.next_deadline().max(earliest));
+        }
+    }
+}
+
+impl Host for Delays {
+    fn with_log(&self, id: LogId, visit: &mut dyn FnMut(&mut Log)) {
+        let mut wheel = self.wheel.lock();
+        let Some(wheel) = wheel.as_mut() else { return };
+        if let Some((span, log)) = wheel.buckets.iter_mut().find(|(_, log)| log.id() == id) {
+            visit(log);
+            log.commit(span.opens_at() <= self.context.clock.now());
+        }
+        if std::mem::take(&mut wheel.is_loading) {
+            wheel.timer.fire_by(0);
+        }
+    }
+}

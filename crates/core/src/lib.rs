@@ -1,0 +1,55 @@
+//! The broker without its sockets: vhosts, exchanges, queues, policies and access control.
+//!
+//! A [`Broker`] has [`Vhost`]s. A user works on one through a [`Session`], which has each operation once, with its
+//! validation and permission check, whichever interface asks for it. Queues reach a connection through its
+//! [`Mailbox`]. Nothing here waits for the disk: an operation returns the journal [`Position`] that makes it durable.
+
+mod access;
+mod alarms;
+mod arguments;
+mod broker;
+mod client;
+mod delay;
+mod mailbox;
+mod message;
+mod names;
+mod policy;
+mod queue;
+mod routing;
+mod session;
+mod stored;
+mod time;
+mod trace;
+mod transaction;
+mod vhost;
+
+/// Clients switch features on the product and version that a broker announces, so Leveret announces those of the
+/// RabbitMQ whose behaviour it follows.
+pub const RABBITMQ_VERSION: &str = "4.2.5";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub use access::{
+    Grants, Hashing, LoginError, Password, Pattern, Permission, Right, TopicPermission, User, UserLimits, UserSpec,
+};
+pub use alarms::{Alarms, Resources};
+pub use arguments::Arguments;
+pub use broker::{Broker, Churn, Config, FirstUser, OpenError};
+pub use client::{ChannelHandle, Client, ClientDetails, ClientId, Counter, Counters};
+pub use leveret_codec::Exception;
+pub use leveret_store::{Gather, Load, Position};
+pub use mailbox::{Annotation, ConsumerId, Delivery, Event, Mail, Mailbox};
+pub use message::{Draft, Message, Parts};
+pub use names::{Kind, Name, Resource, generate_name};
+pub use policy::{Applied, AppliesTo, Policy, PolicyKind};
+pub use queue::{
+    ConsumerKey, ConsumerReport, ConsumerSpec, Effects, Origin, Queue, QueueCounters, QueueReport, QueueSpec,
+    QueueType, Return, Settlement, Subscription, Ticket,
+};
+pub use routing::{Binding, EXCHANGE_TYPES};
+pub use session::{Declared, Session};
+pub use stored::describe_logs;
+pub use time::{Clock, Millis, NEVER};
+pub use transaction::Transaction;
+pub use vhost::{
+    Done, ExchangeReport, ExchangeSpec, Publication, REPLY_QUEUE, ReplyAddress, Vhost, VhostLimits, VhostSpec,
+};

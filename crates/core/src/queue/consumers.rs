@@ -1,0 +1,254 @@
+//! A queue's consumers: who gets the next message.
+//!
+//! Consumers take turns while they have credit. One that runs out leaves the ring until it is resumed, so choosing
+//! takes constant time however many are waiting.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::{Arguments, ChannelHandle, ConsumerId, Delivery, Event, Name};
+
+#[derive(Clone)]
+pub struct ConsumerSpec {
+    pub id: ConsumerId,
+    pub channel: Arc<ChannelHandle>,
+    pub tag: Name,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// Zero for no limit.
+    pub prefetch_count: u16,
+    pub arguments: Arguments,
+}
+
+/// The queue's name for a consumer. It is not reused, so a late ack cannot credit a newcomer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConsumerKey {
+    pub(super) slot: u32,
+    serial: u32,
+}
+
+pub(super) struct Consumer {
+    pub(super) spec: ConsumerSpec,
+    serial: u32,
+    priority: i64,
+    pub(super) unacked: u32,
+    is_in_ring: bool,
+    /// Deliveries since the queue was locked, which are posted together.
+    staged: Vec<Delivery>,
+    staged_bytes: usize,
+    /// How many were posted last time, as a guess at how many to make room for.
+    last_staged: usize,
+    is_starved: bool,
+    is_listed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Consumers {
+    all: Slab<Consumer>,
+    /// For each priority, highest first, the consumers that may have credit, in turn.
+    rings: Vec<(i64, VecDeque<u32>)>,
+    /// Those with something to post.
+    listed: Vec<u32>,
+    next_serial: u32,
+    single: Option<SingleActive>,
+}
+
+/// Only the active consumer gets messages. It hands over to a successor once it has settled what it holds.
+#[derive(Clone, Copy)]
+struct SingleActive {
+    by_priority: bool,
+    active: Option<u32>,
+    successor: Option<u32>,
+}
+
+impl Consumers {
+    pub(super) fn new(single_active: bool, by_priority: bool) -> Self {
+        let single = single_active.then_some(SingleActive { by_priority, active: None, successor: None });
+        Self { single, ..Self::default() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Each consumer, and whether it is one that gets messages.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Consumer, bool)> {
+        self.all
+            .iter()
+            .map(|(slot, consumer)| (consumer, self.single.is_none_or(|single| single.active == Some(slot as u32))))
+    }
+
+    pub(super) fn add(&mut self, spec: ConsumerSpec, priority: i64) -> ConsumerKey {
+        let serial = self.next_serial;
+        self.next_serial = serial.wrapping_add(1);
+        let slot = self.all.insert(Consumer {
+            spec,
+            serial,
+            priority,
+            unacked: 0,
+            is_in_ring: false,
+            staged: Vec::new(),
+            staged_bytes: 0,
+            last_staged: 0,
+            is_starved: false,
+            is_listed: false,
+        }) as u32;
+        self.elect();
+        self.enter_ring(slot);
+        ConsumerKey { slot, serial }
+    }
+
+    pub(super) fn remove(&mut self, key: ConsumerKey) -> bool {
+        if self.get(key).is_none() {
+            return false;
+        }
+        if self.all.remove(key.slot as usize).is_in_ring {
+            self.rings.iter_mut().for_each(|(_, ring)| ring.retain(|slot| *slot != key.slot));
+        }
+        self.rings.retain(|(_, ring)| !ring.is_empty());
+        if let Some(single) = &mut self.single {
+            single.active.take_if(|active| *active == key.slot);
+        }
+        self.elect();
+        true
+    }
+
+    /// Tells every consumer that the queue is gone.
+    pub(super) fn cancel_all(&mut self) {
+        self.post();
+        for (_, Consumer { spec, .. }) in std::mem::take(self).all {
+            spec.channel.mailbox().notify(Event::Cancelled(spec.id));
+        }
+    }
+
+    fn get(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {
+        self.all.get_mut(key.slot as usize).filter(|consumer| consumer.serial == key.serial)
+    }
+
+    /// The consumer has settled `count` deliveries, or may have room again for another reason.
+    #[inline]
+    pub(super) fn resume(&mut self, key: ConsumerKey, count: u32) {
+        if let Some(consumer) = self.get(key) {
+            consumer.unacked -= count;
+            self.hand_over();
+            self.enter_ring(key.slot);
+        }
+    }
+
+    #[inline]
+    pub(super) fn enter_ring(&mut self, slot: u32) {
+        let consumer = &mut self.all[slot as usize];
+        if std::mem::replace(&mut consumer.is_in_ring, true) {
+            return;
+        }
+        let priority = consumer.priority;
+        let index =
+            self.rings.binary_search_by_key(&Reverse(priority), |(other, _)| Reverse(*other)).unwrap_or_else(|index| {
+                self.rings.insert(index, (priority, VecDeque::new()));
+                index
+            });
+        self.rings[index].1.push_back(slot);
+    }
+
+    fn elect(&mut self) {
+        let Some(single) = &mut self.single else { return };
+        let rank =
+            |consumer: &Consumer| (if single.by_priority { consumer.priority } else { 0 }, Reverse(consumer.serial));
+        single.successor = self.all.iter().max_by_key(|(_, consumer)| rank(consumer)).map(|(slot, _)| slot as u32);
+        self.hand_over();
+    }
+
+    #[inline]
+    fn hand_over(&mut self) {
+        if let Some(single) = &mut self.single
+            && single.active != single.successor
+            && single.active.is_none_or(|active| self.all[active as usize].unacked == 0)
+        {
+            single.active = single.successor;
+            single.successor.into_iter().for_each(|slot| self.enter_ring(slot));
+        }
+    }
+
+    /// The consumer whose turn it is, among those with credit. It keeps its turn until it is given something.
+    #[inline]
+    pub(super) fn next(&mut self) -> Option<u32> {
+        for (_, ring) in &mut self.rings {
+            while let Some(&slot) = ring.front() {
+                let consumer = &mut self.all[slot as usize];
+                let spec = &consumer.spec;
+                let may_receive =
+                    self.single.is_none_or(|single| single.active == Some(slot) && single.successor == Some(slot));
+                let has_credit = spec.no_ack
+                    || (spec.prefetch_count == 0 || consumer.unacked < spec.prefetch_count.into())
+                        && spec.channel.has_credit();
+                if may_receive && has_credit {
+                    if spec.channel.mailbox().has_room(consumer.staged_bytes) {
+                        return Some(slot);
+                    }
+                    consumer.is_starved = true;
+                    self.listed.extend((!std::mem::replace(&mut consumer.is_listed, true)).then_some(slot));
+                }
+                consumer.is_in_ring = false;
+                ring.pop_front();
+            }
+        }
+        None
+    }
+
+    /// Ends the turn of the consumer that [`Self::next`] has just chosen, until it is put back in the ring.
+    pub(super) fn skip(&mut self, slot: u32) {
+        if let Some((_, ring)) = self.rings.iter_mut().find(|(_, ring)| !ring.is_empty()) {
+            ring.pop_front();
+            self.all[slot as usize].is_in_ring = false;
+        }
+    }
+
+    /// Gives the consumer that [`Self::next`] has just chosen what `take` returns. `take` is told whether the message
+    /// awaits an ack, and is not called if another queue has used the channel's last credit meanwhile.
+    #[inline]
+    pub(super) fn deliver(&mut self, slot: u32, take: impl FnOnce(ConsumerId, bool) -> Delivery) {
+        let consumer = &mut self.all[slot as usize];
+        let needs_ack = !consumer.spec.no_ack;
+        if needs_ack && !consumer.spec.channel.take_credit() {
+            return self.skip(slot);
+        }
+        let delivery = take(consumer.spec.id, needs_ack);
+        consumer.unacked += u32::from(needs_ack);
+        consumer.staged_bytes += delivery.cost();
+        if consumer.staged.is_empty() {
+            consumer.staged.reserve_exact(consumer.last_staged);
+        }
+        consumer.staged.push(delivery);
+        if !std::mem::replace(&mut consumer.is_listed, true) {
+            self.listed.push(slot);
+        }
+        if let Some((_, ring)) = self.rings.iter_mut().find(|(_, ring)| !ring.is_empty())
+            && ring.len() > 1
+        {
+            ring.rotate_left(1);
+        }
+    }
+
+    /// Hands what has been staged to the connections: one lock and one wake for each consumer.
+    #[inline]
+    pub(super) fn post(&mut self) {
+        for slot in self.listed.drain(..) {
+            let consumer = &mut self.all[slot as usize];
+            consumer.last_staged = consumer.staged.len();
+            let starved = std::mem::take(&mut consumer.is_starved).then_some(consumer.spec.id);
+            consumer.spec.channel.mailbox().post(
+                std::mem::take(&mut consumer.staged),
+                std::mem::take(&mut consumer.staged_bytes),
+                starved,
+            );
+            consumer.is_listed = false;
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! A vhost: a namespace of exchanges, queues and bindings that shares nothing with any other.
+//!
+//! Its topology is behind one lock. Routing takes it to read, once for a whole batch, and lets go before it touches a
+//! queue. A change takes it to write and journals under it, so the journal has changes in the order they were made.
+
+mod declare;
+mod plan;
+mod reply;
+mod route;
+mod topology;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use dashmap::DashMap;
+use leveret_codec::{Exception, ReplyCode};
+use leveret_store::{Change, Log, Position};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::plan::Plan;
+pub use self::plan::Publication;
+use self::reply::ReplyTarget;
+pub use self::reply::{REPLY_QUEUE, ReplyAddress};
+pub(crate) use self::route::Entry;
+pub use self::topology::ExchangeSpec;
+use self::topology::{Edit, Exchange, Topology};
+use crate::broker::Context;
+use crate::queue::Condition;
+use crate::stored::Key;
+use crate::{Applied, Binding, Counters, Grants, Kind, Name, Policy, PolicyKind, Queue, QueueType, Resource};
+
+const BUILT_IN_EXCHANGES: [(&str, &str); 7] = [
+    ("", "direct"),
+    ("amq.direct", "direct"),
+    ("amq.fanout", "fanout"),
+    ("amq.headers", "headers"),
+    ("amq.match", "headers"),
+    (TRACE_EXCHANGE, "topic"),
+    ("amq.topic", "topic"),
+];
+pub(crate) const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
+
+/// An operation's result, which must not be reported before `durable_at` is synced.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Done<T> {
+    pub value: T,
+    pub durable_at: Position,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostSpec {
+    pub description: String,
+    pub tags: Vec<String>,
+    pub default_queue_type: Option<QueueType>,
+    pub is_tracing: bool,
+    pub limits: VhostLimits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostLimits {
+    pub max_connections: Option<u64>,
+    pub max_queues: Option<u64>,
+}
+
+pub struct ExchangeReport {
+    pub spec: ExchangeSpec,
+    pub policies: Applied,
+    pub published_in: u64,
+    pub published_out: u64,
+    pub delayed: Option<u64>,
+}
+
+impl From<&Exchange> for ExchangeReport {
+    fn from(exchange: &Exchange) -> Self {
+        Self {
+            spec: exchange.spec.clone(),
+            policies: exchange.policies.clone(),
+            published_in: exchange.published_in.load(Relaxed),
+            published_out: exchange.published_out.load(Relaxed),
+            delayed: exchange.delays.as_ref().map(|delays| delays.len()),
+        }
+    }
+}
+
+pub struct Vhost {
+    name: Name,
+    pub(crate) context: Arc<Context>,
+    pub(crate) spec: RwLock<VhostSpec>,
+    topology: RwLock<Topology>,
+    pub(crate) grants: DashMap<Name, Arc<RwLock<Grants>>>,
+    reply_targets: DashMap<Box<[u8]>, ReplyTarget>,
+    pub(crate) connections: AtomicU64,
+    /// The totals of channels that have closed, and of what was done without one.
+    pub retired: Counters,
+}
+
+impl Vhost {
+    pub(crate) fn new(context: Arc<Context>, name: Name, spec: VhostSpec) -> Arc<Self> {
+        let vhost = Arc::new(Self {
+            topology: RwLock::new(Topology::new(name.clone())),
+            name,
+            context,
+            spec: RwLock::new(spec),
+            grants: DashMap::new(),
+            reply_targets: DashMap::new(),
+            connections: AtomicU64::new(0),
+            retired: Counters::default(),
+        });
+        for (name, kind) in BUILT_IN_EXCHANGES {
+            let (name, kind, internal) = (name.into(), kind.into(), name == TRACE_EXCHANGE);
+            vhost
+                .restore_exchange(ExchangeSpec { name, kind, durable: true, internal, ..Default::default() })
+                .expect("valid");
+        }
+        vhost
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    pub fn spec(&self) -> VhostSpec {
+        self.spec.read().clone()
+    }
+
+    #[inline]
+    pub fn is_tracing(&self) -> bool {
+        self.spec.read().is_tracing
+    }
+
+    pub fn default_queue_type(&self) -> QueueType {
+        self.spec.read().default_queue_type.unwrap_or(self.context.config.default_queue_type)
+    }
+
+    pub fn resource<'a>(&'a self, kind: Kind, name: &'a str) -> Resource<'a> {
+        Resource { kind, name, vhost: &self.name }
+    }
+
+    pub fn queue(&self, name: &str) -> Option<Arc<Queue>> {
+        self.topology.read().queues.get(name).map(|node| node.queue.clone())
+    }
+
+    pub fn queues(&self) -> Vec<Arc<Queue>> {
+        self.topology.read().queues.values().map(|node| node.queue.clone()).collect()
+    }
+
+    pub fn exchange(&self, name: &str) -> Option<ExchangeReport> {
+        self.topology.read().exchanges.get(name).map(Into::into)
+    }
+
+    pub fn exchanges(&self) -> Vec<ExchangeReport> {
+        self.topology.read().exchanges.values().map(Into::into).collect()
+    }
+
+    /// The bindings from one exchange, or from all. The default exchange's are implicit, and are not among them.
+    pub fn bindings_from(&self, source: Option<&str>) -> Vec<Arc<Binding>> {
+        let topology = self.topology.read();
+        let outgoing = |exchange: &Exchange| exchange.outgoing.keys().cloned().collect::<Vec<_>>();
+        source.map_or_else(
+            || topology.exchanges.values().flat_map(outgoing).collect(),
+            |name| topology.exchanges.get(name).map(outgoing).unwrap_or_default(),
+        )
+    }
+
+    pub fn bindings_to(&self, kind: Kind, name: &str) -> Vec<Arc<Binding>> {
+        let topology = self.topology.read();
+        let incoming = match kind {
+            Kind::Queue => topology.queues.get(name).map(|node| &node.incoming),
+            Kind::Exchange => topology.exchanges.get(name).map(|exchange| &exchange.incoming),
+        };
+        incoming.into_iter().flatten().cloned().collect()
+    }
+
+    pub fn policies(&self, kind: PolicyKind) -> Vec<Arc<Policy>> {
+        self.topology.read().policies.0[kind as usize].values().cloned().collect()
+    }
+
+    /// Sets or removes a policy, and applies the result to every queue and exchange. Returns whether there was one.
+    pub fn set_policy(&self, kind: PolicyKind, name: &str, policy: Option<Policy>) -> Result<Done<bool>, Exception> {
+        policy.as_ref().map(|policy| policy.validate(kind)).transpose()?;
+        self.edit(true, |topology, edit| {
+            let key = Key::Policy { vhost: self.name.clone(), kind, name: name.into() };
+            edit.changes.push(policy.as_ref().map_or_else(|| key.remove(), |policy| key.set(policy)));
+            let existed = topology.policies.0[kind as usize].remove(name).is_some();
+            self.add_policy(topology, kind, policy);
+            Ok(existed)
+        })
+    }
+
+    pub(crate) fn restore_policy(&self, kind: PolicyKind, policy: Policy) {
+        self.add_policy(&mut self.topology.write(), kind, Some(policy));
+    }
+
+    fn add_policy(&self, topology: &mut Topology, kind: PolicyKind, policy: Option<Policy>) {
+        let (policies, now) = (&mut topology.policies, self.context.clock.now());
+        policies.0[kind as usize].extend(policy.map(|policy| (policy.name.clone(), Arc::new(policy))));
+        for (_, exchange) in &mut topology.exchanges.slots {
+            exchange.apply_policies(policies.applied_to(&exchange.spec.name, None));
+        }
+        for node in topology.queues.values() {
+            node.queue.apply_policies(policies.applied_to(node.queue.name(), Some(node.queue.queue_type())), now);
+        }
+    }
+
+    /// Changes the topology and journals the change.
+    ///
+    /// An answer about something stored waits for the vhost's latest change even if it makes none itself: the object
+    /// that it found, or did not find, may be that change.
+    fn edit<T>(
+        &self,
+        concerns_stored: bool,
+        change: impl FnOnce(&mut Topology, &mut Edit) -> Result<T, Exception>,
+    ) -> Result<Done<T>, Exception> {
+        let (mut topology, mut edit) = (self.topology.write(), Edit::default());
+        if topology.is_deleted {
+            return Err(ReplyCode::ConnectionForced.because(format!("vhost '{}' is deleted", self.name)));
+        }
+        let value = change(&mut topology, &mut edit)?;
+        let concerns_stored = concerns_stored || !edit.changes.is_empty();
+        if !edit.changes.is_empty() {
+            topology.durable_at = self.context.store.define(edit.changes);
+        }
+        let durable_at = if concerns_stored { topology.durable_at } else { Position::default() };
+        drop(topology);
+        edit.dead_logs.into_iter().for_each(Log::destroy);
+        Ok(Done { value, durable_at })
+    }
+
+    /// Removes everything in the vhost, atomically with `changes`.
+    pub(crate) fn destroy(&self, mut changes: Vec<Change>) -> Result<Done<()>, Exception> {
+        self.grants().keys().for_each(|user| self.revoke_all(user, &mut changes));
+        self.edit(true, |topology, edit| {
+            edit.changes = changes;
+            let queues: Vec<_> = topology.queues.values().map(|node| node.queue.clone()).collect();
+            let exchanges: Vec<_> = topology.exchanges.values().map(|exchange| exchange.spec.name.clone()).collect();
+            exchanges.iter().for_each(|name| topology.remove_exchange(name, edit));
+            queues
+                .iter()
+                .try_for_each(|queue| self.remove_queue(topology, edit, queue, Condition::ALWAYS).map(drop))?;
+            for kind in [PolicyKind::Regular, PolicyKind::Operator] {
+                let names = std::mem::take(&mut topology.policies.0[kind as usize]).into_keys();
+                edit.changes.extend(names.map(|name| Key::Policy { vhost: self.name.clone(), kind, name }.remove()));
+            }
+            topology.is_deleted = true;
+            Ok(())
+        })
+    }
+}
