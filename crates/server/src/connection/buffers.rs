@@ -1,0 +1,122 @@
+//! A connection's input and output. Large buffers belong to the thread, and an idle connection holds none.
+
+use std::cell::RefCell;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::BufMut;
+use leveret_core::Gather;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+
+use super::Socket;
+
+/// The most that one read takes, and so the size of a batch.
+const READ_BYTES: usize = 256 * 1024;
+/// A remainder up to this size is copied out, so that the buffer can go back.
+const SMALL_REMAINDER_BYTES: usize = 4096;
+const POOLED_BUFFERS: usize = 4;
+const LARGEST_POOLED_BYTES: usize = 2 << 20;
+const SLICES_PER_WRITE: usize = 64;
+
+thread_local!(static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
+
+/// Moves the contents of `buffer` to a large one, unless it is large already.
+fn borrow(buffer: &mut Vec<u8>) {
+    if buffer.capacity() < READ_BYTES {
+        let mut large = POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(2 * READ_BYTES));
+        large.extend_from_slice(buffer);
+        *buffer = large;
+    }
+}
+
+/// Leaves `buffer` with just its contents.
+fn give_back(buffer: &mut Vec<u8>) {
+    if buffer.capacity() >= READ_BYTES && buffer.len() <= SMALL_REMAINDER_BYTES {
+        let mut large = std::mem::replace(buffer, buffer.clone());
+        large.clear();
+        let is_kept = |pool: &Vec<_>| pool.len() < POOLED_BUFFERS && large.capacity() <= LARGEST_POOLED_BYTES;
+        if POOL.with_borrow(is_kept) {
+            POOL.with_borrow_mut(|pool| pool.push(large));
+        }
+    }
+}
+
+/// What has been received and not yet handled.
+pub(super) struct Input(pub(super) Vec<u8>);
+
+impl Input {
+    /// Returns how many bytes arrived, and whether the socket may well have more.
+    pub(super) fn poll_read(
+        &mut self,
+        socket: &mut impl Socket,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<(usize, bool)>> {
+        borrow(&mut self.0);
+        self.0.reserve(READ_BYTES);
+        let read = pin!(socket.read_buf(&mut (&mut self.0).limit(READ_BYTES))).poll(context);
+        read.map_ok(|len| (len, len == READ_BYTES))
+    }
+
+    pub(super) fn consume(&mut self, len: usize) {
+        self.0.drain(..len);
+    }
+
+    pub(super) fn rest(&mut self) {
+        give_back(&mut self.0);
+    }
+}
+
+/// What is to be sent.
+#[derive(Default)]
+pub(crate) struct Output {
+    pub(crate) frames: Gather,
+    written: usize,
+}
+
+impl Output {
+    /// Makes room for a batch of deliveries.
+    pub(super) fn expect_much(&mut self) {
+        borrow(&mut self.frames.bytes);
+    }
+
+    /// Writes until all is sent or the socket is full. Adds what it wrote to `total`.
+    pub(super) fn poll_write(
+        &mut self,
+        socket: &mut impl Socket,
+        context: &mut Context<'_>,
+        total: &mut u64,
+    ) -> Poll<io::Result<()>> {
+        while self.written < self.frames.len() {
+            let (mut slices, mut count, mut skip) = ([IoSlice::new(&[]); SLICES_PER_WRITE], 0, self.written);
+            let unwritten = self.frames.pieces().filter_map(|piece| {
+                let rest = piece.get(skip..).filter(|rest| !rest.is_empty());
+                skip = skip.saturating_sub(piece.len());
+                rest
+            });
+            for (slice, piece) in slices.iter_mut().zip(unwritten) {
+                (*slice, count) = (IoSlice::new(piece), count + 1);
+            }
+            let socket = Pin::new(&mut *socket);
+            let len = ready!(match &slices[..count] {
+                [only] => socket.poll_write(context, only),
+                several => socket.poll_write_vectored(context, several),
+            })?;
+            if len == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.written += len;
+            *total += len as u64;
+        }
+        self.frames.clear();
+        self.written = 0;
+        AsyncWrite::poll_flush(Pin::new(socket), context)
+    }
+
+    pub(super) fn rest(&mut self) {
+        if self.frames.is_empty() {
+            give_back(&mut self.frames.bytes);
+            self.frames.bytes.shrink_to(SMALL_REMAINDER_BYTES / 4);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! From the protocol header to `connection.open-ok`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::{SinkExt, StreamExt};
+use leveret_codec::methods::connection::{self, AMQPMethod as Connection};
+use leveret_codec::{
+    Control, Exception, FRAME_MIN_BYTES, FieldTable, FieldValue, FrameCodec, FrameKind, Method, MethodId,
+    PROTOCOL_HEADER, ReplyCode, Table, TransportError, Value,
+};
+use leveret_core::{Arguments, Broker, ClientDetails, LoginError, RABBITMQ_VERSION, Session, User, VERSION};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::codec::Framed;
+
+use super::{Ending, Socket};
+use crate::settings::ConnectionLimits;
+
+/// A table expands a hundredfold when it is parsed, so frames stay small until the peer has logged in.
+const LOGIN_FRAME_MAX: u32 = 8192;
+const TUNE_OK: MethodId = MethodId { class: 10, method: 31 };
+const OPEN: MethodId = MethodId { class: 10, method: 40 };
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+pub(super) struct Handshake<'a, S> {
+    pub(super) socket: &'a mut S,
+    pub(super) peer: SocketAddr,
+    pub(super) local: SocketAddr,
+    pub(super) broker: &'a Arc<Broker>,
+    pub(super) limits: ConnectionLimits,
+}
+
+type Frames<'a, S> = Framed<&'a mut S, FrameCodec>;
+
+impl From<TransportError> for Ending {
+    fn from(error: TransportError) -> Self {
+        match error {
+            TransportError::Io(error) => error.into(),
+            TransportError::Protocol(exception) => exception.into(),
+        }
+    }
+}
+
+pub(super) fn has_capability(properties: &Arguments, name: &str) -> bool {
+    matches!(properties.get("capabilities"), Some(Value::Table(table)) if table.get(name.as_bytes()) == Some(Value::Boolean(true)))
+}
+
+impl<S: Socket> Handshake<'_, S> {
+    /// Returns the session, and whatever the client has sent beyond the handshake.
+    pub(super) async fn run(self) -> Result<(Session, Vec<u8>), Ending> {
+        let Self { socket, peer, local, broker, limits } = self;
+        expect_protocol_header(socket).await?;
+        let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max: LOGIN_FRAME_MAX }, 512);
+
+        send(frames, Connection::Start(start(broker))).await?;
+        let Connection::StartOk(start_ok) = receive(frames).await? else { return Err(out_of_order("start-ok")) };
+        let properties = Arguments::new(&start_ok.client_properties)?;
+        let (mechanism, user) = log_in(broker, &start_ok, &properties, peer).await?;
+
+        let (channel_max, frame_max, heartbeat) = (limits.channel_max, limits.frame_max, limits.heartbeat_seconds);
+        send(frames, Connection::Tune(connection::Tune { channel_max, frame_max, heartbeat })).await?;
+        let Connection::TuneOk(tuned) = receive(frames).await? else { return Err(out_of_order("tune-ok")) };
+        check_negotiated("frame_max", tuned.frame_max, FRAME_MIN_BYTES, frame_max)?;
+        check_negotiated("channel_max", tuned.channel_max.into(), 1, channel_max.into())?;
+
+        let Connection::Open(open) = receive(frames).await? else { return Err(out_of_order("open")) };
+        let (frame_max, channel_max, heartbeat_seconds) = (tuned.frame_max, tuned.channel_max, tuned.heartbeat);
+        let details = ClientDetails {
+            peer,
+            local,
+            is_tls: false,
+            mechanism,
+            properties,
+            frame_max,
+            channel_max,
+            heartbeat_seconds,
+        };
+        let session = broker.connect(user, open.virtual_host.as_str(), details).map_err(|error| error.during(OPEN))?;
+        send(frames, Connection::OpenOk(connection::OpenOk {})).await?;
+        Ok((session, frames.read_buffer().to_vec()))
+    }
+}
+
+async fn expect_protocol_header(socket: &mut impl Socket) -> Result<(), Ending> {
+    let mut header = [0; PROTOCOL_HEADER.len()];
+    if socket.read(&mut header[..1]).await? == 0 {
+        return Err(Ending::Probe);
+    }
+    socket.read_exact(&mut header[1..]).await?;
+    if header != PROTOCOL_HEADER {
+        socket.write_all(&PROTOCOL_HEADER).await?;
+        socket.shutdown().await?;
+        return Err(Ending::Dropped(format!("not AMQP 0-9-1: it began with {}", header.escape_ascii())));
+    }
+    Ok(())
+}
+
+async fn send(frames: &mut Frames<'_, impl Socket>, method: Connection) -> Result<(), Ending> {
+    Ok(frames.send((0, Control::Connection(method))).await?)
+}
+
+async fn receive(frames: &mut Frames<'_, impl Socket>) -> Result<Connection, Ending> {
+    loop {
+        let frame = frames.next().await.ok_or_else(Ending::socket_closed)??;
+        let method = match (frame.kind, frame.channel) {
+            (FrameKind::Heartbeat, 0) => continue,
+            (FrameKind::Method, 0) => Some(Method::decode(&frame.payload)?),
+            _ => None,
+        };
+        let Some(Method::Control(control)) = method else { break };
+        match *control {
+            Control::Connection(Connection::Close(close)) => {
+                send(frames, Connection::CloseOk(connection::CloseOk {})).await?;
+                return Err(Ending::by_client(&close));
+            }
+            Control::Connection(method) => return Ok(method),
+            _ => break,
+        }
+    }
+    Err(ReplyCode::CommandInvalid.because("the connection is not open yet").into())
+}
+
+fn out_of_order(expected: &str) -> Ending {
+    ReplyCode::CommandInvalid.because(format!("expected 'connection.{expected}'")).into()
+}
+
+fn start(broker: &Broker) -> connection::Start {
+    let (mut capabilities, mut server_properties) = (FieldTable::default(), FieldTable::default());
+    CAPABILITIES.into_iter().for_each(|name| _ = capabilities.insert(name.into(), true.into()));
+    server_properties.insert("capabilities".into(), capabilities.into());
+    for (key, text) in [
+        ("cluster_name", &*broker.cluster_name()),
+        ("copyright", "Copyright (c) The Leveret authors"),
+        ("information", "This is Leveret, which is compatible with RabbitMQ. Licensed under the MIT licence."),
+        ("leveret_version", VERSION),
+        ("platform", &format!("Leveret {VERSION}")),
+        ("product", "RabbitMQ"),
+        ("version", RABBITMQ_VERSION),
+    ] {
+        server_properties.insert(key.into(), FieldValue::LongString(text.into()));
+    }
+    let (mechanisms, locales) = ("AMQPLAIN PLAIN".into(), "en_US".into());
+    connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
+}
+
+/// The mechanism's name, and the user name and password in its response.
+fn credentials(start_ok: &connection::StartOk) -> Result<(&'static str, &[u8], &[u8]), String> {
+    let response = start_ok.response.as_bytes();
+    let field = |name: &[u8]| Table::new(response).get(name).and_then(Value::as_string);
+    match start_ok.mechanism.as_str() {
+        "PLAIN" => match response.split(|byte| *byte == 0).collect::<Vec<_>>()[..] {
+            [_authorisation_identity, name, password] => Ok(("PLAIN", name, password)),
+            _ => Err("the PLAIN response is malformed".into()),
+        },
+        "AMQPLAIN" => Ok((
+            "AMQPLAIN",
+            field(b"LOGIN").ok_or("the AMQPLAIN response has no LOGIN")?,
+            field(b"PASSWORD").unwrap_or_default(),
+        )),
+        other => Err(format!("unknown authentication mechanism '{other}'")),
+    }
+}
+
+async fn log_in(
+    broker: &Broker,
+    start_ok: &connection::StartOk,
+    properties: &Arguments,
+    peer: SocketAddr,
+) -> Result<(&'static str, Arc<User>), Ending> {
+    let (mechanism, name, password) = credentials(start_ok).map_err(Ending::Dropped)?;
+    let name = String::from_utf8_lossy(name);
+    let error = match broker.log_in(&name, password, peer.ip().is_loopback()).await {
+        Ok(user) => return Ok((mechanism, user)),
+        Err(error) => error,
+    };
+    tracing::warn!(%peer, user = ?name, reason = error.to_string(), "login refused");
+    let advice = match error {
+        LoginError::Credentials => "For details see the broker logfile.".into(),
+        // The password was right, so this gives nothing away.
+        LoginError::LoopbackOnly | LoginError::Busy => format!("Cause: {error}."),
+    };
+    let refusal = ReplyCode::AccessRefused
+        .because(format!("Login was refused using authentication mechanism {mechanism}. {advice}"));
+    Err(if has_capability(properties, "authentication_failure_close") {
+        refusal.into()
+    } else {
+        Ending::Dropped(refusal.to_string())
+    })
+}
+
+/// Zero means no limit, on either side.
+fn check_negotiated(name: &str, value: u32, least: u32, offer: u32) -> Result<(), Exception> {
+    let fault = match value {
+        _ if offer != 0 && (value == 0 || value > offer) => format!("higher than the maximum allowed value ({offer})"),
+        1.. if value < least => format!("lower than the minimum allowed value ({least})"),
+        _ => return Ok(()),
+    };
+    Err(ReplyCode::NotAllowed.because(format!("negotiated {name} = {value} is {fault}")).during(TUNE_OK))
+}

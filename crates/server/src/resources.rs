@@ -1,0 +1,58 @@
+//! What the process has and uses: memory, disk and file descriptors.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use leveret_core::Broker;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// At a gigabyte a second, the default disk limit is not used up between two looks.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
+/// File descriptors that connections may not take: the store must never fail to open a segment.
+const RESERVED_DESCRIPTORS: u64 = 32;
+
+fn read_number(path: impl AsRef<Path>, field: usize) -> Option<u64> {
+    std::fs::read_to_string(path).ok()?.split_whitespace().nth(field)?.parse().ok()
+}
+
+/// The machine's memory, or the lowest limit of this process's control group and those above it.
+pub(crate) fn memory_total() -> u64 {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+        [_, "", group] => Some(("/sys/fs/cgroup", group, "memory.max")),
+        [_, "memory", group] => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+        _ => None,
+    });
+    let limits = limits.flat_map(|(mount, group, file)| {
+        Path::new(group.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(move |group| read_number(Path::new(mount).join(group).join(file), 0))
+    });
+    limits.chain(read_number("/proc/meminfo", 1).map(|kibibytes| kibibytes * 1024)).min().unwrap_or(u64::MAX)
+}
+
+/// Raises the limit on open files as far as it may go, and returns how many connections that leaves room for.
+pub(crate) fn room_for_connections() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit.saturating_sub(RESERVED_DESCRIPTORS).max(1) as usize)
+}
+
+pub(crate) fn sample(broker: &Broker) {
+    let resident = read_number("/proc/self/statm", 1).map(|pages| pages * rustix::param::page_size() as u64);
+    let disk_free = broker.store().free_disk_bytes().inspect_err(|error| tracing::debug!(%error));
+    broker.update_resources(|resources| {
+        resources.memory_used = resident.unwrap_or_else(|| broker.store().resident_bytes() as u64);
+        resources.disk_free = disk_free.unwrap_or(resources.disk_free);
+    });
+}
+
+pub(crate) async fn watch(broker: Arc<Broker>) {
+    loop {
+        tokio::time::sleep(SAMPLE_INTERVAL).await;
+        sample(&broker);
+    }
+}

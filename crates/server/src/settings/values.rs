@@ -1,0 +1,103 @@
+//! The kinds of value that settings have, each with one parser for every source.
+
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer, de};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Address {
+    /// IPv6 and IPv4, or IPv4 alone where there is no IPv6.
+    AllInterfaces(u16),
+    One(SocketAddr),
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let resolve = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6).map(Self::One);
+        let address = text.trim_start_matches(':').parse().map(Self::AllInterfaces).ok().or_else(resolve);
+        address.ok_or_else(|| format!("'{text}' is neither a port nor an address with a port, such as 127.0.0.1:5672"))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AllInterfaces(port) => write!(formatter, "port {port}"),
+            Self::One(address) => address.fmt(formatter),
+        }
+    }
+}
+
+/// A number of bytes, such as `1048576`, `16MiB` or `2GB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size(pub(crate) u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<ByteSize>().map(|size| Self(size.0)).map_err(|_| format!("'{text}' is not a size, such as 16MiB"))
+    }
+}
+
+/// A size, or a fraction of the memory that the machine or the container has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Amount {
+    Bytes(u64),
+    OfMemory(f64),
+}
+
+impl Amount {
+    pub(crate) fn bytes(self, memory_total: u64) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::OfMemory(fraction) => (memory_total as f64 * fraction) as u64,
+        }
+    }
+}
+
+impl FromStr for Amount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(fraction @ 0.0..=1.0) if text.contains('.') => Ok(Self::OfMemory(fraction)),
+            Ok(_) if text.contains('.') => Err(format!("the fraction {text} is not between 0 and 1")),
+            _ => text.parse().map(|Size(bytes)| Self::Bytes(bytes)),
+        }
+    }
+}
+
+/// In a file, any value that is parsed from text may be written as a string or, if it is one, as a number.
+pub(super) struct Parsed<T>(pub(super) T);
+
+impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        text.parse().map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// A size that is refused outside its range.
+#[derive(Clone, Copy)]
+pub(super) struct Bounded<const LEAST: u64, const MOST: u64>(pub(super) u64);
+
+impl<const LEAST: u64, const MOST: u64> FromStr for Bounded<LEAST, MOST> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Size(value) = text.parse()?;
+        (LEAST..=MOST)
+            .contains(&value)
+            .then_some(Self(value))
+            .ok_or_else(|| format!("{text} is not between {LEAST} and {MOST}"))
+    }
+}
