@@ -217,10 +217,16 @@ def test_bodies_that_look_like_journal_records_are_only_bodies(broker, channel, 
 
 
 def test_names_never_become_paths(broker, channel):
-    names = ["../outside", "a/b", ".", "nul\0", "é" * 127, "Case", "case"]
+    names = ["../outside", "a/b", ".", "é" * 127, "Case", "case"]
     for name in names:
         channel.queue_declare(name, durable=True)
         channel.basic_publish("", name, name.encode(), PERSISTENT)
     channel = restarted(broker, kill=False)
     assert [get(channel, name).body.decode() for name in names] == names
     assert not list(broker.directory.rglob("*outside*"))
+
+
+@pytest.mark.leveret_only
+def test_name_with_a_nul_is_refused(channel):
+    with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match=r"502.*NUL"):
+        channel.queue_declare("nul\0", durable=True)

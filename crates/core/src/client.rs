@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::{Arguments, Mailbox, Millis, Name, User};
+use crate::{Arguments, Mailbox, Millis, Name, Publication, User};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
@@ -67,7 +67,11 @@ pub enum Counter {
 }
 
 impl Counter {
-    pub const COUNT: usize = Self::Acked as usize + 1;
+    /// The upper bounds, in bytes, by which published bodies are counted. One more count takes the rest.
+    pub const SIZE_BOUNDS: [u32; 8] = [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+    /// The counts by size follow the named counters.
+    pub const FIRST_SIZE: usize = Self::Acked as usize + 1;
+    pub const COUNT: usize = Self::FIRST_SIZE + Self::SIZE_BOUNDS.len() + 1;
 }
 
 #[derive(Default)]
@@ -78,6 +82,24 @@ impl Counters {
     pub fn add(&self, counter: Counter, amount: u64) {
         if amount > 0 {
             self.0[counter as usize].fetch_add(amount, Relaxed);
+        }
+    }
+
+    /// Counts published messages by what became of them. `returned` of the unroutable ones went back.
+    pub fn add_published(&self, batch: &[Publication], returned: u64) {
+        let (mut bytes, mut routed, mut by_size) = (0, 0, [0; Counter::SIZE_BOUNDS.len() + 1]);
+        for publication in batch {
+            let size = publication.message.payload().weight();
+            (bytes, routed) = (bytes + u64::from(size), routed + u64::from(publication.is_routed));
+            by_size[Counter::SIZE_BOUNDS.iter().take_while(|bound| size > **bound).count()] += 1;
+        }
+        self.add(Counter::Published, batch.len() as u64);
+        self.add(Counter::PublishedBytes, bytes);
+        self.add(Counter::Routed, routed);
+        self.add(Counter::ReturnedUnroutable, returned);
+        self.add(Counter::DroppedUnroutable, batch.len() as u64 - routed - returned);
+        for (total, count) in self.0[Counter::FIRST_SIZE..].iter().zip(by_size).filter(|(_, count)| *count > 0) {
+            total.fetch_add(count, Relaxed);
         }
     }
 

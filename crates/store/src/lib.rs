@@ -31,7 +31,7 @@ pub use disk::simulated::{Fault, SimulatedDisk};
 pub use disk::{Disk, File, real::RealDisk};
 pub use error::{Damage, StoreError};
 pub use journal::record::parse_for_fuzzing;
-pub use journal::{BodyId, Change, Group, Position};
+pub use journal::{BodyId, Change, Group, Position, SyncTimes};
 pub use layout::FORMAT_VERSION;
 pub use log::{Host, Log, LogId, Mark, Next, Scanner, Taken, Tally};
 pub use payload::{Gather, Payload, PayloadBuilder};

@@ -17,7 +17,7 @@ use crate::memory::{Budget, Pool};
 use crate::paging::ReadJob;
 use crate::segment::{SegmentFiles, SegmentId};
 use crate::signal::Signal;
-use crate::{Change, Group, Host, Log, LogId, Position, StoreError};
+use crate::{Change, Group, Host, Log, LogId, Position, StoreError, SyncTimes};
 
 pub type Definitions = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -181,6 +181,10 @@ impl Store {
         }
         self.checkpoint()?;
         self.0.flush(Kind::Stopped)
+    }
+
+    pub fn sync_times(&self) -> SyncTimes {
+        *self.0.journal.sync_times.lock()
     }
 
     pub fn resident_bytes(&self) -> usize {

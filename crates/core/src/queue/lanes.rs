@@ -2,7 +2,7 @@
 
 use std::sync::Weak;
 
-use leveret_store::{Host, Load, Log, LogId, Position, Store, Tally};
+use leveret_store::{Host, Load, Log, LogId, Next, Position, Store, Tally};
 
 use super::QueueType;
 use crate::Millis;
@@ -34,6 +34,15 @@ pub(super) struct Lane {
     pub(super) log: Log,
     /// When the first message expires, once that has been looked at.
     pub(super) front_deadline: Option<Millis>,
+    /// When it arrived, likewise.
+    front_arrival: Option<Millis>,
+}
+
+impl Lane {
+    #[inline]
+    fn forget_front(&mut self) {
+        (self.front_deadline, self.front_arrival) = (None, None);
+    }
 }
 
 pub(super) struct Lanes {
@@ -57,7 +66,11 @@ impl Lanes {
         is_stored: bool,
         host: &Weak<dyn Host>,
     ) -> Self {
-        let open = |id| Lane { log: store.open_log(LogId(id), is_stored, host.clone()), front_deadline: None };
+        let open = |id| Lane {
+            log: store.open_log(LogId(id), is_stored, host.clone()),
+            front_deadline: None,
+            front_arrival: None,
+        };
         Self { all: ids.map(open).collect(), high_streak: (queue_type == QueueType::Quorum).then_some(0) }
     }
 
@@ -92,13 +105,13 @@ impl Lanes {
             *streak = if lane == 0 { 0 } else { (*streak + 1).min(2) };
         }
         let lane = &mut self.all[lane];
-        lane.front_deadline = None;
+        lane.forget_front();
         lane.log.take(hold)
     }
 
     pub(super) fn put_back(&mut self, ticket: Ticket) {
         let lane = &mut self.all[ticket.lane()];
-        lane.front_deadline = None;
+        lane.forget_front();
         lane.log.put_back(ticket.seq());
     }
 
@@ -111,8 +124,21 @@ impl Lanes {
         self.all.iter().map(|lane| lane.log.held()).sum()
     }
 
+    /// When the oldest ready message arrived. One that is on disk is read in the background, and counts next time.
+    pub(super) fn oldest_arrival(&mut self) -> Option<Millis> {
+        let arrival = |lane: &mut Lane| {
+            if lane.front_arrival.is_none()
+                && let Next::Ready((_, payload)) = lane.log.peek()
+            {
+                lane.front_arrival = Some(payload.time());
+            }
+            lane.front_arrival
+        };
+        self.all.iter_mut().filter_map(arrival).min()
+    }
+
     pub(super) fn forget_deadlines(&mut self) {
-        self.all.iter_mut().for_each(|lane| lane.front_deadline = None);
+        self.all.iter_mut().for_each(Lane::forget_front);
     }
 }
 

@@ -3,7 +3,7 @@
 use leveret_store::Tally;
 
 use super::{ConsumerSpec, Queue};
-use crate::policy::Applied;
+use crate::{Applied, Millis};
 
 /// Totals since the broker started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub struct QueueReport {
     pub held: Tally,
     pub waiting_for_retry: u64,
     pub dead_letters: u64,
+    /// When the oldest ready message arrived. Streams do not say.
+    pub oldest_arrival: Option<Millis>,
     pub consumers: usize,
     pub delivery_limit: Option<i64>,
     pub counters: QueueCounters,
@@ -36,13 +38,14 @@ pub struct ConsumerReport {
 impl Queue {
     /// `None` if the queue has been deleted.
     pub fn report(&self) -> Option<QueueReport> {
-        let inner = self.inner.lock();
-        let (state, policies) = inner.as_ref().map(|inner| (&inner.state, inner.policies.clone()))?;
+        let mut inner = self.inner.lock();
+        let (state, policies) = inner.as_mut().map(|inner| (&mut inner.state, inner.policies.clone()))?;
         Some(QueueReport {
             ready: Tally { count: state.ready_count(), ..state.lanes.ready() },
             held: state.lanes.held(),
             waiting_for_retry: state.retries.len() as u64,
             dead_letters: state.dead_letters.len(),
+            oldest_arrival: state.stream.is_none().then(|| state.lanes.oldest_arrival()).flatten(),
             consumers: state.consumers.len(),
             delivery_limit: state.settings.delivery_limit,
             counters: state.counters,

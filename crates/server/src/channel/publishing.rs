@@ -134,10 +134,8 @@ impl Channel {
 
     /// Returns the mandatory messages that reached no queue, and then confirms.
     pub(super) fn report_outcomes(&mut self, batch: &[Publication], mandatory: &[bool], link: &mut Link) {
-        let (mut bytes, mut unrouted, mut returned) = (0, 0, 0);
+        let mut returned = 0;
         for (publication, is_mandatory) in batch.iter().zip(mandatory) {
-            bytes += u64::from(publication.message.payload().weight());
-            unrouted += u64::from(!publication.is_routed);
             if !publication.is_routed && *is_mandatory {
                 let parts = publication.message.parts();
                 encode::return_unroutable(link.out(), self.number, parts.exchange, parts.routing_key);
@@ -146,11 +144,7 @@ impl Channel {
             }
         }
         let (counters, count) = (&self.handle.counters, batch.len() as u64);
-        counters.add(Counter::Published, count);
-        counters.add(Counter::PublishedBytes, bytes);
-        counters.add(Counter::Routed, count - unrouted);
-        counters.add(Counter::ReturnedUnroutable, returned);
-        counters.add(Counter::DroppedUnroutable, unrouted - returned);
+        counters.add_published(batch, returned);
         if let Mode::Confirming(confirms) = &mut self.mode {
             counters.add(Counter::PublishedWithConfirm, count);
             confirms.add(

@@ -10,6 +10,7 @@ pub(crate) mod record;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,24 @@ pub(crate) struct Journal {
     /// Set while the flushing thread sleeps without a timeout.
     pub(crate) asleep: AtomicBool,
     pub(crate) flush_wanted: Signal,
+    pub(crate) sync_times: Mutex<SyncTimes>,
+}
+
+/// How long batches have taken to write and sync.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SyncTimes {
+    pub total: Duration,
+    /// How many took at most each of [`Self::BOUNDS_MICROS`] and more than the one before, and then how many took more.
+    pub counts: [u64; Self::BOUNDS_MICROS.len() + 1],
+}
+
+impl SyncTimes {
+    pub const BOUNDS_MICROS: [u64; 10] = [100, 250, 500, 1000, 2500, 5000, 10_000, 50_000, 250_000, 1_000_000];
+
+    fn record(&mut self, time: Duration) {
+        self.total += time;
+        self.counts[Self::BOUNDS_MICROS.partition_point(|bound| Duration::from_micros(*bound) < time)] += 1;
+    }
 }
 
 struct OpenBatch {
@@ -105,6 +124,7 @@ impl Journal {
             generation_bytes: AtomicU64::new(replayed_bytes),
             asleep: AtomicBool::new(false),
             flush_wanted: Signal::default(),
+            sync_times: Mutex::default(),
         }
     }
 
@@ -199,7 +219,9 @@ impl Journal {
         self.open_bytes.store(0, SeqCst);
         drop((open, gate));
 
+        let start = Instant::now();
         writer.write(&mut batch, kind)?;
+        self.sync_times.lock().record(start.elapsed());
         let cost = (batch.len() + entries * REPLAY_BYTES_PER_ENTRY) as u64;
         self.generation_bytes.store(if kind == Kind::Closing { 0 } else { self.generation_bytes() + cost }, Relaxed);
         self.synced.store(position.0, Release);
