@@ -3,6 +3,7 @@
 import random
 
 import pika
+import pika.exceptions
 import pytest
 from pika import spec
 
