@@ -5,6 +5,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use leveret_core::{Broker, Clock, VERSION};
+use leveret_management::{Management, Node};
 use leveret_store::{RealDisk, Store, StoreError, Workers};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore, mpsc};
@@ -12,8 +13,9 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use crate::listener::Listener;
-use crate::settings::{ConnectionLimits, Settings};
-use crate::{Failure, connection, logging, resources};
+use crate::operator_socket::OperatorSocket;
+use crate::settings::{Address, ConnectionLimits, Settings};
+use crate::{Failure, connection, http, logging, resources};
 
 /// How long clients get to acknowledge a shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -73,14 +75,33 @@ async fn serve(
         settings.max_connections.min(resources::room_for_connections()).min(Semaphore::MAX_PERMITS),
     ));
     let (mut services, connections) = (JoinSet::new(), TaskTracker::new());
-    for address in &settings.amqp_listen {
-        services.spawn(accept(
-            Listener::bind("amqp", *address, &permits)?,
-            broker.clone(),
-            settings.connection,
-            connections.clone(),
-        ));
+    let bind_all = |protocol, addresses: &[Address]| -> Result<Vec<_>, Failure> {
+        addresses.iter().map(|address| Listener::bind(protocol, *address, &permits)).collect()
+    };
+    let (amqp, http) = (bind_all("amqp", &settings.amqp_listen)?, bind_all("http", &settings.http_listen)?);
+    let metrics = match settings.metrics_listen {
+        Some(address) => bind_all("metrics", &[address])?,
+        None => bind_all("metrics", &[Address::One(([127, 0, 0, 1], 15692).into())])
+            .inspect_err(|error| tracing::warn!("{error}; metrics are served only on the HTTP port"))
+            .unwrap_or_default(),
+    };
+    let listeners = [("amqp", &amqp), ("http", &http), ("http/prometheus", &metrics)]
+        .into_iter()
+        .flat_map(|(protocol, listeners)| listeners.iter().map(move |listener| (protocol, listener.address)))
+        .collect();
+    let management = Management::new(broker.clone(), Node { listeners, ..Node::default() });
+    let web = http::Server::new(connections.clone(), settings.http_timeout);
+    for listener in amqp {
+        services.spawn(accept(listener, broker.clone(), settings.connection, connections.clone()));
     }
+    for listener in http {
+        services.spawn(web.clone().serve_network(listener, management.router()));
+    }
+    for listener in metrics {
+        services.spawn(web.clone().serve_network(listener, management.metrics_router()));
+    }
+    services.spawn(web.clone().serve_operator(OperatorSocket::bind(&settings.data_dir)?, management.router()));
+    services.spawn(management.sample());
     services.spawn(resources::watch(broker.clone()));
     services.spawn(drive_timers(broker.clone()));
     tracing::info!("Server startup complete");
@@ -95,6 +116,7 @@ async fn serve(
     }
     services.shutdown().await;
     broker.begin_shutdown();
+    web.finish();
     connections.close();
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, connections.wait()).await;
     Ok(())

@@ -5,8 +5,10 @@ mod check;
 mod cli;
 mod connection;
 mod daemon;
+mod http;
 mod listener;
 mod logging;
+mod operator_socket;
 mod resources;
 mod settings;
 

@@ -13,10 +13,11 @@ use crate::Failure;
 use crate::settings::Address;
 
 const BACKLOG: i32 = 4096;
-const ACCEPT_BACK_OFF: Duration = Duration::from_millis(50);
+pub(crate) const ACCEPT_BACK_OFF: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Listener {
+    pub(crate) address: SocketAddr,
     socket: TcpListener,
     /// Shared by all listeners, as they share the process's file descriptors.
     permits: Arc<Semaphore>,
@@ -61,7 +62,7 @@ impl Listener {
         };
         let socket = socket.map_err(|error| format!("cannot listen for {protocol} on {address}: {error}"))?;
         tracing::info!(protocol, address = %socket.local_addr()?, "listening");
-        Ok(Self { socket, permits: permits.clone(), last_warning: None })
+        Ok(Self { address: socket.local_addr()?, socket, permits: permits.clone(), last_warning: None })
     }
 
     pub(crate) async fn accept(&mut self) -> Accepted {

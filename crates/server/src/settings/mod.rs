@@ -44,6 +44,8 @@ pub(crate) struct Settings {
     pub(crate) memory_high_watermark: Amount,
     pub(crate) disk_free_limit: Amount,
     pub(crate) max_connections: usize,
+    /// How long an HTTP client may idle, take over a request's head, or stall in the middle of a body.
+    pub(crate) http_timeout: Duration,
     pub(crate) connection: ConnectionLimits,
     pub(crate) broker: leveret_core::Config,
 }
@@ -74,6 +76,7 @@ impl Default for Settings {
             memory_high_watermark: Amount::OfMemory(0.6),
             disk_free_limit: Amount::Bytes(256 << 20),
             max_connections: 100_000,
+            http_timeout: Duration::from_secs(30),
             connection: ConnectionLimits {
                 frame_max: 128 << 10,
                 channel_max: 2047,

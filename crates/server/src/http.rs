@@ -1,0 +1,95 @@
+//! HTTP connections. What they are answered is the business of the router.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use leveret_management::Peer;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower_http::timeout::TimeoutBody;
+use tower_service::Service;
+
+use crate::connection::Socket;
+use crate::listener::{Accepted, Listener};
+use crate::operator_socket::OperatorSocket;
+
+/// Bounds a request's head, and what a connection buffers.
+const BUFFER_BYTES: usize = 64 << 10;
+/// These come out of the reserved file descriptors, so commands work when clients have taken the rest. More wait.
+const OPERATOR_CONNECTIONS: usize = 8;
+
+#[derive(Clone)]
+pub(crate) struct Server {
+    connections: TaskTracker,
+    is_finishing: CancellationToken,
+    timeout: Duration,
+}
+
+impl Server {
+    pub(crate) fn new(connections: TaskTracker, timeout: Duration) -> Self {
+        Self { connections, is_finishing: CancellationToken::new(), timeout }
+    }
+
+    /// Closes each connection once it has answered the request that it is working on.
+    pub(crate) fn finish(&self) {
+        self.is_finishing.cancel();
+    }
+
+    pub(crate) async fn serve_network(self, mut listener: Listener, router: Router) {
+        loop {
+            let Accepted { stream, peer, permit, .. } = listener.accept().await;
+            // The kernel ends a connection whose client has stopped taking its response.
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(self.timeout));
+            let (server, router) = (self.clone(), router.clone());
+            self.connections.spawn(async move {
+                server.converse(Box::new(stream), Peer::Network { address: peer, is_tls: false }, router).await;
+                drop(permit);
+            });
+        }
+    }
+
+    pub(crate) async fn serve_operator(self, socket: OperatorSocket, router: Router) {
+        let permits = Arc::new(Semaphore::new(OPERATOR_CONNECTIONS));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
+            let (stream, server, router) = (socket.accept().await, self.clone(), router.clone());
+            self.connections.spawn(async move {
+                server.converse(Box::new(stream), Peer::Operator, router).await;
+                drop(permit);
+            });
+        }
+    }
+
+    async fn converse(self, socket: Box<dyn Socket>, peer: Peer, router: Router) {
+        let service = service_fn(|mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer);
+            router.clone().call(request.map(|body| TimeoutBody::new(self.timeout, body)))
+        });
+        // The wait for a head begins when the last response ends, so its timeout also closes idle connections.
+        let mut connection = pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(self.timeout)
+                .max_buf_size(BUFFER_BYTES)
+                .serve_connection(TokioIo::new(socket), service)
+        );
+        let outcome = match self.is_finishing.run_until_cancelled(connection.as_mut()).await {
+            Some(outcome) => outcome,
+            None => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        if let Err(error) = outcome {
+            tracing::debug!(?peer, %error, "HTTP connection ended");
+        }
+    }
+}
