@@ -125,9 +125,9 @@ impl Catalog {
 }
 
 fn fault(error: redb::Error, operation: &'static str, path: PathBuf) -> StoreError {
-    use std::io::ErrorKind::{InvalidData, UnexpectedEof};
+    use std::io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
     match error {
-        redb::Error::Io(source) if !matches!(source.kind(), InvalidData | UnexpectedEof) => {
+        redb::Error::Io(source) if !matches!(source.kind(), InvalidData | InvalidInput | UnexpectedEof) => {
             StoreError::Io { operation, path, source }
         }
         other => Damage { path, offset: 0, problem: other.to_string() }.into(),

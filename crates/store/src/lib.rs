@@ -33,7 +33,7 @@ pub use error::{Damage, StoreError};
 pub use journal::record::parse_for_fuzzing;
 pub use journal::{BodyId, Change, Group, Position, SyncTimes};
 pub use layout::FORMAT_VERSION;
-pub use log::{Host, Log, LogId, Mark, Next, Scanner, Taken, Tally};
+pub use log::{Host, Log, LogId, Mark, Next, Scanned, Scanner, Taken, Tally};
 pub use payload::{Gather, Payload, PayloadBuilder};
 pub use store::{Config, Definitions, Load, Store};
 pub use workers::Workers;

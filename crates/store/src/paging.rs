@@ -112,7 +112,9 @@ impl Shared {
             for damage in &chunk.damage {
                 tracing::error!(%damage, "messages are lost; a copy of the file is kept in the folder `damaged`");
             }
-            keep_damaged(&self.directory, &plan.segment.path(), &plan.segment.file_name())?;
+            // Segment ids can recur after a restart; a log's sequence numbers on disk cannot.
+            let label = format!("{}.log-{}.from-{}", plan.segment.file_name(), log.id.0, plan.seqs.start);
+            self.unless_failed(|| keep_damaged(&self.directory, &plan.segment.path(), &label))?;
         }
         Ok(chunk)
     }

@@ -108,9 +108,14 @@ impl Store {
         LogId(self.0.next_log_id.fetch_add(count, Relaxed))
     }
 
+    /// Keeps an id that a definition names, but whose log may never have been written, from being allocated again.
+    pub fn reserve_log_id(&self, id: LogId) {
+        self.0.next_log_id.fetch_max(id.0 + 1, Relaxed);
+    }
+
     /// The log with this id: as it was recovered, or else empty. A log that is not durable is never journalled.
     pub fn open_log(&self, id: LogId, durable: bool, host: Weak<dyn Host>) -> Log {
-        self.0.next_log_id.fetch_max(id.0 + 1, Relaxed);
+        self.reserve_log_id(id);
         let mut log = Log::new(self.0.clone(), LogRef { id, host }, durable);
         if let Some(replay) = self.0.unclaimed.lock().remove(&id) {
             replay.restore(&mut log);

@@ -23,7 +23,7 @@ pub enum Fault {
 }
 
 #[derive(Clone)]
-pub struct SimulatedDisk(Arc<Mutex<State>>);
+pub struct SimulatedDisk(Arc<Mutex<State>>, fn());
 
 #[derive(Default)]
 struct State {
@@ -126,8 +126,9 @@ impl State {
 }
 
 impl SimulatedDisk {
-    pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(State { rng: fastrand::Rng::with_seed(seed), ..State::default() })))
+    /// `meanwhile` runs before each read, write and sync of a file, in place of the other threads of a real broker.
+    pub fn new(seed: u64, meanwhile: fn()) -> Self {
+        Self(Arc::new(Mutex::new(State { rng: fastrand::Rng::with_seed(seed), ..State::default() })), meanwhile)
     }
 
     /// Lets `steps` more writes, syncs or name changes succeed, and then strikes.
@@ -231,6 +232,7 @@ struct SimulatedFile {
 
 impl SimulatedFile {
     fn state(&self) -> io::Result<MutexGuard<'_, State>> {
+        self.disk.1();
         let state = self.disk.0.lock();
         if state.boot == self.boot { Ok(state) } else { Err(io::Error::other("the process is dead")) }
     }

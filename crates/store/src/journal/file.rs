@@ -124,10 +124,13 @@ impl Writer {
 
         let (index, end) = ((self.generation % 2) as usize, self.offset + batch.len() as u64);
         self.make_room(index, end)?;
+        // The other file may be trimmed before another batch is written, and this one must claim more than the batch.
+        let mut claimed = [self.kept_len; 2];
+        claimed[index] = self.kept_len.max(end + BLOCK_BYTES);
         let header = Header {
             generation: self.generation,
             records_len,
-            file_blocks: self.file_lens.map(|len| (len.min(self.kept_len) / BLOCK_BYTES) as u32),
+            file_blocks: [0, 1].map(|file| (self.file_lens[file].min(claimed[file]) / BLOCK_BYTES) as u32),
             kind,
             records_crc: digest.finalize() as u32,
         };
@@ -142,7 +145,7 @@ impl Writer {
 
     /// Growth is synced before a batch relies on it, so a file that is too short has been truncated, not torn.
     fn make_room(&mut self, index: usize, end: u64) -> Result<()> {
-        if end > self.file_lens[index] {
+        if end >= self.file_lens[index] {
             let growth = end.min(MOST_GROWTH_BYTES);
             self.files[index].write(&vec![0; growth as usize], end)?;
             self.files[index].sync()?;

@@ -68,12 +68,21 @@ pub(super) struct Entry {
     pub(super) weight: u32,
     pub(super) persistent: bool,
     pub(super) state: State,
+    pub(super) was_taken: bool,
 }
 
 impl Entry {
     #[inline]
     pub(super) fn new(seq: u64, payload: Payload, persistent: bool) -> Self {
-        Self { seq, weight: payload.weight(), payload: Some(payload), offset: 0, persistent, state: State::Fresh }
+        Self {
+            seq,
+            weight: payload.weight(),
+            payload: Some(payload),
+            offset: 0,
+            persistent,
+            state: State::Fresh,
+            was_taken: false,
+        }
     }
 
     #[inline]
@@ -116,9 +125,11 @@ pub(super) struct TakenEntries {
 
 impl TakenEntries {
     #[inline]
-    pub(super) fn push(&mut self, mut entry: Entry) {
-        entry.state = State::Held;
-        self.held += entry.tally();
+    pub(super) fn push(&mut self, mut entry: Entry, state: State) {
+        entry.state = state;
+        if state == State::Held {
+            self.held += entry.tally();
+        }
         self.slots.push_back(entry);
     }
 
@@ -136,7 +147,7 @@ impl TakenEntries {
         self.index(seq).map(|index| &mut self.slots[index])
     }
 
-    pub(super) fn change_state(&mut self, seq: u64, from: State, to: State) -> Option<&Entry> {
+    pub(super) fn change_state(&mut self, seq: u64, from: State, to: State) -> Option<&mut Entry> {
         let index = self.index(seq)?;
         let entry = Some(&mut self.slots[index]).filter(|entry| entry.state == from)?;
         entry.state = to;

@@ -13,11 +13,13 @@
 mod chain;
 mod entry;
 mod paging;
+mod removal;
 mod replay;
 mod scan;
 mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
@@ -26,7 +28,7 @@ use self::chain::{Chain, Cursor};
 pub use self::entry::Tally;
 use self::entry::{Entry, State, TakenEntries};
 pub(crate) use self::replay::Replay;
-pub use self::scan::Scanner;
+pub use self::scan::{Scanned, Scanner};
 pub(crate) use self::snapshot::Snapshot;
 use crate::journal::record::Record;
 use crate::memory::Pool;
@@ -74,7 +76,6 @@ pub enum Next<T> {
 
 #[derive(Debug)]
 pub struct Taken {
-    pub seq: u64,
     pub payload: Payload,
     /// False only if this entry has surely never been taken before.
     pub again: bool,
@@ -87,7 +88,7 @@ pub struct Log {
     next_seq: u64,
 
     taken: TakenEntries,
-    /// The taken entries that have been put back.
+    /// The entries in `taken` that are ready: put back, or set aside.
     returned: BTreeSet<u64>,
     head: VecDeque<Entry>,
     gap: Option<Cursor>,
@@ -198,15 +199,19 @@ impl Log {
         self.tail.push_back(entry);
     }
 
-    /// The sequence number and payload of the entry that [`Log::take`] would give.
+    /// The sequence number and payload of the first ready entry.
     #[inline]
     pub fn peek(&mut self) -> Next<(u64, &Payload)> {
-        if let Some(&seq) = self.returned.first() {
-            return match self.fetch(seq) {
-                Next::Ready(payload) => Next::Ready((seq, payload)),
-                Next::Loading | Next::Nothing => Next::Loading,
-            };
+        let Some(&seq) = self.returned.first() else { return self.peek_fresh() };
+        match self.fetch(seq) {
+            Next::Ready(payload) => Next::Ready((seq, payload)),
+            Next::Loading | Next::Nothing => Next::Loading,
         }
+    }
+
+    /// The first entry that has been neither taken nor set aside.
+    #[inline]
+    pub fn peek_fresh(&mut self) -> Next<(u64, &Payload)> {
         if self.gap.is_some() && self.head_bytes * 2 <= self.last_read_bytes {
             self.request_refill();
         }
@@ -217,45 +222,69 @@ impl Log {
         }
     }
 
-    /// Takes the entry that [`Log::peek`] has just found ready: to `hold` until it is settled, or else for good.
     #[inline]
-    pub fn take(&mut self, hold: bool) -> Taken {
-        if !self.returned.is_empty() {
-            return self.take_returned(hold);
+    fn pop_fresh(&mut self) -> Entry {
+        let from_head = self.head.pop_front().inspect(|entry| self.head_bytes -= entry.cost());
+        let mut entry = from_head.or_else(|| self.tail.pop_front()).expect("peek found an entry");
+        entry.was_taken = entry.seq < self.taken_before;
+        entry
+    }
+
+    /// Looks past the entry that [`Log::peek_fresh`] has just found. It stays ready, and can be taken out of turn.
+    pub fn set_aside(&mut self) {
+        let entry = self.pop_fresh();
+        self.returned.insert(entry.seq);
+        self.taken.push(entry, State::Returned);
+    }
+
+    /// The ready entries that have been set aside or put back.
+    pub fn aside(&self) -> &BTreeSet<u64> {
+        &self.returned
+    }
+
+    /// Takes a ready entry whose payload has just been seen: to `hold` until it is settled, or else for good.
+    #[inline]
+    pub fn take(&mut self, seq: u64, hold: bool) -> Taken {
+        if !self.returned.is_empty() && self.returned.remove(&seq) {
+            return self.take_returned(seq, hold);
         }
-        let mut entry = match self.head.pop_front() {
-            Some(entry) => {
-                self.head_bytes -= entry.cost();
-                entry
-            }
-            None => self.tail.pop_front().expect("peek found an entry"),
-        };
+        let mut entry = self.pop_fresh();
+        assert_eq!(entry.seq, seq);
         self.ready -= entry.tally();
-        let (seq, again) = (entry.seq, entry.seq < self.taken_before);
+        let again = std::mem::replace(&mut entry.was_taken, true);
         let payload = if hold {
             if entry.persistent {
                 // A clean stop must store that it was taken.
                 self.touch();
             }
             let payload = entry.payload.clone();
-            self.taken.push(entry);
+            self.taken.push(entry, State::Held);
             payload
         } else {
             self.forget(&entry);
             entry.payload.take()
         };
-        Taken { seq, payload: payload.expect("peek found a payload"), again }
+        Taken { payload: payload.expect("peek found a payload"), again }
     }
 
-    fn take_returned(&mut self, hold: bool) -> Taken {
-        let seq = self.returned.pop_first().expect("not empty");
+    fn take_returned(&mut self, seq: u64, hold: bool) -> Taken {
         let entry = self.taken.change_state(seq, State::Returned, State::Held).expect("returned entries are taken");
         let payload = entry.payload.clone().expect("peek found a payload");
+        let again = std::mem::replace(&mut entry.was_taken, true);
         self.ready -= entry.tally();
+        if entry.persistent {
+            self.touch();
+        }
         if !hold {
             self.settle(seq);
         }
-        Taken { seq, payload, again: true }
+        Taken { payload, again }
+    }
+
+    /// The payload of a taken entry, if it is in memory.
+    #[inline]
+    pub fn resident(&self, seq: u64) -> Option<&Payload> {
+        self.taken.get(seq)?.payload.as_ref()
     }
 
     /// The payload of a taken entry.
@@ -265,7 +294,7 @@ impl Log {
             self.request_refill();
             return Next::Loading;
         }
-        self.taken.get(seq).and_then(|entry| entry.payload.as_ref()).map_or(Next::Nothing, Next::Ready)
+        self.resident(seq).map_or(Next::Nothing, Next::Ready)
     }
 
     /// Removes a held entry for good.
@@ -314,7 +343,8 @@ impl Log {
     }
 
     /// Frees the log's files at the next checkpoint. Remove whatever definition names it first.
-    pub fn destroy(self) {
+    pub fn destroy(mut self) {
+        self.is_dirty = false;
         let mut graveyard = self.shared.graveyard.lock();
         graveyard.logs.extend(self.durable.then_some(self.id()));
         graveyard.segments.extend(self.chain.all_files());
@@ -402,5 +432,9 @@ impl Log {
 impl Drop for Log {
     fn drop(&mut self) {
         self.set_charge(self.charged.0, 0);
+        // A checkpoint could no longer visit this log, and would free journal records that nothing else holds.
+        if self.durable && self.is_dirty {
+            self.shared.failed.store(true, Relaxed);
+        }
     }
 }

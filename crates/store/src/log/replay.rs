@@ -107,6 +107,14 @@ impl Replay {
     pub(crate) fn restore(mut self, log: &mut Log) {
         log.ready = self.live();
         self.appended.retain(|entry| entry.state != State::Removed);
+        // A segment may come to span the holes between these, and a later replay must not settle them a second time.
+        let mut next = self.snapshot.end;
+        for seq in self.appended.iter().map(|entry| entry.seq).chain([self.next_seq]) {
+            if next < seq {
+                self.snapshot.settled.insert(next..seq);
+            }
+            next = seq + 1;
+        }
         self.appended.shrink_to_fit();
         log.grow(self.appended.iter().map(Entry::cost).sum());
         log.tail = self.appended;

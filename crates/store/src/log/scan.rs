@@ -9,6 +9,7 @@ use super::chain::Cursor;
 use super::entry::{Entry, Tally, position};
 use super::{Log, Next};
 use crate::Payload;
+use crate::error::Result;
 use crate::paging::ReadJob;
 use crate::segment::{Chunk, ReadPlan, SegmentId, Stored};
 
@@ -22,6 +23,13 @@ pub struct Scanner {
     reading: Option<(ReadPlan, Arc<Mutex<Option<Chunk>>>)>,
 }
 
+impl Entry {
+    fn scanned(&self) -> Next<Scanned<'_>> {
+        let scanned = |payload| Next::Ready(Scanned { seq: self.seq, payload, persistent: self.persistent });
+        self.payload.as_ref().map_or(Next::Nothing, scanned)
+    }
+}
+
 impl Scanner {
     /// Only move `seq` forwards afterwards.
     pub fn at(seq: u64) -> Self {
@@ -29,9 +37,17 @@ impl Scanner {
     }
 }
 
+/// A ready entry, as a scanner has seen it.
+#[derive(Clone, Copy, Debug)]
+pub struct Scanned<'a> {
+    pub seq: u64,
+    pub payload: &'a Payload,
+    pub persistent: bool,
+}
+
 impl Log {
     /// The first ready entry at or after `scanner.seq`.
-    pub fn scan<'a>(&'a self, scanner: &'a mut Scanner) -> Next<(u64, &'a Payload)> {
+    pub fn scan<'a>(&'a self, scanner: &'a mut Scanner) -> Next<Scanned<'a>> {
         if let Some((plan, slot)) = &scanner.reading {
             let Some(chunk) = slot.lock().take() else { return Next::Loading };
             let was_deleted =
@@ -47,13 +63,12 @@ impl Log {
             let returned = self.returned.range(scanner.seq..).next().and_then(|&seq| self.taken.get(seq));
             // What to look for on disk: from where, up to which number, and whether it is known to be live.
             let (from, end, is_live) = match (returned.or(in_head), self.gap) {
-                (Some(Entry { seq, payload: Some(payload), .. }), _) => return Next::Ready((*seq, payload)),
+                (Some(entry), _) if entry.payload.is_some() => return entry.scanned(),
                 (Some(evicted), _) => (Cursor::from(evicted), evicted.seq + 1, true),
                 (None, Some(gap)) if scanner.seq.max(gap.seq) < self.gap_end() => (gap, self.gap_end(), false),
                 (None, _) => {
                     let entry = self.tail.get(position(&self.tail, scanner.seq));
-                    let found = entry.and_then(|entry| Some((entry.seq, entry.payload.as_ref()?)));
-                    return found.map_or(Next::Nothing, Next::Ready);
+                    return entry.map_or(Next::Nothing, Entry::scanned);
                 }
             };
             scanner.seq = scanner.seq.max(from.seq);
@@ -66,7 +81,8 @@ impl Log {
                 None => {}
             }
         }
-        Next::Ready((scanner.buffer[0].seq, &scanner.buffer[0].payload))
+        let Stored { seq, payload, persistent, .. } = &scanner.buffer[0];
+        Next::Ready(Scanned { seq: *seq, payload, persistent: *persistent })
     }
 
     /// Starts a read for the scanner, or else moves it past numbers that have no record.
@@ -87,6 +103,26 @@ impl Log {
         self.shared.read_wanted.raise();
         scanner.reading = Some((plan, slot));
         true
+    }
+
+    /// Reads every entry of a log that has just been recovered, waiting for the disk. Damage is reported later, when
+    /// the entries are taken.
+    pub fn read_recovered(&self, mut visit: impl FnMut(&Payload)) -> Result<()> {
+        let mut files = self.shared.segment_reader.lock();
+        for segment in self.chain.segments.iter().filter(|segment| segment.live.count > 0) {
+            let mut plan = segment.read_plan(0, self.shared.config.chunk_bytes);
+            while plan.offset < plan.segment_len {
+                let chunk = files.read(&plan)?;
+                chunk
+                    .records
+                    .iter()
+                    .filter(|record| self.is_live_in_gap(record))
+                    .for_each(|record| visit(&record.payload));
+                plan.offset = chunk.next_offset;
+            }
+        }
+        self.tail.iter().filter_map(|entry| entry.payload.as_ref()).for_each(visit);
+        Ok(())
     }
 
     /// A place at or shortly before the first entry whose time is `time` or later.

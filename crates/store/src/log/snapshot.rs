@@ -42,9 +42,9 @@ impl Log {
         let live = self.taken.iter().filter(|entry| counts(entry)).map(|entry| entry.seq);
         let fresh_start = self.fresh_start();
         let mut settled = SeqSet::below(fresh_start.min(self.chain.end), live);
-        for range in self.skipped.ranges().filter(|range| range.end > fresh_start) {
-            settled.insert(range.start.max(fresh_start)..range.end);
-        }
+        // Numbers beyond what is written may be used again after a restart.
+        let skipped = self.skipped.ranges().map(|range| range.start.max(fresh_start)..range.end.min(self.chain.end));
+        skipped.filter(|range| !range.is_empty()).for_each(|range| settled.insert(range));
         settled
     }
 
@@ -82,7 +82,9 @@ impl Log {
             start: first_in_memory.or(self.gap).or(self.tail.front().map(Cursor::from)).unwrap_or_default(),
             settled: self.settled(|entry| entry.persistent),
             marks: self.marks.range(..end).map(|(&seq, &mark)| (seq, mark)).collect(),
-            taken_before: self.taken_before.max(self.taken.slots.back().map_or(0, |entry| entry.seq + 1)),
+            taken_before: self
+                .taken_before
+                .max(self.taken.slots.iter().rfind(|entry| entry.was_taken).map_or(0, |entry| entry.seq + 1)),
         })
     }
 
