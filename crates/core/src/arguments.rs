@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use leveret_codec::{Exception, FieldTable, Table, Value, encode_field_table};
+use leveret_codec::{Exception, FieldTable, FieldValue, Table, Value, decode_field_table, encode_field_table};
 use serde::{Deserialize, Serialize};
 
 use crate::Resource;
@@ -20,6 +20,15 @@ impl Arguments {
         }
         let encoded = encode_field_table(table);
         Ok(Self(encoded.ok_or_else(|| refusal("a table has a NUL in a key, or nests too deeply"))?.into()))
+    }
+
+    /// These arguments with `changes` set, less those that `changes` makes void.
+    pub(crate) fn with(&self, changes: &Self) -> Result<Self, Exception> {
+        let decoded = |arguments: &Self| decode_field_table(arguments.table()).unwrap_or_default().inner().clone();
+        let (mut merged, changes) = (decoded(self), decoded(changes));
+        merged.retain(|key, _| !changes.contains_key(key));
+        merged.extend(changes.into_iter().filter(|(_, value)| *value != FieldValue::Void));
+        Self::new(&merged.into())
     }
 
     pub fn table(&self) -> Table<'_> {

@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Arc, Weak};
+use std::task::Waker;
 
 use leveret_codec::Value;
 use leveret_store::{BodyId, Group, Host, Log, LogId, Next, Payload};
@@ -14,10 +15,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Context;
+use crate::browse::Shelf;
 use crate::message::MAX_TTL_MS;
 use crate::stored::Key;
 use crate::time::{Timed, Timer};
 use crate::vhost::{Entry, Plan, Publication};
+use crate::waiters::Waiters;
 use crate::{Effects, Message, Millis, NEVER, Name, Parts, Vhost};
 
 const DELAY_HEADER: &[u8] = b"x-delay";
@@ -42,7 +45,7 @@ pub(crate) fn delay_of(message: &Parts<'_>) -> Option<Millis> {
     (delay > 0).then_some(delay.min(MAX_TTL_MS) as Millis)
 }
 
-fn due_of(payload: &Payload) -> Millis {
+pub(crate) fn due_of(payload: &Payload) -> Millis {
     payload.time() + delay_of(&Parts::of(payload)).unwrap_or(0)
 }
 
@@ -86,6 +89,7 @@ struct Wheel {
     heap: BinaryHeap<Reverse<(Millis, Millis, Span, u64)>>,
     timer: Timer,
     is_loading: bool,
+    browsers: Waiters,
 }
 
 impl Delays {
@@ -93,8 +97,13 @@ impl Delays {
         let context = vhost.context.clone();
         Arc::new_cyclic(|this: &Weak<Self>| {
             let timer = Timer::new(&context.timers, this.clone());
-            let wheel =
-                Mutex::new(Some(Wheel { buckets: BTreeMap::new(), heap: BinaryHeap::new(), timer, is_loading: false }));
+            let wheel = Mutex::new(Some(Wheel {
+                buckets: BTreeMap::new(),
+                heap: BinaryHeap::new(),
+                timer,
+                is_loading: false,
+                browsers: Waiters::default(),
+            }));
             Self {
                 exchange,
                 is_stored,
@@ -187,16 +196,16 @@ impl Delays {
         let is_indexed = span.level == 0 || span.level <= SECOND_LEVEL && log.ready().count <= HEAP_MESSAGES as u64;
         let (mut dealt, mut bytes) = (Vec::new(), 0);
         for _ in 0..BATCH_MESSAGES {
-            match log.peek() {
-                Next::Ready(_) if bytes < BATCH_BYTES => {}
+            let seq = match log.peek() {
+                Next::Ready((seq, _)) if bytes < BATCH_BYTES => seq,
                 next => {
                     wheel.is_loading = matches!(next, Next::Loading);
                     break;
                 }
-            }
-            let taken = log.take(is_indexed);
+            };
+            let taken = log.take(seq, is_indexed);
             if is_indexed {
-                wheel.heap.push(Reverse((due_of(&taken.payload), taken.payload.time(), span, taken.seq)));
+                wheel.heap.push(Reverse((due_of(&taken.payload), taken.payload.time(), span, seq)));
             } else {
                 bytes += taken.payload.contents().len();
                 dealt.push((taken.payload, None));
@@ -218,6 +227,7 @@ impl Delays {
                 self.context.store.define(vec![self.key(span).remove()]);
             }
             log.destroy();
+            wheel.browsers.wake();
         }
     }
 }
@@ -294,6 +304,7 @@ impl Timed for Delays {
         let mut batch: Vec<_> = due.iter().map(|(.., payload)| Publication::new(released(payload, now))).collect();
         let mut plan = Plan::default();
         vhost.route_internally(&mut batch, Entry::Released(&self.exchange), &mut plan);
+        vhost.drops.record_unroutable(&batch, now);
         let group = store.group();
         effects |= plan.deliver(&mut batch, &group, now);
         let mut wheel = self.wheel.lock();
@@ -313,6 +324,26 @@ impl Timed for Delays {
     }
 }
 
+/// A bucket's number orders it by time. Messages that are due within about a second are no longer on the shelf.
+impl Shelf for Delays {
+    fn visit(&self, from: u64, visit: &mut dyn FnMut(u64, &mut Log) -> Option<Waker>) -> Effects {
+        const LEVELS: u64 = SHIFTS.len() as u64;
+        let (mut wheel, mut effects) = (self.wheel.lock(), Effects::default());
+        if let Some(wheel) = wheel.as_mut()
+            && let Some((span, log)) =
+                wheel.buckets.range_mut(Span { start: from / LEVELS, level: (from % LEVELS) as u8 }..).next()
+        {
+            let waker = visit(span.start * LEVELS + u64::from(span.level), log);
+            effects.commit(log, span.opens_at() <= self.context.clock.now());
+            if log.ready().count == 0 {
+                wheel.timer.fire_by(0);
+            }
+            waker.iter().for_each(|waker| wheel.browsers.add(waker));
+        }
+        effects
+    }
+}
+
 impl Host for Delays {
     fn with_log(&self, id: LogId, visit: &mut dyn FnMut(&mut Log)) {
         let mut wheel = self.wheel.lock();
@@ -321,6 +352,7 @@ impl Host for Delays {
             visit(log);
             log.commit(span.opens_at() <= self.context.clock.now());
         }
+        wheel.browsers.wake();
         if std::mem::take(&mut wheel.is_loading) {
             wheel.timer.fire_by(0);
         }

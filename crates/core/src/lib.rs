@@ -8,8 +8,10 @@ mod access;
 mod alarms;
 mod arguments;
 mod broker;
+mod browse;
 mod client;
 mod delay;
+mod drops;
 mod mailbox;
 mod message;
 mod names;
@@ -22,6 +24,7 @@ mod time;
 mod trace;
 mod transaction;
 mod vhost;
+mod waiters;
 
 /// Clients switch features on the product and version that a broker announces, so Leveret announces those of the
 /// RabbitMQ whose behaviour it follows.
@@ -34,7 +37,9 @@ pub use access::{
 pub use alarms::{Alarms, Resources};
 pub use arguments::Arguments;
 pub use broker::{Broker, Churn, Config, FirstUser, OpenError};
+pub use browse::{Browser, Destination, Found, Outcome, Place};
 pub use client::{ChannelHandle, Client, ClientDetails, ClientId, Counter, Counters};
+pub use drops::{DropReason, Dropped};
 pub use leveret_codec::Exception;
 pub use leveret_store::{Gather, Load, Position};
 pub use mailbox::{Annotation, ConsumerId, Delivery, Event, Mail, Mailbox};
@@ -42,8 +47,8 @@ pub use message::{Draft, Message, Parts};
 pub use names::{Kind, Name, Resource, generate_name};
 pub use policy::{Applied, AppliesTo, Policy, PolicyKind};
 pub use queue::{
-    ConsumerKey, ConsumerReport, ConsumerSpec, Effects, Origin, Queue, QueueCounters, QueueReport, QueueSpec,
-    QueueType, Return, Settlement, Subscription, Ticket,
+    ConsumerKey, ConsumerReport, ConsumerSpec, Effects, Hindrance, Origin, Queue, QueueCounters, QueueReport,
+    QueueSpec, QueueType, Return, Settlement, Subscription, Ticket,
 };
 pub use routing::{Binding, EXCHANGE_TYPES};
 pub use session::{Declared, Session};

@@ -13,9 +13,9 @@ use crate::queue::{Condition, settings};
 use crate::routing::require_known_type;
 use crate::vhost::Plan;
 use crate::{
-    Binding, Broker, ChannelHandle, Client, ClientId, ConsumerId, ConsumerSpec, Done, Draft, ExchangeSpec, Grants,
-    Kind, Millis, Name, Publication, Queue, QueueSpec, QueueType, REPLY_QUEUE, ReplyAddress, Right, Subscription, User,
-    Vhost, generate_name,
+    Arguments, Binding, Broker, ChannelHandle, Client, ClientId, ConsumerId, ConsumerSpec, Done, Draft, Dropped,
+    ExchangeSpec, Grants, Hindrance, Kind, Millis, Name, Publication, Queue, QueueSpec, QueueType, REPLY_QUEUE,
+    ReplyAddress, Resource, Right, Subscription, User, Vhost, generate_name,
 };
 
 /// Dropping the session of a connection ends that connection's presence in the broker.
@@ -192,11 +192,13 @@ impl Session {
                 }
                 resource.require_same("durable", spec.durable, current.durable)?;
                 resource.require_same("auto_delete", spec.auto_delete, current.auto_delete)?;
-                settings::require_equivalent(
-                    (requested_type()?, &spec.arguments),
-                    (queue.queue_type(), &current.arguments),
-                    resource,
-                )?;
+                let requested = (requested_type()?, &spec.arguments);
+                let agrees_with =
+                    |arguments| settings::require_equivalent(requested, (queue.queue_type(), arguments), resource);
+                // Applications that do not know of an update keep working.
+                if agrees_with(&current.arguments).is_err() {
+                    agrees_with(&queue.arguments())?;
+                }
                 let Some((messages, consumers)) = queue.counts(true, now) else { continue };
                 return Ok(Done {
                     value: Declared { name: spec.name.clone(), messages, consumers, is_new: false },
@@ -205,10 +207,7 @@ impl Session {
             }
 
             check_name("queue name", &spec.name)?;
-            if let Some(exchange) = settings::dead_letter_exchange(&spec.arguments, resource)? {
-                self.require(Right::Read, Kind::Queue, &spec.name)?;
-                self.require(Right::Write, Kind::Exchange, exchange)?;
-            }
+            self.require_dead_lettering(&spec.arguments, resource)?;
             let queue_type = requested_type()?;
             if is_server_named && queue_type != QueueType::Classic {
                 return Err(refusal(format!(
@@ -227,6 +226,48 @@ impl Session {
                 });
             }
         }
+    }
+
+    /// Naming a dead-letter exchange is as good as consuming from the queue and publishing there.
+    fn require_dead_lettering(&self, arguments: &Arguments, queue: Resource<'_>) -> Result<(), Exception> {
+        let Some(exchange) = settings::dead_letter_exchange(arguments, queue)? else { return Ok(()) };
+        self.require(Right::Read, Kind::Queue, queue.name)?;
+        self.require(Right::Write, Kind::Exchange, exchange)
+    }
+
+    /// Sets arguments of a live queue, and removes those whose value in `changes` is void. Its messages stay.
+    pub fn update_queue(&self, name: &str, changes: &Arguments) -> Result<Done<()>, Exception> {
+        self.require(Right::Configure, Kind::Queue, name)?;
+        let resource = self.vhost.resource(Kind::Queue, name);
+        let queue = self.vhost.queue(name).ok_or_else(|| resource.not_found())?;
+        queue.require_owner(self.client_id())?;
+        self.vhost.update_queue(&queue, |current| {
+            let wanted = current.with(changes)?;
+            settings::require_changeable(current, &wanted, resource)?;
+            self.require_dead_lettering(&wanted, resource)?;
+            settings::validate(queue.queue_type(), &wanted, resource).map(|()| wanted)
+        })
+    }
+
+    /// What holds a queue's messages back. It needs the right to consume.
+    pub fn diagnose_queue(&self, name: &str) -> Result<Vec<Hindrance>, Exception> {
+        self.require(Right::Read, Kind::Queue, name)?;
+        let queue = self.vhost.queue(name).ok_or_else(|| self.vhost.resource(Kind::Queue, name).not_found())?;
+        Ok(queue.diagnose(self.broker.alarms.resources().shortage()))
+    }
+
+    /// Newest first: the drops from queues that this session may read, and of messages to exchanges that it may write.
+    pub fn recent_drops(&self) -> Vec<Dropped> {
+        let may_see = |dropped: &Dropped| {
+            let may_write = |(exchange, _): &(Vec<u8>, _)| {
+                self.require(Right::Write, Kind::Exchange, &String::from_utf8_lossy(exchange)).is_ok()
+            };
+            dropped.queue.as_ref().map_or_else(
+                || dropped.address.iter().all(may_write),
+                |queue| self.require(Right::Read, Kind::Queue, queue).is_ok(),
+            )
+        };
+        self.vhost.drops.recent().into_iter().filter(may_see).collect()
     }
 
     /// A passive declare.
@@ -364,6 +405,7 @@ impl Session {
         });
         let mut load = plan.deliver_alone(batch, self.broker.store(), now).load;
         load |= plan.drain_dead_letters(now);
+        self.vhost.drops.record_unroutable(batch, now);
         if self.vhost.is_tracing() {
             self.trace_publishes(channel, batch, &plan, now);
         }

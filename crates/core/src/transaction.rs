@@ -59,6 +59,7 @@ impl Transaction {
         for queue in settled_queues.iter().chain(self.batches.iter().flat_map(|(_, plan)| plan.queues())) {
             effects |= queue.drain_dead_letters(now);
         }
+        self.batches.iter().for_each(|(batch, _)| session.vhost().drops.record_unroutable(batch, now));
         for (batch, plan) in self.batches.iter().filter(|_| session.vhost().is_tracing()) {
             session.trace_publishes(channel, batch, plan, now);
         }

@@ -61,6 +61,8 @@ impl Default for Config {
 pub enum OpenError {
     #[error("a stored definition cannot be read: {0}")]
     Definition(String),
+    #[error(transparent)]
+    Store(#[from] leveret_store::StoreError),
 }
 
 /// What every vhost and queue shares.

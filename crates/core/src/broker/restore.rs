@@ -62,7 +62,7 @@ fn restore_in(vhost: &Arc<Vhost>, key: &Key, value: &[u8]) -> Restored {
         }
         Key::Policy { kind, .. } => vhost.restore_policy(*kind, decode(value)?),
         Key::Exchange { .. } => return Ok(vhost.restore_exchange(decode(value)?)),
-        Key::Queue { .. } => vhost.restore_queue(decode(value)?),
+        Key::Queue { .. } => vhost.restore_queue(decode(value)?)?,
         Key::Binding { binding, .. } => return Ok(vhost.restore_binding(binding)),
         Key::DelayBucket { exchange, span, .. } => {
             return Ok(vhost.restore_delay_bucket(exchange, *span, decode(value)?));

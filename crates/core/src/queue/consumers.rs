@@ -45,6 +45,25 @@ pub(super) struct Consumer {
     is_listed: bool,
 }
 
+impl Consumer {
+    #[inline]
+    pub(super) fn is_within_prefetch(&self) -> bool {
+        self.spec.prefetch_count == 0 || self.unacked < self.spec.prefetch_count.into()
+    }
+
+    #[inline]
+    pub(super) fn has_credit(&self) -> bool {
+        let channel = &self.spec.channel;
+        // As in RabbitMQ, a consumer that does not ack uses no credit, but does wait while a global prefetch is used up.
+        self.spec.no_ack && channel.global_prefetch_count() == 0 || self.is_within_prefetch() && channel.has_credit()
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.spec.channel.mailbox().has_room(self.staged_bytes)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Consumers {
     all: Slab<Consumer>,
@@ -182,14 +201,10 @@ impl Consumers {
         for (_, ring) in &mut self.rings {
             while let Some(&slot) = ring.front() {
                 let consumer = &mut self.all[slot as usize];
-                let spec = &consumer.spec;
                 let may_receive =
                     self.single.is_none_or(|single| single.active == Some(slot) && single.successor == Some(slot));
-                let has_credit = spec.no_ack
-                    || (spec.prefetch_count == 0 || consumer.unacked < spec.prefetch_count.into())
-                        && spec.channel.has_credit();
-                if may_receive && has_credit {
-                    if spec.channel.mailbox().has_room(consumer.staged_bytes) {
+                if may_receive && consumer.has_credit() {
+                    if consumer.has_room() {
                         return Some(slot);
                     }
                     consumer.is_starved = true;
@@ -210,17 +225,24 @@ impl Consumers {
         }
     }
 
-    /// Gives the consumer that [`Self::next`] has just chosen what `take` returns. `take` is told whether the message
-    /// awaits an ack, and is not called if another queue has used the channel's last credit meanwhile.
+    /// Takes one credit of the consumer that [`Self::next`] has just chosen, and says whether it acks. `None` if
+    /// another queue has used the channel's last credit meanwhile.
     #[inline]
-    pub(super) fn deliver(&mut self, slot: u32, take: impl FnOnce(ConsumerId, bool) -> Delivery) {
+    pub(super) fn claim(&mut self, slot: u32) -> Option<(ConsumerId, bool)> {
         let consumer = &mut self.all[slot as usize];
         let needs_ack = !consumer.spec.no_ack;
         if needs_ack && !consumer.spec.channel.take_credit() {
-            return self.skip(slot);
+            self.skip(slot);
+            return None;
         }
-        let delivery = take(consumer.spec.id, needs_ack);
         consumer.unacked += u32::from(needs_ack);
+        Some((consumer.spec.id, needs_ack))
+    }
+
+    /// Gives the consumer what its credit was claimed for, which ends its turn.
+    #[inline]
+    pub(super) fn stage(&mut self, slot: u32, delivery: Delivery) {
+        let consumer = &mut self.all[slot as usize];
         consumer.staged_bytes += delivery.cost();
         if consumer.staged.is_empty() {
             consumer.staged.reserve_exact(consumer.last_staged);

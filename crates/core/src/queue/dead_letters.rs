@@ -11,7 +11,7 @@ use super::death::{Reason, dead_letter};
 use super::lanes::Lanes;
 use super::{Effects, Queue, Ticket};
 use crate::vhost::{Entry, Plan, Publication};
-use crate::{Message, Millis, NEVER};
+use crate::{DropReason, Message, Millis, NEVER};
 
 const BATCH_MESSAGES: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
@@ -88,9 +88,8 @@ impl DeadLetters {
                     Next::Nothing => continue,
                 },
                 (None, Some(log)) if self.retry_at <= now => match log.peek() {
-                    Next::Ready(_) => {
-                        let taken = log.take(true);
-                        Next::Ready((Source::Undeliverable(taken.seq), Message(taken.payload)))
+                    Next::Ready((seq, _)) => {
+                        Next::Ready((Source::Undeliverable(seq), Message(log.take(seq, true).payload)))
                     }
                     Next::Loading => Next::Loading,
                     Next::Nothing => Next::Nothing,
@@ -133,7 +132,7 @@ impl Queue {
                     }
                     _ => message.arriving_at(now),
                 };
-                (source, Publication::new(letter))
+                (source, Publication::dead_letter(letter))
             })
             .unzip();
         let keeps = settings.keeps_undeliverable_dead_letters && settings.dead_letter_exchange.is_some();
@@ -142,6 +141,8 @@ impl Queue {
         if settings.dead_letter_exchange.is_some() {
             vhost.route_internally(&mut letters, Entry::DeadLetter, &mut plan);
         }
+        let has_exchange =
+            settings.dead_letter_exchange.as_ref().is_some_and(|name| vhost.find_exchange(name).is_some());
         if keeps {
             plan.withhold_from_full_queues(&mut letters);
         }
@@ -159,6 +160,17 @@ impl Queue {
         let to_store = to_store.filter(|(_, letter)| self.is_stored() && self.persists(&letter.message));
         group.put_bodies(to_store.map(|(_, letter)| (letter.message.payload(), &mut letter.body)));
 
+        for letter in letters.iter().filter(|letter| !letter.is_routed && !is_kept(letter)) {
+            let parts = letter.message.parts();
+            let reason = if letter.is_looping {
+                DropReason::DeadLetterCycle
+            } else if has_exchange {
+                DropReason::UnroutableDeadLetter
+            } else {
+                DropReason::MissingDeadLetterExchange
+            };
+            vhost.drops.record(reason, Some(self.name()), Some(parts), now);
+        }
         let finished = self.change(now, |state| {
             for (source, letter) in sources.iter().zip(&letters) {
                 if is_kept(letter) {

@@ -2,7 +2,7 @@
 
 use leveret_codec::{Properties, Table, TableWriter, Value};
 
-use crate::{Message, Millis, Parts};
+use crate::{DropReason, Message, Millis, Name, Parts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
@@ -13,6 +13,15 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
+    pub(crate) fn as_drop(self) -> DropReason {
+        match self {
+            Self::Rejected => DropReason::Rejected,
+            Self::Expired => DropReason::Expired,
+            Self::MaxLength => DropReason::Overflow,
+            Self::DeliveryLimit => DropReason::DeliveryLimit,
+        }
+    }
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
@@ -23,10 +32,14 @@ impl Reason {
     }
 }
 
-/// Newest first.
+/// Newest first. A publisher's own header does not count.
 fn deaths<'a>(message: &Parts<'a>) -> impl Iterator<Item = Table<'a>> + use<'a> {
-    let header = message.has_died().then(|| message.headers().get(b"x-death")).flatten();
-    header
+    claimed_deaths(if message.has_died() { message.headers() } else { Table::default() })
+}
+
+fn claimed_deaths(headers: Table<'_>) -> impl Iterator<Item = Table<'_>> {
+    headers
+        .get(b"x-death")
         .into_iter()
         .flat_map(Value::elements)
         .filter_map(|death| if let Value::Table(table) = death { Some(table) } else { None })
@@ -39,6 +52,22 @@ fn has(death: Table<'_>, key: &str, text: &str) -> bool {
 /// Whether sending a dead letter to `queue` would close a loop that no consumer has a say in.
 pub(crate) fn is_cycle(message: &Parts<'_>, queue: &str) -> bool {
     deaths(message).take_while(|death| !has(*death, "reason", "rejected")).any(|death| has(death, "queue", queue))
+}
+
+/// The queue that a dead letter last died in, and the message with the exchange and key that it had there.
+///
+/// An operator has asked for this, so the header counts whoever wrote it: the letter may be from another broker.
+pub(crate) fn revive(message: &Message, now: Millis) -> Option<(Name, Message)> {
+    let mut parts = message.parts();
+    let death = claimed_deaths(parts.headers()).next()?;
+    let name =
+        |value: Option<Value<'_>>| Some(value?.as_string()?.to_vec()).filter(|name| name.len() <= u8::MAX.into());
+    let queue = String::from_utf8(name(death.get(b"queue"))?).ok()?;
+    let (exchange, key) =
+        (name(death.get(b"exchange")), name(death.get(b"routing-keys").and_then(|keys| keys.elements().next())));
+    (parts.exchange, parts.routing_key) =
+        (exchange.as_deref().unwrap_or(parts.exchange), key.as_deref().unwrap_or(parts.routing_key));
+    Some((queue.into(), parts.to_message(now)))
 }
 
 /// The message as it leaves `queue` for `exchange`.

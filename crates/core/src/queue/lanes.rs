@@ -100,13 +100,18 @@ impl Lanes {
 
     /// Takes the message that has just been peeked at.
     #[inline]
-    pub(super) fn take(&mut self, lane: usize, hold: bool) -> leveret_store::Taken {
+    pub(super) fn take(&mut self, ticket: Ticket, hold: bool) -> leveret_store::Taken {
+        let lane = ticket.lane();
         if let Some(streak) = &mut self.high_streak {
             *streak = if lane == 0 { 0 } else { (*streak + 1).min(2) };
         }
         let lane = &mut self.all[lane];
         lane.forget_front();
-        lane.log.take(hold)
+        lane.log.take(ticket.seq(), hold)
+    }
+
+    pub(super) fn is_aside(&self, ticket: Ticket) -> bool {
+        self.all[ticket.lane()].log.aside().contains(&ticket.seq())
     }
 
     pub(super) fn put_back(&mut self, ticket: Ticket) {

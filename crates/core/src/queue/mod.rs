@@ -6,7 +6,10 @@
 mod consumers;
 mod dead_letters;
 pub(crate) mod death;
+mod dedup;
+mod diagnosis;
 mod expiry;
+mod groups;
 mod lanes;
 mod limits;
 mod report;
@@ -20,11 +23,13 @@ use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use leveret_codec::{Exception, ReplyCode};
-use leveret_store::{Host, Log, LogId, Position, Tally};
-use parking_lot::Mutex;
+use leveret_store::{Group, Host, Log, LogId, Position, StoreError, Tally};
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 pub use self::consumers::{ConsumerKey, ConsumerSpec};
+use self::dedup::Dedup;
+pub use self::diagnosis::Hindrance;
 use self::lanes::Lanes;
 pub use self::lanes::{Effects, Ticket};
 pub use self::report::{ConsumerReport, QueueCounters, QueueReport};
@@ -36,11 +41,13 @@ use self::state::State;
 use self::stream::Stream;
 use crate::arguments::{integer, number};
 use crate::broker::Context;
+use crate::browse::Shelf;
 use crate::message::MAX_TTL_MS;
 use crate::names::refusal;
 use crate::policy::Applied;
 use crate::time::{Timed, Timer};
 use crate::vhost::Publication;
+use crate::waiters::Waiters;
 use crate::{Arguments, ClientId, ConsumerId, Delivery, Kind, Message, Millis, NEVER, Name, Resource, Vhost};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,21 +72,32 @@ impl QueueSpec {
 pub(crate) struct QueueRecord {
     pub(crate) spec: QueueSpec,
     pub(crate) queue_type: QueueType,
-    /// One log for each lane, and then one for undeliverable dead letters.
+    /// What has replaced the declared arguments, if the queue has been updated.
+    updated_arguments: Option<Arguments>,
+    /// One log for each lane, then one for undeliverable dead letters, and one for the ids of deduplication.
     pub(crate) logs: std::ops::Range<u64>,
 }
 
 impl QueueRecord {
     pub(crate) fn new(spec: QueueSpec, queue_type: QueueType, context: &Context) -> Self {
         let count =
-            Lanes::count(queue_type, Settings::resolve(queue_type, &spec.arguments, [None; 2]).max_priority) + 1;
+            Lanes::count(queue_type, Settings::resolve(queue_type, &spec.arguments, [None; 2]).max_priority) + 2;
         let first = context.store.allocate_log_ids(count).0;
-        Self { spec, queue_type, logs: first..first + count }
+        Self { spec, queue_type, updated_arguments: None, logs: first..first + count }
+    }
+
+    fn undeliverable_log(&self) -> LogId {
+        LogId(self.logs.end - 2)
+    }
+
+    fn dedup_log(&self) -> LogId {
+        LogId(self.logs.end - 1)
     }
 }
 
 pub struct Queue {
     pub(crate) record: QueueRecord,
+    arguments: RwLock<Arguments>,
     pub(crate) owner: Option<ClientId>,
     vhost: Weak<Vhost>,
     vhost_name: Name,
@@ -95,8 +113,8 @@ struct Inner {
     state: State,
     policies: Applied,
     timer: Timer,
-    /// Those whose `basic.get` has to wait for the disk.
-    getters: Vec<Waker>,
+    /// Those whose `basic.get`, or browsing, has to wait for the disk.
+    getters: Waiters,
     /// An auto-delete queue whose last consumer has left, and which is about to be deleted.
     is_abandoned: bool,
 }
@@ -130,6 +148,7 @@ impl Queue {
     ) -> Arc<Self> {
         let (context, queue_type) = (vhost.context.clone(), record.queue_type);
         let queue = Arc::new_cyclic(|this| Self {
+            arguments: RwLock::new(record.updated_arguments.clone().unwrap_or_else(|| record.spec.arguments.clone())),
             record,
             owner,
             vhost: Arc::downgrade(vhost),
@@ -142,18 +161,27 @@ impl Queue {
         let (now, host, logs) = (context.clock.now(), queue.this.clone() as Weak<dyn Host>, &queue.record.logs);
         // Locked first, because the store's workers may visit a recovered log as soon as it is open.
         let mut inner = queue.inner.lock();
-        let lanes = Lanes::open(&context.store, logs.start..logs.end - 1, queue_type, queue.is_stored(), &host);
-        let settings = Settings::resolve(queue_type, &queue.spec().arguments, policies.definitions());
-        let (mut state, timer) =
-            (State::new(queue_type, settings, lanes, now), Timer::new(&context.timers, queue.this.clone()));
+        let lanes = Lanes::open(
+            &context.store,
+            logs.start..queue.record.undeliverable_log().0,
+            queue_type,
+            queue.is_stored(),
+            &host,
+        );
+        let settings = Settings::resolve(queue_type, &queue.arguments(), policies.definitions());
+        let (mut state, timer) = (
+            State::new(queue.name().clone(), vhost.drops.clone(), queue_type, settings, lanes, now),
+            Timer::new(&context.timers, queue.this.clone()),
+        );
         if queue_type == QueueType::Stream {
             state.stream = Some(Box::new(Stream::new(&state.lanes.all[0].log, timer.waker())));
         }
-        if context.store.has_recovered(LogId(logs.end - 1)) {
+        queue.open_dedup_if_needed(&mut state);
+        if context.store.has_recovered(queue.record.undeliverable_log()) {
             state.dead_letters.undeliverable = Some(queue.open_undeliverable());
         }
         queue.finish_change(
-            inner.insert(Inner { state, policies, timer, getters: Vec::new(), is_abandoned: false }),
+            inner.insert(Inner { state, policies, timer, getters: Waiters::default(), is_abandoned: false }),
             now,
             false,
         );
@@ -162,7 +190,16 @@ impl Queue {
     }
 
     fn open_undeliverable(&self) -> Box<Log> {
-        Box::new(self.context.store.open_log(LogId(self.record.logs.end - 1), self.is_stored(), self.this.clone()))
+        Box::new(self.open_log(self.record.undeliverable_log()))
+    }
+
+    fn open_log(&self, id: LogId) -> Log {
+        self.context.store.open_log(id, self.is_stored(), self.this.clone())
+    }
+
+    /// As they are now. Those in [`Self::spec`] are as they were declared.
+    pub fn arguments(&self) -> Arguments {
+        self.arguments.read().clone()
     }
 
     pub fn spec(&self) -> &QueueSpec {
@@ -248,6 +285,10 @@ impl Queue {
             self.has_dead_letters.store(state.dead_letters.next_due(now) <= now, Relaxed);
             deadline.min(state.expiry.queue_deadline(&state.settings, has_consumers))
         };
+        if let Some(dedup) = &mut state.dedup {
+            inner.timer.fire_by(dedup.forget_old(state.settings.dedup_window.unwrap_or(0), now));
+            dedup.commit(&mut effects);
+        }
         state.consumers.post();
         inner.timer.fire_by(deadline);
         effects
@@ -259,14 +300,18 @@ impl Queue {
         &self,
         batch: &mut [Publication],
         indices: impl Iterator<Item = usize> + Clone,
+        group: Option<&Group<'_>>,
         now: Millis,
     ) -> Effects {
         let changed = self.change(now, |state| {
-            for index in indices.clone() {
-                let publication = &mut batch[index];
-                let body = publication.body.filter(|_| self.persists(&publication.message));
-                publication.is_refused |= !state.push(&publication.message, body, now);
+            if let Some((dedup, window)) = state.dedup.as_mut().zip(state.settings.dedup_window) {
+                dedup.forget_old(window, now);
             }
+            for index in indices.clone() {
+                let persists = self.persists(&batch[index].message);
+                state.push(&mut batch[index], persists, now);
+            }
+            state.dedup.iter_mut().for_each(|dedup| dedup.log_new(group, now));
         });
         let effects = changed.map(|(_, effects)| effects).unwrap_or_default();
         if effects.load.journal {
@@ -338,8 +383,8 @@ impl Queue {
                     .because(format!("cannot obtain access to locked {}. {why}", self.resource())));
             }
             let got = state.get(consumer, !no_ack, now).map(|got| got.map(|delivery| (delivery, state.ready_count())));
-            if got.is_pending() && !inner.getters.iter().any(|getter| getter.will_wake(waker)) {
-                inner.getters.push(waker.clone());
+            if got.is_pending() {
+                inner.getters.add(waker);
             }
             Ok(got)
         })
@@ -442,14 +487,36 @@ impl Queue {
 
     pub(crate) fn apply_policies(&self, policies: Applied, now: Millis) {
         self.change_inner(now, |inner| {
-            if inner.policies != policies {
-                inner.state.configure(
-                    Settings::resolve(self.queue_type(), &self.spec().arguments, policies.definitions()),
-                    now,
-                );
-                inner.policies = policies;
+            if std::mem::replace(&mut inner.policies, policies) != inner.policies {
+                self.reconfigure(inner, now);
             }
         });
+    }
+
+    /// Changes the arguments, which have been validated, and returns what to store.
+    pub(crate) fn update(&self, arguments: Arguments, now: Millis) -> Result<QueueRecord, Exception> {
+        self.request(now, |inner| {
+            *self.arguments.write() = arguments.clone();
+            self.reconfigure(inner, now);
+            Ok(QueueRecord { updated_arguments: Some(arguments), ..self.record.clone() })
+        })
+    }
+
+    fn reconfigure(&self, Inner { state, policies, .. }: &mut Inner, now: Millis) {
+        state.configure(Settings::resolve(self.queue_type(), &self.arguments(), policies.definitions()), now);
+        self.open_dedup_if_needed(state);
+    }
+
+    fn open_dedup_if_needed(&self, state: &mut State) {
+        let id = self.record.dedup_log();
+        if state.dedup.is_none() && (state.settings.dedup_window.is_some() || self.context.store.has_recovered(id)) {
+            state.dedup = Some(Box::new(Dedup::new(self.open_log(id))));
+        }
+    }
+
+    /// Reads the ids that were remembered before a restart.
+    pub(crate) fn load_dedup_ids(&self) -> Result<(), StoreError> {
+        self.inner.lock().iter_mut().filter_map(|inner| inner.state.dedup.as_mut()).try_for_each(|dedup| dedup.load())
     }
 
     /// Stops the queue if `condition` holds. The caller removes its definition, and then destroys the logs.
@@ -470,12 +537,11 @@ impl Queue {
         }
         .map_err(refusal)?;
 
-        let Inner { mut state, getters, .. } = slot.take().expect("checked above");
+        let Inner { mut state, .. } = slot.take().expect("checked above");
         state.consumers.cancel_all();
-        getters.into_iter().for_each(Waker::wake);
         let logs =
             state.lanes.all.into_iter().map(|lane| lane.log).chain(state.dead_letters.undeliverable.map(|log| *log));
-        Ok((count, logs.collect()))
+        Ok((count, logs.chain(state.dedup.map(|dedup| dedup.log)).collect()))
     }
 }
 
@@ -485,10 +551,28 @@ impl Host for Queue {
         let Some(inner) = inner.as_mut() else { return };
         let state = &mut inner.state;
         let lane = state.lanes.all.get_mut((id.0 - self.record.logs.start) as usize).map(|lane| &mut lane.log);
-        lane.or(state.dead_letters.undeliverable.as_deref_mut()).into_iter().for_each(visit);
+        let others = state
+            .dead_letters
+            .undeliverable
+            .as_deref_mut()
+            .into_iter()
+            .chain(state.dedup.as_mut().map(|dedup| &mut dedup.log));
+        lane.into_iter().chain(others).filter(|log| log.id() == id).for_each(visit);
         state.dead_letters.note_load();
         self.finish_change(inner, self.context.clock.now(), true);
-        inner.getters.drain(..).for_each(Waker::wake);
+        inner.getters.wake();
+    }
+}
+
+/// Lanes are numbered in the order in which they are served.
+impl Shelf for Queue {
+    fn visit(&self, from: u64, visit: &mut dyn FnMut(u64, &mut Log) -> Option<Waker>) -> Effects {
+        let visited = self.change_inner(self.context.clock.now(), |Inner { state, getters, .. }| {
+            let lane = state.lanes.all.iter_mut().rev().nth(from as usize);
+            lane.and_then(|lane| visit(from, &mut lane.log)).iter().for_each(|waker| getters.add(waker));
+            state.lanes.forget_deadlines();
+        });
+        visited.map(|(_, effects)| effects).unwrap_or_default()
     }
 }
 
@@ -497,7 +581,7 @@ impl Timed for Queue {
         self.move_dead_letters(now);
         let changed = self.change_inner(now, |inner| {
             inner.timer.clear();
-            inner.getters.drain(..).for_each(Waker::wake);
+            inner.getters.wake();
             inner.state.expiry.queue_deadline(&inner.state.settings, !inner.state.consumers.is_empty())
         });
         if changed.map_or(NEVER, |(deadline, _)| deadline) <= now {

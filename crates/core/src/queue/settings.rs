@@ -74,6 +74,9 @@ pub(crate) struct Settings {
     pub(crate) retry_min: Millis,
     pub(crate) retry_max: Option<Millis>,
     pub(crate) consumer_timeout: Option<Millis>,
+    pub(crate) group_header: Option<Name>,
+    pub(crate) dedup_window: Option<Millis>,
+    pub(crate) dedup_header: Option<Name>,
     pub(crate) max_age: Option<Millis>,
     pub(crate) segment_bytes: Option<u64>,
 }
@@ -140,6 +143,9 @@ const KEYS: &[Key] = &[
         choice(value, &RETRY_TYPES, "\"expected disabled, all, failed or returned, got '{}'\"")?),
     key!("x-delayed-retry-min", QUEUES, UnlessDeclared, |value| retry_min = number(value, 0, MAX_TTL_MS)?),
     key!("x-delayed-retry-max", QUEUES, UnlessDeclared, |value| retry_max = Some(number(value, 0, MAX_TTL_MS)?)),
+    key!("x-group-header", QUEUES, UnlessDeclared, |value| group_header = Some(short_text(value)?.into())),
+    key!("x-dedup-window", ANY, UnlessDeclared, |value| dedup_window = Some(number(value, 1, MAX_TTL_MS)?)),
+    key!("x-dedup-header", ANY, UnlessDeclared, |value| dedup_header = Some(short_text(value)?.into())),
     key!("x-max-age", STREAM, UnlessDeclared, |value| max_age = Some(interval(text(value)?).ok_or("invalid_max_age")?)),
     key!("x-stream-max-segment-size-bytes", STREAM, UnlessDeclared, |value| segment_bytes =
         Some(number(value, 0, 3_000_000_000)?)),
@@ -228,6 +234,25 @@ pub(crate) fn validate(queue_type: QueueType, arguments: &Arguments, queue: Reso
     }
     let foreign = KEYS.iter().find(|key| !key.suits(queue_type) && arguments.get(key.name).is_some());
     foreign.map_or(Ok(()), |key| Err(queue_type.refuses(key.name, queue)))
+}
+
+/// Refuses changes to what is fixed when a queue is made. That is whatever a policy cannot set either.
+pub(crate) fn require_changeable(
+    current: &Arguments,
+    wanted: &Arguments,
+    queue: Resource<'_>,
+) -> Result<(), Exception> {
+    let names = current.table().iter().chain(wanted.table().iter()).map(|(name, _)| String::from_utf8_lossy(name));
+    for name in names.filter(|name| current.get(name) != wanted.get(name)) {
+        match KEYS.iter().find(|key| key.name == name) {
+            Some(key) if key.by_policy != ByPolicy::No => {}
+            None if name != QUEUE_TYPE => {
+                return Err(queue.invalid_argument(&name, "it is not an argument that Leveret acts on"));
+            }
+            _ => return Err(queue.invalid_argument(&name, "it cannot be changed on a queue that exists")),
+        }
+    }
+    Ok(())
 }
 
 /// Checks one key of a policy. `None` if it is not a queue's.

@@ -1,20 +1,27 @@
 //! What a queue decides. This is plain synchronous logic: it is given the time, and does no I/O.
 
+use std::sync::Arc;
 use std::task::Poll;
 
-use leveret_store::{BodyId, Next, Position};
+use leveret_store::{Mark, Next, Position, Taken};
 
 use super::consumers::{ConsumerKey, Consumers};
 use super::dead_letters::{Corpse, DeadLetters};
 use super::death::Reason;
+use super::dedup::Dedup;
 use super::expiry::Expiry;
+use super::groups::Groups;
 use super::lanes::Lanes;
 use super::limits::Limits;
 use super::retries::{Fate, Retries, Return};
 use super::settings::{Overflow, Settings};
 use super::stream::Stream;
 use super::{QueueType, Ticket};
-use crate::{Annotation, ConsumerId, Delivery, Message, Millis, NEVER, QueueCounters};
+use crate::drops::Drops;
+use crate::vhost::Sender;
+use crate::{
+    Annotation, ConsumerId, Delivery, DropReason, Message, Millis, NEVER, Name, Parts, Publication, QueueCounters,
+};
 
 /// The most messages that are dropped in one go, so that the lock is never held for long.
 const DROPS_AT_ONCE: u32 = 16 * 1024;
@@ -28,6 +35,8 @@ pub enum Settlement {
 }
 
 pub(super) struct State {
+    name: Name,
+    drops: Arc<Drops>,
     pub(super) queue_type: QueueType,
     pub(super) settings: Settings,
     pub(super) lanes: Lanes,
@@ -36,17 +45,31 @@ pub(super) struct State {
     pub(super) retries: Retries,
     pub(super) dead_letters: DeadLetters,
     pub(super) stream: Option<Box<Stream>>,
+    pub(super) groups: Option<Box<Groups>>,
+    pub(super) dedup: Option<Box<Dedup>>,
     pub(super) counters: QueueCounters,
     limits: Option<Limits>,
     counts_returns: bool,
-    /// Whether the queue may have been over its limit before the latest publish. Then dropping comes before delivery.
-    may_be_over_limit: bool,
+    /// Whether something other than a publish may have left messages that are expired or over the limit. Those go
+    /// before anything is delivered, whereas a new message gets its chance with a consumer first.
+    is_untidy: bool,
     drops_left: u32,
 }
 
 impl State {
-    pub(super) fn new(queue_type: QueueType, settings: Settings, lanes: Lanes, now: Millis) -> Self {
+    pub(super) fn new(
+        name: Name,
+        drops: Arc<Drops>,
+        queue_type: QueueType,
+        settings: Settings,
+        lanes: Lanes,
+        now: Millis,
+    ) -> Self {
         let mut state = Self {
+            name,
+            drops,
+            groups: None,
+            dedup: None,
             queue_type,
             consumers: Consumers::new(settings.single_active_consumer, queue_type == QueueType::Quorum),
             settings: Settings::default(),
@@ -58,7 +81,7 @@ impl State {
             counters: QueueCounters::default(),
             limits: None,
             counts_returns: false,
-            may_be_over_limit: false,
+            is_untidy: false,
             drops_left: DROPS_AT_ONCE,
         };
         state.configure(settings, now);
@@ -68,11 +91,14 @@ impl State {
     pub(super) fn configure(&mut self, settings: Settings, now: Millis) {
         self.limits = Limits::of(&settings, self.queue_type);
         self.counts_returns = Retries::are_counted(&settings, self.queue_type);
-        self.may_be_over_limit = true;
+        self.is_untidy = true;
         self.lanes.forget_deadlines();
         self.lanes.all[0].log.limit_segment_bytes(settings.segment_bytes.unwrap_or(u64::MAX));
         if settings.unused_ttl != self.settings.unused_ttl {
             self.expiry.note_use(now);
+        }
+        if settings.group_header != self.settings.group_header {
+            self.groups = settings.group_header.clone().map(|header| Box::new(Groups::new(header, &self.lanes)));
         }
         self.settings = settings;
     }
@@ -88,17 +114,29 @@ impl State {
         self.limits.is_some_and(|limits| limits.refuses(ready, message.payload().weight()))
     }
 
-    /// Returns whether the queue took the message.
+    /// Takes the message, unless it is a duplicate or the queue is full. `persists` says whether it is stored here.
     #[inline]
-    pub(super) fn push(&mut self, message: &Message, body: Option<BodyId>, now: Millis) -> bool {
-        if self.limits.is_some() && !self.make_room(message, now) {
-            return false;
+    pub(super) fn push(&mut self, publication: &mut Publication, persists: bool, now: Millis) {
+        let parts = publication.message.parts();
+        let is_deduplicated = self.settings.dedup_window.is_some() && publication.sender == Sender::Publisher;
+        let id = is_deduplicated.then(|| Dedup::fingerprint(&self.settings, &parts, persists)).flatten();
+        if let Some((dedup, _)) = self.dedup.as_ref().zip(id).filter(|(dedup, id)| dedup.contains(id)) {
+            if persists {
+                publication.durable_at = publication.durable_at.max(dedup.durable_at);
+            }
+            return self.drops.record(DropReason::Duplicate, Some(&self.name), Some(parts), now);
         }
-        let parts = message.parts();
+        if self.limits.is_some() && publication.sender != Sender::Operator && !self.make_room(&publication.message, now)
+        {
+            publication.is_refused = true;
+            return;
+        }
+        self.dedup.as_mut().zip(id).into_iter().for_each(|(dedup, id)| dedup.remember(id, persists));
         self.expiry.has_expiring_messages |= parts.ttl.is_some();
-        self.lanes.for_priority(parts.priority).push(message.payload().clone(), body);
+        self.lanes
+            .for_priority(parts.priority)
+            .push(publication.message.payload().clone(), publication.body.filter(|_| persists));
         self.counters.published += 1;
-        true
     }
 
     fn make_room(&mut self, message: &Message, now: Millis) -> bool {
@@ -116,6 +154,8 @@ impl State {
             && !self.dead_letters.is_full()
         {
             self.dead_letters.add(Corpse::Refused(message.clone()), Reason::MaxLength);
+        } else {
+            self.drops.record(DropReason::Overflow, Some(&self.name), Some(message.parts()), now);
         }
         false
     }
@@ -135,8 +175,13 @@ impl State {
         match settlement {
             // On a stream, a settlement only gives credit.
             _ if self.stream.is_some() => {}
-            Settlement::Ack => self.lanes.log_of(ticket).settle(ticket.seq()),
-            Settlement::Discard => self.kill(ticket, Reason::Rejected),
+            Settlement::Ack => {
+                if let Some(groups) = &mut self.groups {
+                    groups.note_gone(ticket);
+                }
+                self.lanes.log_of(ticket).settle(ticket.seq());
+            }
+            Settlement::Discard => self.kill(ticket, Reason::Rejected, now),
             Settlement::Requeue(cause) => self.requeue(ticket, cause, now),
         }
     }
@@ -145,7 +190,7 @@ impl State {
         let log = self.lanes.log_of(ticket);
         let fate = self.counts_returns.then(|| Retries::fate(&self.settings, log.mark(ticket.seq()), cause, now));
         match fate.unwrap_or(Fate::Requeue(None)) {
-            Fate::GiveUp => return self.kill(ticket, Reason::DeliveryLimit),
+            Fate::GiveUp => return self.kill(ticket, Reason::DeliveryLimit, now),
             Fate::Requeue(None) => {}
             Fate::Requeue(Some(mark)) => {
                 log.set_mark(ticket.seq(), mark);
@@ -159,7 +204,8 @@ impl State {
 
     fn put_back(&mut self, ticket: Ticket) {
         self.lanes.put_back(ticket);
-        self.may_be_over_limit = true;
+        self.groups.iter_mut().for_each(|groups| groups.note_returned(ticket));
+        self.is_untidy = true;
     }
 
     fn has_dead_letter_exchange(&self) -> bool {
@@ -167,29 +213,31 @@ impl State {
     }
 
     /// Ends a held message's time in this queue.
-    fn kill(&mut self, ticket: Ticket, reason: Reason) {
+    fn kill(&mut self, ticket: Ticket, reason: Reason, now: Millis) {
+        self.groups.iter_mut().for_each(|groups| groups.note_gone(ticket));
         if self.has_dead_letter_exchange() {
-            self.dead_letters.add(Corpse::Held(ticket), reason);
-        } else {
-            self.lanes.log_of(ticket).settle(ticket.seq());
+            return self.dead_letters.add(Corpse::Held(ticket), reason);
         }
+        let log = self.lanes.log_of(ticket);
+        self.drops.record(reason.as_drop(), Some(&self.name), log.resident(ticket.seq()).map(Parts::of), now);
+        log.settle(ticket.seq());
     }
 
-    /// Kills the message that has just been peeked at, unless that has to wait.
-    fn kill_front(&mut self, lane: usize, reason: Reason) -> bool {
+    /// Kills a ready message that has just been peeked at, unless that has to wait.
+    fn kill_ready(&mut self, ticket: Ticket, reason: Reason, now: Millis) -> bool {
         if self.drops_left == 0 || self.dead_letters.is_full() {
             return false;
         }
         self.drops_left -= 1;
-        let seq = self.lanes.take(lane, true).seq;
-        self.kill(Ticket::new(lane, seq), reason);
+        self.lanes.take(ticket, true);
+        self.kill(ticket, reason, now);
         true
     }
 
     /// Returns how many ready messages there were, and when their removal is durable.
     pub(super) fn purge(&mut self) -> (u64, Position) {
         let count = self.ready_count() + self.retries.len() as u64;
-        self.retries.take_all().for_each(|ticket| self.lanes.put_back(ticket));
+        self.retries.take_all().for_each(|ticket| self.put_back(ticket));
         self.lanes.forget_deadlines();
         (count, self.lanes.all.iter_mut().map(|lane| lane.log.purge()).max().unwrap_or_default())
     }
@@ -201,7 +249,7 @@ impl State {
             self.put_back(ticket);
         }
         self.deliver(now);
-        self.may_be_over_limit = !self.drop_excess();
+        self.is_untidy = !self.drop_excess(now);
         let message_deadline = self.expire(now);
         let is_cut_short = std::mem::replace(&mut self.drops_left, DROPS_AT_ONCE) == 0;
         if is_cut_short {
@@ -213,66 +261,97 @@ impl State {
 
     #[inline]
     fn deliver(&mut self, now: Millis) {
-        if self.may_be_over_limit && !self.drop_excess() {
-            return;
+        if self.is_untidy {
+            self.expire(now);
+            if !self.drop_excess(now) {
+                return;
+            }
         }
         while self.lanes.front().is_some()
             && let Some(slot) = self.consumers.next()
-            && let Poll::Ready(Some(lane)) = self.next_deliverable(now)
+            && let Poll::Ready(Some(ticket)) = self.next_deliverable(now)
         {
-            let (lanes, counters, counts_returns) = (&mut self.lanes, &mut self.counters, self.counts_returns);
-            self.consumers.deliver(slot, |consumer, hold| {
-                let delivery = take(lanes, lane, consumer, hold, counts_returns);
-                counters.delivered += 1;
-                counters.redelivered += u64::from(delivery.redelivered);
-                delivery
-            });
+            if let Some((consumer, hold)) = self.consumers.claim(slot) {
+                let delivery = self.take(ticket, consumer, hold);
+                self.consumers.stage(slot, delivery);
+            }
         }
     }
 
     /// `basic.get`. It waits rather than call a queue empty whose first message is on disk.
     pub(super) fn get(&mut self, consumer: ConsumerId, hold: bool, now: Millis) -> Poll<Option<Delivery>> {
         self.expiry.note_use(now);
-        if !self.drop_excess() {
+        if !self.drop_excess(now) {
             return Poll::Pending;
         }
-        let lane = std::task::ready!(self.next_deliverable(now));
-        let delivery = lane.map(|lane| take(&mut self.lanes, lane, consumer, hold, self.counts_returns));
-        self.counters.delivered += u64::from(delivery.is_some());
-        self.counters.redelivered += u64::from(delivery.as_ref().is_some_and(|delivery| delivery.redelivered));
-        Poll::Ready(delivery)
+        self.next_deliverable(now).map(|ticket| ticket.map(|ticket| self.take(ticket, consumer, hold)))
     }
 
-    /// The lane whose first message can go out now.
+    /// The message that can go out now. Its body is in memory.
     #[inline]
-    fn next_deliverable(&mut self, now: Millis) -> Poll<Option<usize>> {
+    fn next_deliverable(&mut self, now: Millis) -> Poll<Option<Ticket>> {
         while let Some(lane) = self.lanes.front().filter(|_| !self.retries.is_full()) {
-            let log = &mut self.lanes.all[lane].log;
-            let Next::Ready((seq, payload)) = log.peek() else { return Poll::Pending };
+            let (ticket, payload) = match &mut self.groups {
+                None => match self.lanes.all[lane].log.peek() {
+                    Next::Ready((seq, payload)) => (Ticket::new(lane, seq), payload),
+                    Next::Loading | Next::Nothing => return Poll::Pending,
+                },
+                Some(groups) => {
+                    let Some(ticket) = std::task::ready!(groups.next(&mut self.lanes)) else { break };
+                    let Next::Ready(payload) = self.lanes.log_of(ticket).fetch(ticket.seq()) else {
+                        return Poll::Pending;
+                    };
+                    (ticket, payload)
+                }
+            };
             // Strictly, so that a time to live of zero still reaches a consumer that is ready for it.
             if self.expiry.applies(&self.settings) && Expiry::message_deadline(&self.settings, payload) < now {
-                if !self.kill_front(lane, Reason::Expired) {
+                if !self.kill_ready(ticket, Reason::Expired, now) {
                     return Poll::Pending;
                 }
-            } else if self.counts_returns && log.mark(seq).not_before > now {
+            } else if let Some(mark) = self.mark(ticket).filter(|mark| mark.not_before > now) {
                 // It was waiting for a retry when the broker stopped.
-                self.retries.add(Ticket::new(lane, seq), log.mark(seq).not_before);
-                self.lanes.take(lane, true);
+                self.retries.add(ticket, mark.not_before);
+                self.take_next(ticket, true);
             } else {
-                return Poll::Ready(Some(lane));
+                return Poll::Ready(Some(ticket));
             }
         }
         Poll::Ready(None)
     }
 
+    #[inline]
+    fn mark(&mut self, ticket: Ticket) -> Option<Mark> {
+        self.counts_returns.then(|| self.lanes.log_of(ticket).mark(ticket.seq()))
+    }
+
+    #[inline]
+    fn take_next(&mut self, ticket: Ticket, hold: bool) -> Taken {
+        if let Some(groups) = &mut self.groups {
+            groups.note_taken(hold);
+        }
+        self.lanes.take(ticket, hold)
+    }
+
+    #[inline]
+    fn take(&mut self, ticket: Ticket, consumer: ConsumerId, hold: bool) -> Delivery {
+        let returns = self.mark(ticket).map_or(0, |mark| mark.returns);
+        let Taken { payload, again } = self.take_next(ticket, hold);
+        self.counters.delivered += 1;
+        self.counters.redelivered += u64::from(again);
+        let annotation = if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None };
+        Delivery { message: Message(payload), ticket, consumer, redelivered: again, annotation }
+    }
+
     /// Returns whether the queue is now within its limit.
     #[inline]
-    fn drop_excess(&mut self) -> bool {
+    fn drop_excess(&mut self, now: Millis) -> bool {
         let Some(limits) = self.limits else { return true };
         while limits.must_drop_head(self.lanes.ready())
             && let Some(lane) = self.lanes.front()
         {
-            if !matches!(self.lanes.all[lane].log.peek(), Next::Ready(_)) || !self.kill_front(lane, Reason::MaxLength) {
+            let Next::Ready((seq, _)) = self.lanes.all[lane].log.peek() else { return false };
+            if !self.kill_ready(Ticket::new(lane, seq), Reason::MaxLength, now) {
                 return false;
             }
         }
@@ -298,28 +377,11 @@ impl State {
             if let Some(deadline) = lane.front_deadline.filter(|deadline| *deadline > now) {
                 return deadline;
             }
-            let Next::Ready((_, payload)) = lane.log.peek() else { return NEVER };
+            let Next::Ready((seq, payload)) = lane.log.peek() else { return NEVER };
             let deadline = *lane.front_deadline.insert(Expiry::message_deadline(&self.settings, payload));
-            if deadline <= now && !self.kill_front(index, Reason::Expired) {
+            if deadline <= now && !self.kill_ready(Ticket::new(index, seq), Reason::Expired, now) {
                 return NEVER;
             }
         }
-    }
-}
-
-#[inline]
-fn take(lanes: &mut Lanes, lane: usize, consumer: ConsumerId, hold: bool, counts_returns: bool) -> Delivery {
-    let log = &mut lanes.all[lane].log;
-    let returns = match counts_returns.then(|| log.peek()) {
-        Some(Next::Ready((seq, _))) => log.mark(seq).returns,
-        _ => 0,
-    };
-    let taken = lanes.take(lane, hold);
-    Delivery {
-        message: Message(taken.payload),
-        ticket: Ticket::new(lane, taken.seq),
-        consumer,
-        redelivered: taken.again,
-        annotation: if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None },
     }
 }

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use foldhash::HashMap;
 use leveret_codec::{Exception, Value};
-use leveret_store::{Log, Next, Position, Scanner, Store};
+use leveret_store::{Log, Next, Position, Scanned, Scanner, Store};
 
 use super::Ticket;
 use super::consumers::Consumers;
@@ -138,7 +138,7 @@ impl Stream {
         while let Some(slot) = consumers.next() {
             let reader = self.readers.get_mut(&slot).expect("each consumer has a reader");
             let (seq, payload) = match log.scan(&mut reader.scanner) {
-                Next::Ready((seq, payload)) if seq < self.synced_end => (seq, payload),
+                Next::Ready(Scanned { seq, payload, .. }) if seq < self.synced_end => (seq, payload),
                 _ => {
                     consumers.skip(slot);
                     if !self.waiting.ends_with(&[slot]) {
@@ -150,12 +150,11 @@ impl Stream {
             let is_early = payload.time() < reader.since;
             let mut is_passed =
                 is_early || reader.filter.as_ref().is_some_and(|filter| !filter.matches(&Parts::of(payload)));
-            if !is_passed {
-                consumers.deliver(slot, |consumer, _| {
-                    (is_passed, delivered) = (true, delivered + 1);
-                    let (message, ticket) = (Message(payload.clone()), Ticket::new(0, seq));
-                    Delivery { message, ticket, consumer, redelivered: false, annotation: Annotation::StreamOffset }
-                });
+            if !is_passed && let Some((consumer, _)) = consumers.claim(slot) {
+                let (message, ticket, annotation) =
+                    (Message(payload.clone()), Ticket::new(0, seq), Annotation::StreamOffset);
+                consumers.stage(slot, Delivery { message, ticket, consumer, redelivered: false, annotation });
+                (is_passed, delivered) = (true, delivered + 1);
             }
             reader.scanner.seq = seq + u64::from(is_passed);
             if !is_early {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leveret_codec::{Exception, ReplyCode};
-use leveret_store::{LogId, Position};
+use leveret_store::{LogId, Position, StoreError};
 
 use super::topology::{Edit, Exchange, QueueNode, Topology};
 use super::{Done, ExchangeSpec, Vhost};
@@ -14,7 +14,7 @@ use crate::names::refusal;
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::{Condition, QueueRecord, settings};
 use crate::routing::{DELAYED_TYPE, Router};
-use crate::{Applied, Binding, ClientId, Kind, Queue, QueueSpec, QueueType, Resource};
+use crate::{Applied, Arguments, Binding, ClientId, Kind, Queue, QueueSpec, QueueType, Resource};
 
 impl ExchangeSpec {
     pub(crate) fn routes_by_topic(&self) -> bool {
@@ -70,9 +70,14 @@ impl Vhost {
         self.add_exchange(&mut self.topology.write(), spec)
     }
 
+    pub(crate) fn delays(&self, exchange: &str) -> Option<Arc<Delays>> {
+        self.topology.read().exchanges.get(exchange)?.delays.clone()
+    }
+
     pub(crate) fn restore_delay_bucket(&self, exchange: &str, span: Span, log: LogId) -> Result<(), Exception> {
-        let delays = self.topology.read().exchanges.get(exchange).and_then(|exchange| exchange.delays.clone());
-        delays.ok_or_else(|| self.resource(Kind::Exchange, exchange).not_found())?.restore_bucket(span, log);
+        self.delays(exchange)
+            .ok_or_else(|| self.resource(Kind::Exchange, exchange).not_found())?
+            .restore_bucket(span, log);
         Ok(())
     }
 
@@ -114,8 +119,24 @@ impl Vhost {
         topology.queues.insert(&queue.name().clone(), QueueNode { queue, incoming: BTreeSet::new() });
     }
 
-    pub(crate) fn restore_queue(self: &Arc<Self>, record: QueueRecord) {
+    pub(crate) fn restore_queue(self: &Arc<Self>, record: QueueRecord) -> Result<(), StoreError> {
+        let name = record.spec.name.clone();
+        self.context.store.reserve_log_id(LogId(record.logs.end - 1));
         self.add_queue(&mut self.topology.write(), record, None);
+        self.queue(&name).map_or(Ok(()), |queue| queue.load_dedup_ids())
+    }
+
+    /// Gives a live queue the arguments that `change` makes of its current ones.
+    pub(crate) fn update_queue(
+        &self,
+        queue: &Queue,
+        change: impl FnOnce(&Arguments) -> Result<Arguments, Exception>,
+    ) -> Result<Done<()>, Exception> {
+        self.edit(queue.is_stored(), |topology, edit| {
+            let record = queue.update(change(&queue.arguments())?, self.context.clock.now())?;
+            edit.changes.extend(queue.is_stored().then(|| topology.queue_key(queue.name()).set(&record)));
+            Ok(())
+        })
     }
 
     /// A queue, and when it is durable.

@@ -18,14 +18,15 @@ use leveret_store::{Change, Log, Position};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::plan::Plan;
 pub use self::plan::Publication;
+pub(crate) use self::plan::{Plan, Sender};
 use self::reply::ReplyTarget;
 pub use self::reply::{REPLY_QUEUE, ReplyAddress};
 pub(crate) use self::route::Entry;
 pub use self::topology::ExchangeSpec;
 use self::topology::{Edit, Exchange, Topology};
 use crate::broker::Context;
+use crate::drops::Drops;
 use crate::queue::Condition;
 use crate::stored::Key;
 use crate::{Applied, Binding, Counters, Grants, Kind, Name, Policy, PolicyKind, Queue, QueueType, Resource};
@@ -92,6 +93,7 @@ pub struct Vhost {
     pub(crate) grants: DashMap<Name, Arc<RwLock<Grants>>>,
     reply_targets: DashMap<Box<[u8]>, ReplyTarget>,
     pub(crate) connections: AtomicU64,
+    pub(crate) drops: Arc<Drops>,
     /// The totals of channels that have closed, and of what was done without one.
     pub retired: Counters,
 }
@@ -106,6 +108,7 @@ impl Vhost {
             grants: DashMap::new(),
             reply_targets: DashMap::new(),
             connections: AtomicU64::new(0),
+            drops: Arc::default(),
             retired: Counters::default(),
         });
         for (name, kind) in BUILT_IN_EXCHANGES {

@@ -7,7 +7,7 @@ use leveret_store::{BodyId, Group, Load, Position, Store};
 use super::reply::ReplyTarget;
 use crate::delay::Delays;
 use crate::routing::Target;
-use crate::{Effects, Message, Millis, Queue};
+use crate::{Effects, Kind, Message, Millis, Queue};
 
 /// A message being published, and what became of it.
 #[derive(Debug)]
@@ -19,11 +19,29 @@ pub struct Publication {
     /// When it may be confirmed.
     pub durable_at: Position,
     pub(crate) is_looping: bool,
+    pub(crate) sender: Sender,
     needs_body: bool,
     pub(crate) body: Option<BodyId>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sender {
+    Publisher,
+    /// A dead letter is no duplicate of itself, when a retry loop brings it back.
+    DeadLettering,
+    /// Nor is a message that an operator moves. It has left its source already, so it cannot be refused either.
+    Operator,
+}
+
 impl Publication {
+    pub(crate) fn dead_letter(message: Message) -> Self {
+        Self { sender: Sender::DeadLettering, ..Self::new(message) }
+    }
+
+    pub(crate) fn moved(message: Message) -> Self {
+        Self { sender: Sender::Operator, ..Self::new(message) }
+    }
+
     #[inline]
     pub fn new(message: Message) -> Self {
         let durable_at = Position::default();
@@ -33,6 +51,7 @@ impl Publication {
             is_refused: false,
             durable_at,
             is_looping: false,
+            sender: Sender::Publisher,
             needs_body: false,
             body: None,
         }
@@ -95,6 +114,11 @@ impl Plan {
         self.links.push(Link { message, next: END });
     }
 
+    /// For a plan that is not made by routing. `number` tells its queues apart.
+    pub(crate) fn add_queue(&mut self, hint: &mut u32, number: u32, queue: &Arc<Queue>, message: usize) {
+        self.add(hint, Target { kind: Kind::Queue, slot: number }, message, || Sink::Queue(queue.clone()));
+    }
+
     pub(super) fn add_reply(&mut self, reply: Option<ReplyTarget>, message: usize) {
         let link = self.links.len() as u32;
         self.shares.push(Share { sink: Sink::Reply(reply), target: None, first: link, last: link });
@@ -130,7 +154,12 @@ impl Plan {
                 queue.foresee_refusals(batch, self.messages(share));
             }
         }
-        self.withheld = batch.iter().map(|publication| publication.is_refused).collect();
+        self.withhold(batch.iter().map(|publication| publication.is_refused));
+    }
+
+    /// Says for each message whether it goes nowhere after all.
+    pub(crate) fn withhold(&mut self, withheld: impl Iterator<Item = bool>) {
+        self.withheld = withheld.collect();
     }
 
     /// Marks the messages that some sink will store. Returns whether there are any.
@@ -177,7 +206,7 @@ impl Plan {
         for share in &self.shares {
             let messages = self.messages(share);
             match &share.sink {
-                Sink::Queue(queue) => effects |= queue.enqueue(batch, messages, now),
+                Sink::Queue(queue) => effects |= queue.enqueue(batch, messages, group, now),
                 Sink::Delay(delays) => effects |= delays.enqueue(batch, messages, now),
                 Sink::Reply(reply) => {
                     reply.iter().zip(messages).for_each(|(reply, index)| reply.deliver(&batch[index].message))
