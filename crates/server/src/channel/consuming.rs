@@ -183,7 +183,7 @@ impl Channel {
     }
 
     /// Ends a consumer from our side, and tells the client if it understands that.
-    pub(crate) fn revoke(&mut self, slot: u16, link: &mut Link) {
+    pub(super) fn revoke(&mut self, slot: u16, link: &mut Link) {
         let Some(tag) = self.sources.slots.get(slot.into()).and_then(|source| source.tag.clone()) else { return };
         self.cancel_slot(slot, true, link);
         if link.wants_cancel_notices {
@@ -192,6 +192,11 @@ impl Channel {
                 &Control::Basic(Basic::Cancel(basic::Cancel { consumer_tag: (*tag).into(), nowait: true })),
             );
         }
+    }
+
+    /// The consumer's queue is gone. If this channel deleted it, clients expect to hear of the deletion first.
+    pub(crate) fn handle_queue_gone(&mut self, slot: u16, link: &mut Link) {
+        if matches!(self.wait, Some(Wait::Sync(..))) { self.orphans.push(slot) } else { self.revoke(slot, link) }
     }
 
     pub(crate) fn revoke_forbidden(&mut self, link: &mut Link) {

@@ -84,6 +84,8 @@ pub(crate) struct Channel {
     settlements: Vec<Settled>,
 
     sources: Sources,
+    /// Consumers whose queue is gone, to be cancelled after the reply that is waiting.
+    orphans: Vec<u16>,
     unacked: Unacked,
     reply_consumer: Option<(Name, ReplyAddress)>,
 }
@@ -109,6 +111,7 @@ impl Channel {
             mandatory: Vec::new(),
             settlements: Vec::new(),
             sources: Sources::default(),
+            orphans: Vec::new(),
             unacked: Unacked::default(),
             reply_consumer: None,
         }
@@ -275,6 +278,7 @@ impl Channel {
             }
             Some(Wait::Alarm | Wait::Output) | None => {}
         }
+        std::mem::take(&mut self.orphans).into_iter().for_each(|slot| self.handle_queue_gone(slot, link));
         if self.wait.is_none() && !self.parked.is_empty() {
             let parked = std::mem::take(&mut self.parked);
             // The frames are within the limit already, so any that must wait again are kept as they are.

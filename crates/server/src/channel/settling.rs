@@ -60,19 +60,16 @@ impl Channel {
 
     pub(super) fn flush_settlements(&mut self, link: &Link) {
         let mut settlements = std::mem::take(&mut self.settlements);
-        let was_out_of_credit = self.return_credit(&settlements);
         for (queue, deliveries) in by_queue(&mut settlements, &self.sources) {
             queue.settle(deliveries, link.now);
         }
-        self.finish_settling(&settlements, was_out_of_credit, link.now);
+        self.finish_settling(&settlements, link.now);
     }
 
-    fn return_credit(&self, settlements: &[Settled]) -> bool {
+    /// The channel's credit comes back last, so that its consumers get it in turn rather than the one that acked.
+    fn finish_settling(&mut self, settlements: &[Settled], now: Millis) {
         let consumed = settlements.iter().filter(|settled| self.sources.get(settled.delivery.source).key.is_some());
-        self.handle.return_credit(consumed.count() as u32)
-    }
-
-    fn finish_settling(&mut self, settlements: &[Settled], was_out_of_credit: bool, now: Millis) {
+        let was_out_of_credit = self.handle.return_credit(consumed.count() as u32);
         settlements.iter().for_each(|settled| self.sources.release(settled.delivery.source));
         let acked = settlements.iter().filter(|settled| settled.how == Settlement::Ack);
         self.handle.counters.add(Counter::Acked, acked.count() as u64);
@@ -98,11 +95,10 @@ impl Channel {
     pub(super) fn commit(&mut self, link: &mut Link) -> Result<Position, Exception> {
         let Uncommitted { publishes, mandatory, mut settlements } =
             self.take_uncommitted().ok_or_else(not_transactional)?;
-        let was_out_of_credit = self.return_credit(&settlements);
         let by_queue = by_queue(&mut settlements, &self.sources).map(|(queue, deliveries)| (queue.clone(), deliveries));
         let (batch, effects) = publishes.commit(&link.session, self.number, by_queue, link.now);
         link.load |= effects.load;
-        self.finish_settling(&settlements, was_out_of_credit, link.now);
+        self.finish_settling(&settlements, link.now);
         self.report_outcomes(&batch, &mandatory, link);
         if batch.iter().any(|publication| publication.is_refused) {
             return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));

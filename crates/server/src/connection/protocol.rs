@@ -151,7 +151,7 @@ impl Protocol {
                     self.channels
                         .get_mut(&consumer.channel)
                         .into_iter()
-                        .for_each(|channel| channel.revoke(consumer.slot, &mut self.link));
+                        .for_each(|channel| channel.handle_queue_gone(consumer.slot, &mut self.link));
                 }
                 Event::PermissionsChanged => {
                     self.channels.values_mut().for_each(|channel| channel.revoke_forbidden(&mut self.link))
