@@ -1,0 +1,180 @@
+//! A broker process on a free loopback port, with a data directory that outlives its restarts.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::{Client, wait_until};
+
+const FREE_PORT: &str = "127.0.0.1:0";
+
+pub struct Broker {
+    binary: PathBuf,
+    home: TempDir,
+    process: Option<Child>,
+    pub data_dir: PathBuf,
+    pub port: u16,
+    /// The text of `leveret.toml`.
+    pub config: String,
+    pub environment: Vec<(&'static str, OsString)>,
+    /// A command that is given the broker's command line, and must `exec` it.
+    pub launcher: Vec<OsString>,
+}
+
+impl Broker {
+    pub fn new(binary: impl Into<PathBuf>) -> Self {
+        let home = TempDir::with_prefix("leveret-").expect("a temporary directory");
+        let (binary, data_dir) = (binary.into(), home.path().join("data"));
+        let (config, environment, launcher) = Default::default();
+        Self { binary, home, process: None, data_dir, port: 0, config, environment, launcher }
+    }
+
+    /// A path beside the data directory, removed with it.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// Starts the process, and does not wait for it to serve.
+    fn spawn(&mut self) {
+        assert!(self.process.is_none(), "the broker is running already");
+        fs::write(self.scratch("leveret.toml"), &self.config).unwrap();
+        let log = File::create(self.scratch("log")).unwrap();
+        let mut words = self.launcher.iter().map(OsString::as_os_str).chain([self.binary.as_os_str()]);
+        let mut command = Command::new(words.next().expect("the binary at least"));
+        command.args(words).arg("--data-dir").arg(&self.data_dir).arg("--config").arg(self.scratch("leveret.toml"));
+        command.args(["--amqp-listen", FREE_PORT, "--http-listen", FREE_PORT, "--metrics-listen", FREE_PORT]);
+        command.envs(self.environment.iter().cloned()).stdout(log.try_clone().unwrap()).stderr(log);
+        self.process = Some(command.spawn().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", self.binary)));
+    }
+
+    /// Returns once the broker serves, or has exited.
+    pub fn try_start(&mut self) -> Result<(), ExitStatus> {
+        self.spawn();
+        wait_until("the broker serves or exits", || self.has_exited() || self.log().contains("startup complete"));
+        let log = self.log();
+        if !log.contains("startup complete") {
+            return Err(self.wait());
+        }
+        let address = log.split_once(r#"protocol="amqp" address=127.0.0.1:"#).expect("the port is logged").1;
+        self.port = address.split_whitespace().next().and_then(|port| port.parse().ok()).expect("a port");
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn start(&mut self) -> Client {
+        assert_eq!(self.try_start(), Ok(()), "the broker did not start");
+        self.connect()
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Client {
+        Client::connect(self.port).expect("the broker takes a connection")
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_child(self.process.as_ref().expect("the broker is running"))
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.process.as_mut().is_none_or(|process| process.try_wait().unwrap().is_some())
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_until("the broker exits", || self.has_exited());
+        self.process.take().expect("the broker was started").wait().unwrap()
+    }
+
+    /// Sends a signal, unless the broker has exited already, and waits for its end.
+    #[track_caller]
+    pub fn send(&mut self, signal: Signal) -> ExitStatus {
+        if !self.has_exited() {
+            kill_process(self.pid(), signal).unwrap();
+        }
+        self.wait()
+    }
+
+    #[track_caller]
+    pub fn kill(&mut self) {
+        assert_eq!(self.send(Signal::KILL).signal(), Some(Signal::KILL.as_raw()), "the broker had exited by itself");
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self) {
+        let status = self.send(Signal::TERM);
+        assert!(status.success(), "a clean stop ended with {status}");
+    }
+
+    /// What the latest run has written to standard output and error.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.scratch("log")).unwrap_or_default()).into()
+    }
+
+    /// Runs `leveret check`. Returns its exit code and all that it printed.
+    pub fn check(&self, flags: &[&str]) -> (Option<i32>, String) {
+        let Output { status, stdout, stderr } =
+            Command::new(&self.binary).arg("check").args(flags).arg("--data-dir").arg(&self.data_dir).output().unwrap();
+        (status.code(), String::from_utf8_lossy(&[stdout, stderr].concat()).into())
+    }
+
+    /// A file or directory of the process in `/proc`.
+    fn proc(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.pid().as_raw_nonzero()).into()
+    }
+
+    fn status_bytes(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(self.proc("status")).unwrap();
+        let value = status.split_once(field).expect("the broker is alive").1.split_whitespace().next();
+        value.and_then(|kibibytes| kibibytes.parse::<u64>().ok()).expect("a number") * 1024
+    }
+
+    /// Resident memory, less the pages of the program itself.
+    pub fn memory_bytes(&self) -> u64 {
+        self.status_bytes("RssAnon:")
+    }
+
+    pub fn peak_memory_bytes(&self) -> u64 {
+        self.status_bytes("VmHWM:").saturating_sub(self.status_bytes("RssFile:"))
+    }
+
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(self.proc("fd")).unwrap().count()
+    }
+
+    /// The size of the files under a folder of the data directory.
+    pub fn disk_bytes(&self, folder: &str) -> u64 {
+        files_under(&self.data_dir.join(folder)).iter().flat_map(fs::metadata).map(|file| file.len()).sum()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("the broker's log ends:\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+        }
+    }
+}
+
+/// The regular files at any depth, in order of their paths.
+pub fn files_under(directory: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for path in fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.is_dir() {
+            files.extend(files_under(&path));
+        } else if path.is_file() {
+            files.push(path);
+        }
+    }
+    files.sort();
+    files
+}
