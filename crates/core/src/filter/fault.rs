@@ -1,0 +1,36 @@
+//! What can go wrong in an evaluation. A missing header is routine, so nothing is put into words until someone asks.
+
+use super::json::MAX_BODY_BYTES;
+use super::value::{Kind, Value};
+
+pub(super) type Outcome<'a, T = Value<'a>> = Result<T, Fault<'a>>;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Fault<'a> {
+    #[error("there is no field {0}")]
+    NoField(Value<'a>),
+    #[error("{0} has no fields")]
+    NotAMap(Kind),
+    #[error("the list has no element {0}")]
+    NoElement(Value<'a>),
+    #[error("{0} cannot be the key of a map, or is there twice")]
+    BadKey(Value<'a>),
+    #[error("{0} is neither true nor false")]
+    NotABool(Value<'a>),
+    #[error("`{0}` does not apply to {1}")]
+    WrongOperand(&'static str, Kind),
+    #[error("`{0}` does not apply to {1} and {2}")]
+    WrongOperands(&'static str, Kind, Kind),
+    #[error("{0} cannot be converted to {1}")]
+    Conversion(Value<'a>, Kind),
+    #[error("an integer overflows")]
+    Overflow,
+    #[error("an integer is divided by zero")]
+    DivisionByZero,
+    #[error("it takes more steps than are allowed")]
+    TooCostly,
+    #[error("the body is not JSON: {0}")]
+    BodyNotJson(&'a str),
+    #[error("the body is larger than {MAX_BODY_BYTES} bytes, so it is not parsed")]
+    BodyTooLarge,
+}

@@ -1,0 +1,51 @@
+//! A message as its filters see it: what one of them has decoded, the others reuse.
+
+use std::cell::{Cell, OnceCell};
+
+use bumpalo::Bump;
+use leveret_codec::Table;
+
+use super::fault::Outcome;
+use super::json;
+use crate::Parts;
+
+/// A step is one operation, one element, or a few dozen bytes of text.
+const MAX_STEPS: usize = 100_000;
+/// What all the filters that one message meets may take between them, beyond what each is assured of.
+const SHARED_STEPS: usize = 2_000_000;
+/// So that costly filters cannot make someone else's ordinary one fail.
+const ASSURED_STEPS: usize = 1_000;
+
+pub(crate) struct Subject<'a> {
+    pub(crate) message: &'a Parts<'a>,
+    /// Holds the parsed body. An arena allocates nothing until it is used.
+    arena: &'a Bump,
+    headers: OnceCell<Table<'a>>,
+    body: OnceCell<Outcome<'a>>,
+    shared_steps: Cell<usize>,
+}
+
+impl<'a> Subject<'a> {
+    #[inline]
+    pub(crate) fn new(message: &'a Parts<'a>, arena: &'a Bump) -> Self {
+        Self { message, arena, headers: OnceCell::new(), body: OnceCell::new(), shared_steps: SHARED_STEPS.into() }
+    }
+
+    #[inline]
+    pub(crate) fn headers(&self) -> Table<'a> {
+        *self.headers.get_or_init(|| self.message.headers())
+    }
+
+    pub(super) fn body(&self) -> Outcome<'a> {
+        *self.body.get_or_init(|| json::parse(self.message.body, self.arena))
+    }
+
+    /// How many steps the next filter may take.
+    pub(super) fn allowance(&self) -> usize {
+        MAX_STEPS.min(ASSURED_STEPS + self.shared_steps.get())
+    }
+
+    pub(super) fn record_steps(&self, taken: usize) {
+        self.shared_steps.update(|shared| shared.saturating_sub(taken.saturating_sub(ASSURED_STEPS)));
+    }
+}
