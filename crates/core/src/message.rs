@@ -75,7 +75,7 @@ impl Message {
 impl<'a> Parts<'a> {
     #[inline]
     pub(crate) fn of(payload: &'a Payload) -> Self {
-        fn cut<'a, const N: usize>(rest: &mut &'a [u8]) -> [u8; N] {
+        fn cut<const N: usize>(rest: &mut &[u8]) -> [u8; N] {
             *rest.split_off(..N).and_then(<[u8]>::first_chunk).expect("written by `Draft`")
         }
         let mut rest = payload.contents();

@@ -5,7 +5,7 @@
 //! may reflect some of the new generation too. That is safe because replay is idempotent, and because the journal is
 //! synced before the commit: a snapshot is never ahead of it, and so never holds half of an atomic group.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::Store;
 use crate::catalog::{Catalog, Meta};
@@ -130,7 +130,11 @@ impl Shared {
         checkpointer.meta = meta;
 
         self.journal.trim_free_file()?;
-        dead.into_iter().chain(graveyard.segments).try_for_each(|segment| self.directory.remove(&segment.path()))
+        dead.extend(graveyard.segments);
+        if self.backups.load(SeqCst) > 0 {
+            self.graveyard.lock().segments.append(&mut dead);
+        }
+        dead.into_iter().try_for_each(|segment| self.directory.remove(&segment.path()))
     }
 
     pub(crate) fn allocate_segment_id(&self) -> SegmentId {

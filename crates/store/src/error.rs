@@ -20,6 +20,8 @@ pub enum StoreError {
     NewerFormat { path: PathBuf, found: u32 },
     #[error("{} is not a Leveret data directory", .0.display())]
     NotADataDirectory(PathBuf),
+    #[error("{} is not empty", .0.display())]
+    NotEmpty(PathBuf),
     #[error("the store has stopped after a failed write or sync")]
     Stopped,
 }

@@ -32,8 +32,19 @@ pub(crate) fn is_initialised(directory: &Directory) -> Result<bool> {
     }
 }
 
+fn format_line() -> String {
+    format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n")
+}
+
+/// Declares a copy of a data directory complete.
+pub(crate) fn write_format(directory: &Directory) -> Result<()> {
+    directory.sync_directory("")?;
+    directory.write_file(FORMAT, format_line().as_bytes())?;
+    directory.sync_directory("")
+}
+
 pub(crate) fn initialise(directory: &Directory) -> Result<()> {
-    directory.write_file(FORMAT_DRAFT, format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())?;
+    directory.write_file(FORMAT_DRAFT, format_line().as_bytes())?;
     directory.sync_directory("")?;
 
     let salt = context(getrandom::u64().map_err(std::io::Error::other), "draw a salt for", || directory.path(""))?;

@@ -7,6 +7,7 @@
 //! All file work is done by a few synchronous steps ([`Store::flush`], [`Store::spill`], [`Store::load`],
 //! [`Store::checkpoint`]). [`Workers`] runs each on a thread; a simulation calls them in an order of its choosing.
 
+mod backup;
 mod catalog;
 mod check;
 mod checkpoint;

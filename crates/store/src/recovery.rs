@@ -109,6 +109,7 @@ impl Store {
             next_segment_id: AtomicU64::new(next_segment_id),
             spilled_bytes: AtomicU64::new(0),
             failed: false.into(),
+            backups: AtomicU64::new(0),
             unclaimed: Mutex::new(logs),
             dirty: Mutex::default(),
             resident: Mutex::default(),

@@ -78,6 +78,8 @@ pub(crate) struct Shared {
     /// Segment bytes written since the last checkpoint, which is also when dead segments are deleted.
     pub(crate) spilled_bytes: AtomicU64,
     pub(crate) failed: AtomicBool,
+    /// How many backups are copying segments.
+    pub(crate) backups: AtomicU64,
 
     /// Recovered logs that their owner has not opened yet.
     pub(crate) unclaimed: Mutex<BTreeMap<LogId, Replay>>,

@@ -112,7 +112,10 @@ fn live(store: &Store, rng: &mut fastrand::Rng) -> Result<(), StoreError> {
             26..28 => store.begin_checkpoint(),
             28..31 => store.checkpoint(),
             31..35 => with_clients(Clients::browse),
-            _ => Ok(with_clients(Clients::act)),
+            _ => {
+                with_clients(Clients::act);
+                Ok(())
+            }
         };
         match step {
             // As the workers do. If the store cannot carry on, its next step says so.

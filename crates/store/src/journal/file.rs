@@ -95,7 +95,7 @@ pub(crate) struct Writer {
     kept_len: u64,
     salt: u64,
     pub(crate) generation: u64,
-    offset: u64,
+    pub(super) offset: u64,
 }
 
 impl Writer {

@@ -235,6 +235,11 @@ impl Journal {
         Ok(())
     }
 
+    /// The current generation, and how much of its file is written and synced.
+    pub(crate) fn synced_place(&self) -> Result<(u64, u64)> {
+        self.writer.lock().as_ref().map(|(writer, _)| (writer.generation, writer.offset)).ok_or(StoreError::Stopped)
+    }
+
     pub(crate) fn trim_free_file(&self) -> Result<()> {
         self.writer.lock().as_mut().ok_or(StoreError::Stopped)?.0.trim_free_file()
     }

@@ -43,8 +43,9 @@ impl Log {
 
 /// Closes the slots that were vacated between two numbers.
 fn sweep(entries: &mut VecDeque<Entry>, first: u64, last: u64) {
-    let (mut kept, end) = (position(entries, first), position(entries, last + 1));
-    for index in kept..end {
+    let (start, end) = (position(entries, first), position(entries, last + 1));
+    let mut kept = start;
+    for index in start..end {
         if entries[index].state != State::Removed {
             entries.swap(kept, index);
             kept += 1;
