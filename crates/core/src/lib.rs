@@ -58,5 +58,6 @@ pub use stored::describe_logs;
 pub use time::{Clock, Millis, NEVER};
 pub use transaction::Transaction;
 pub use vhost::{
-    Done, ExchangeReport, ExchangeSpec, Publication, REPLY_QUEUE, ReplyAddress, Vhost, VhostLimits, VhostSpec,
+    Cause, Done, ExchangeReport, ExchangeSpec, ExplainedBinding, Explanation, NearMiss, Publication, REPLY_QUEUE,
+    ReplyAddress, Vhost, VhostLimits, VhostSpec, VisitedExchange,
 };

@@ -14,6 +14,8 @@ mod parser;
 mod pattern;
 mod subject;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use bumpalo::Bump;

@@ -74,7 +74,8 @@ impl HashRouter {
         remove_from(&mut self.buckets, route, |bucket| bucket.route.id);
     }
 
-    pub(super) fn pick(&self, message: &Parts<'_>) -> Option<&Route> {
+    /// Chooses among the routes that are admitted, as if the others were not bound.
+    pub(super) fn pick(&self, message: &Parts<'_>, mut is_admitted: impl FnMut(&Route) -> bool) -> Option<&Route> {
         let hash = match &self.source {
             Source::RoutingKey => stable_hash(message.routing_key),
             Source::MessageId => stable_hash(message.decoded().message_id.unwrap_or_default()),
@@ -93,7 +94,7 @@ impl HashRouter {
         };
         // Each bucket draws an exponential time at the rate of its weight, and the earliest wins.
         let (mut winner, mut earliest) = (None, f64::INFINITY);
-        for bucket in &self.buckets {
+        for bucket in self.buckets.iter().filter(|bucket| is_admitted(&bucket.route)) {
             let uniform = (mix(hash ^ bucket.name_hash) >> 11) as f64 / (1u64 << 53) as f64;
             // `-ln(1 - u)` is at least `u`, which rules out most buckets without a logarithm.
             if uniform < earliest * bucket.weight && -(-uniform).ln_1p() / bucket.weight < earliest {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use leveret_codec::{Exception, Table, Value};
 
-use super::{Route, remove_from};
+use super::{FILTER_ARGUMENT, Route, remove_from};
 use crate::arguments::show;
 use crate::names::refusal;
 
@@ -45,18 +45,30 @@ impl Mode {
         Ok(Self { needs_all, counts_x_keys })
     }
 
-    fn conditions(self, route: &Route) -> impl Iterator<Item = (&[u8], Value<'_>)> {
-        let counts = move |key: &[u8]| !matches!(key, b"x-match") && (self.counts_x_keys || !key.starts_with(b"x-"));
+    fn conditions(self, route: &Route) -> impl Iterator<Item = Condition<'_>> {
+        let is_reserved = |key: &[u8]| key == b"x-match" || key == FILTER_ARGUMENT.as_bytes();
+        let counts = move |key: &[u8]| !key.starts_with(b"x-") || self.counts_x_keys && !is_reserved(key);
         route.binding.arguments.table().iter().filter(move |(key, _)| counts(key))
     }
 
     fn matches(self, route: &Route, headers: Table<'_>) -> bool {
-        // A void condition asks only that the header be present.
-        let holds = |(key, wanted)| {
-            headers.get(key).is_some_and(|value| wanted == Value::Void || plain(wanted) == plain(value))
-        };
+        let holds = |condition| holds(condition, headers);
         if self.needs_all { self.conditions(route).all(holds) } else { self.conditions(route).any(holds) }
     }
+}
+
+/// The name of a header, and the value that it must have.
+pub(crate) type Condition<'a> = (&'a [u8], Value<'a>);
+
+/// A void condition asks only that the header be present.
+fn holds((key, wanted): Condition<'_>, headers: Table<'_>) -> bool {
+    headers.get(key).is_some_and(|value| wanted == Value::Void || plain(wanted) == plain(value))
+}
+
+/// The conditions of a route that `headers` do not meet, and whether it needs all of its conditions or any one.
+pub(crate) fn unmet_conditions<'a>(route: &'a Route, headers: Table<'_>) -> (Vec<Condition<'a>>, bool) {
+    let Ok(mode) = Mode::of(route) else { return Default::default() };
+    (mode.conditions(route).filter(|condition| !holds(*condition, headers)).collect(), mode.needs_all)
 }
 
 /// Strings and byte arrays compare as the same type.

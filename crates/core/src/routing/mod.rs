@@ -1,20 +1,25 @@
-//! Exchange types: from a message to the bindings that it matches. Matching allocates nothing.
+//! Exchange types: from a message to the bindings that it matches. Matching allocates nothing,
+//! unless a filter reads the body or builds a value.
 
 mod hash;
-mod headers;
+pub(crate) mod headers;
 pub(crate) mod topic;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use foldhash::HashMap;
-use leveret_codec::Exception;
+use leveret_codec::{Exception, Value};
 use serde::{Deserialize, Serialize};
 
 use self::hash::HashRouter;
 use self::headers::HeadersRouter;
 use self::topic::TopicTrie;
+use crate::filter::Subject;
 use crate::names::refusal;
-use crate::{Arguments, Kind, Name, Parts, Resource};
+use crate::{Arguments, Filter, Kind, Name, Parts, Resource};
+
+const FILTER_ARGUMENT: &str = "x-filter";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Binding {
@@ -38,6 +43,21 @@ pub(crate) struct Route {
     pub(crate) id: u64,
     pub(crate) target: Target,
     pub(crate) binding: Arc<Binding>,
+    pub(crate) filter: Option<Arc<Filter>>,
+}
+
+impl Route {
+    pub(crate) fn new(id: u64, target: Target, binding: Arc<Binding>) -> Result<Self, Exception> {
+        // No names are quoted: the reply holds only 255 bytes, and the position and reason must fit.
+        let compile = |source: Value<'_>| {
+            let text = source.as_string().and_then(|text| str::from_utf8(text).ok()).ok_or_else(|| {
+                refusal(format!("invalid {FILTER_ARGUMENT}: expected a UTF-8 string, got {}", source.type_name()))
+            })?;
+            Filter::compile(text).map(Arc::new).map_err(|error| refusal(format!("invalid {FILTER_ARGUMENT} {error}")))
+        };
+        let filter = binding.arguments.get(FILTER_ARGUMENT).map(compile).transpose()?;
+        Ok(Self { id, target, binding, filter })
+    }
 }
 
 /// Removes `route` from a list in the order of ids. Returns whether the list is now empty.
@@ -51,7 +71,23 @@ fn remove_from<T>(list: &mut Vec<T>, route: &Route, id_of: impl Fn(&T) -> u64) -
 pub(crate) const DELAYED_TYPE: &str = "x-delayed-message";
 pub const EXCHANGE_TYPES: [&str; 6] = ["direct", "fanout", "topic", "headers", "x-consistent-hash", DELAYED_TYPE];
 
-pub(crate) enum Router {
+/// How an exchange matches. A delayed exchange has the style of its `x-delayed-type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+    Hash,
+}
+
+pub(crate) struct Router {
+    index: Index,
+    /// How often a binding's filter could not be evaluated for a message.
+    pub(crate) filter_errors: AtomicU64,
+}
+
+enum Index {
     Direct(HashMap<Box<[u8]>, Vec<Route>>),
     Fanout(Vec<Route>),
     Topic(TopicTrie<Route>),
@@ -66,25 +102,37 @@ pub(crate) fn require_known_type(kind: &str) -> Result<(), Exception> {
 impl Router {
     pub(crate) fn new(kind: &str, arguments: &Arguments, exchange: Resource<'_>) -> Result<Self, Exception> {
         let kind = if kind == DELAYED_TYPE { arguments.text("x-delayed-type").unwrap_or_default() } else { kind };
-        Ok(match kind {
-            "direct" => Self::Direct(HashMap::default()),
-            "fanout" => Self::Fanout(Vec::new()),
-            "topic" => Self::Topic(TopicTrie::default()),
-            "headers" => Self::Headers(HeadersRouter::default()),
-            "x-consistent-hash" => Self::Hash(HashRouter::new(arguments, exchange)?),
+        let index = match kind {
+            "direct" => Index::Direct(HashMap::default()),
+            "fanout" => Index::Fanout(Vec::new()),
+            "topic" => Index::Topic(TopicTrie::default()),
+            "headers" => Index::Headers(HeadersRouter::default()),
+            "x-consistent-hash" => Index::Hash(HashRouter::new(arguments, exchange)?),
             _ => return Err(refusal("Invalid argument, 'x-delayed-type' must be an existing exchange type")),
-        })
+        };
+        Ok(Self { index, filter_errors: 0.into() })
+    }
+
+    #[inline]
+    pub(crate) fn style(&self) -> Style {
+        match self.index {
+            Index::Direct(_) => Style::Direct,
+            Index::Fanout(_) => Style::Fanout,
+            Index::Topic(_) => Style::Topic,
+            Index::Headers(_) => Style::Headers,
+            Index::Hash(_) => Style::Hash,
+        }
     }
 
     /// Changes nothing if the binding does not suit this type of exchange.
     pub(crate) fn add(&mut self, route: Route) -> Result<(), Exception> {
         let key = route.binding.routing_key.clone();
-        match self {
-            Self::Direct(routes) => routes.entry(key.as_bytes().into()).or_default().push(route),
-            Self::Fanout(routes) => routes.push(route),
-            Self::Topic(trie) => trie.insert(key.as_bytes(), route),
-            Self::Headers(router) => router.add(route)?,
-            Self::Hash(router) => router.add(route)?,
+        match &mut self.index {
+            Index::Direct(routes) => routes.entry(key.as_bytes().into()).or_default().push(route),
+            Index::Fanout(routes) => routes.push(route),
+            Index::Topic(trie) => trie.insert(key.as_bytes(), route),
+            Index::Headers(router) => router.add(route)?,
+            Index::Hash(router) => router.add(route)?,
         }
         Ok(())
     }
@@ -92,30 +140,53 @@ impl Router {
     pub(crate) fn remove(&mut self, route: &Route) {
         let key = route.binding.routing_key.as_bytes();
         let remove = |routes: &mut Vec<Route>| remove_from(routes, route, |other| other.id);
-        match self {
-            Self::Direct(routes) => {
+        match &mut self.index {
+            Index::Direct(routes) => {
                 if routes.get_mut(key).is_some_and(remove) {
                     routes.remove(key);
                 }
             }
-            Self::Fanout(routes) => _ = remove(routes),
-            Self::Topic(trie) => trie.remove(key, |routes| _ = remove(routes)),
-            Self::Headers(router) => router.remove(route),
-            Self::Hash(router) => router.remove(route),
+            Index::Fanout(routes) => _ = remove(routes),
+            Index::Topic(trie) => trie.remove(key, |routes| _ = remove(routes)),
+            Index::Headers(router) => router.remove(route),
+            Index::Hash(router) => router.remove(route),
         }
     }
 
-    /// Calls `found` with each route that matches, and perhaps more than once with some.
+    /// Whether [`Self::route`] may come to the same route more than once.
     #[inline]
-    pub(crate) fn route(&self, message: &Parts<'_>, scratch: &mut topic::Scratch, mut found: impl FnMut(&Route)) {
-        let mut by_key = |key: &[u8]| match self {
-            Self::Direct(routes) => routes.get(key).into_iter().flatten().for_each(&mut found),
-            Self::Fanout(routes) => routes.iter().for_each(&mut found),
-            Self::Topic(trie) => trie.matches(key, scratch, &mut found),
-            Self::Headers(router) => router.matches(message.headers(), &mut found),
-            Self::Hash(router) => router.pick(message).into_iter().for_each(&mut found),
+    pub(crate) fn may_repeat(&self, message: &Parts<'_>) -> bool {
+        message.has_more_keys() || self.style() == Style::Headers
+    }
+
+    /// Calls `found` with each route that matches, and perhaps more than once with some. `passes` is asked about the
+    /// filter of each route that would match without it.
+    #[inline]
+    pub(crate) fn route(
+        &self,
+        subject: &Subject<'_>,
+        scratch: &mut topic::Scratch,
+        mut passes: impl FnMut(&Route, &Filter) -> bool,
+        mut found: impl FnMut(&Route),
+    ) {
+        let message = subject.message;
+        let mut is_admitted = |route: &Route| route.filter.as_deref().is_none_or(|filter| passes(route, filter));
+        if let Index::Hash(router) = &self.index {
+            return router.pick(message, is_admitted).into_iter().for_each(found);
+        }
+        let mut offer = |route: &Route| {
+            if is_admitted(route) {
+                found(route);
+            }
         };
-        if message.has_more_keys() && matches!(self, Self::Direct(_) | Self::Topic(_)) {
+        let mut by_key = |key: &[u8]| match &self.index {
+            Index::Direct(routes) => routes.get(key).into_iter().flatten().for_each(&mut offer),
+            Index::Fanout(routes) => routes.iter().for_each(&mut offer),
+            Index::Topic(trie) => trie.matches(key, scratch, &mut offer),
+            Index::Headers(router) => router.matches(subject.headers(), &mut offer),
+            Index::Hash(_) => {}
+        };
+        if message.has_more_keys() && matches!(self.style(), Style::Direct | Style::Topic) {
             message.keys().filter(|key| key.len() <= u8::MAX.into()).for_each(by_key);
         } else {
             by_key(message.routing_key);

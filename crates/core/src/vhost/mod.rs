@@ -4,10 +4,12 @@
 //! queue. A change takes it to write and journals under it, so the journal has changes in the order they were made.
 
 mod declare;
+mod explain;
 mod plan;
 mod reply;
 mod route;
 mod topology;
+mod walk;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,6 +20,7 @@ use leveret_store::{Change, Log, Position};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
+pub use self::explain::{Cause, ExplainedBinding, Explanation, NearMiss, VisitedExchange};
 pub use self::plan::Publication;
 pub(crate) use self::plan::{Plan, Sender};
 use self::reply::ReplyTarget;
@@ -70,6 +73,8 @@ pub struct ExchangeReport {
     pub policies: Applied,
     pub published_in: u64,
     pub published_out: u64,
+    /// How often a binding's filter could not be evaluated for a message.
+    pub filter_errors: u64,
     pub delayed: Option<u64>,
 }
 
@@ -80,6 +85,7 @@ impl From<&Exchange> for ExchangeReport {
             policies: exchange.policies.clone(),
             published_in: exchange.published_in.load(Relaxed),
             published_out: exchange.published_out.load(Relaxed),
+            filter_errors: exchange.router.filter_errors.load(Relaxed),
             delayed: exchange.delays.as_ref().map(|delays| delays.len()),
         }
     }

@@ -7,10 +7,10 @@ use leveret_codec::{Exception, ReplyCode};
 
 use super::plan::{Plan, Publication, Sink};
 use super::topology::{Exchange, Topology};
+use super::walk::{Observer, Refusal, Walk};
 use super::{ExchangeSpec, Vhost};
-use crate::delay::delay_of;
 use crate::queue::death::is_cycle;
-use crate::routing::{Router, Target, topic};
+use crate::routing::{Style, Target};
 use crate::{Kind, Parts};
 
 /// How messages that the broker itself publishes enter the topology.
@@ -27,13 +27,9 @@ pub(crate) enum Entry<'a> {
 /// Tables that are indexed by slot, and reused by every batch on a thread.
 #[derive(Default)]
 struct Scratch {
-    topic: topic::Scratch,
+    walk: Walk,
     /// For each queue and each exchange, its sink's index in the plan. Stale values are harmless: they are checked.
     sinks: [Vec<u32>; 2],
-    /// For each exchange, the last `stamp` that visited it, so that cycles end.
-    visits: Vec<u64>,
-    stamp: u64,
-    to_visit: Vec<u32>,
 }
 
 thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
@@ -52,9 +48,21 @@ impl Vhost {
         SCRATCH.with_borrow_mut(|scratch| {
             let sizes = [topology.queues.slots.capacity(), topology.exchanges.slots.capacity()];
             scratch.sinks.iter_mut().zip(sizes).for_each(|(sinks, size)| sinks.resize(size.max(sinks.len()), 0));
-            scratch.visits.resize(scratch.sinks[1].len(), 0);
+            scratch.walk.make_room(topology);
             route(Routing { vhost: self, topology, scratch, plan, skips_cycles })
         })
+    }
+
+    /// The exchange of this name, if clients may publish to it.
+    pub(super) fn entrance<'a>(&self, topology: &'a Topology, name: &str) -> Result<(u32, &'a Exchange), Exception> {
+        let (exchanges, resource) = (&topology.exchanges, self.resource(Kind::Exchange, name));
+        let slot = exchanges.slot(name.as_bytes()).ok_or_else(|| resource.not_found())?;
+        match &exchanges.slots[slot as usize] {
+            exchange if exchange.spec.internal => {
+                Err(ReplyCode::AccessRefused.because(format!("cannot publish to internal {resource}")))
+            }
+            exchange => Ok((slot, exchange)),
+        }
     }
 
     /// Routes a client's messages, up to the first that is refused.
@@ -72,8 +80,8 @@ impl Vhost {
             while let Some(first) = batch.get(index) {
                 let name = String::from_utf8_lossy(first.message.parts().exchange);
                 let check = admit(&name).map_err(|error| (index, error))?;
-                let (slot, exchange) = routing.entrance(&name).map_err(|error| (index, error))?;
-                let check = check.filter(|_| matches!(exchange.router, Router::Topic(_)));
+                let (slot, exchange) = self.entrance(routing.topology, &name).map_err(|error| (index, error))?;
+                let check = check.filter(|_| exchange.router.style() == Style::Topic);
                 let (start, links) = (index, routing.plan.deliveries());
                 while let Some(publication) = batch.get_mut(index) {
                     let parts = publication.message.parts();
@@ -107,77 +115,58 @@ impl Vhost {
     }
 }
 
-impl<'a> Routing<'a> {
-    fn entrance(&self, name: &str) -> Result<(u32, &'a Exchange), Exception> {
-        let (exchanges, resource) = (&self.topology.exchanges, self.vhost.resource(Kind::Exchange, name));
-        let slot = exchanges.slot(name.as_bytes()).ok_or_else(|| resource.not_found())?;
-        match &exchanges.slots[slot as usize] {
-            exchange if exchange.spec.internal => {
-                Err(ReplyCode::AccessRefused.because(format!("cannot publish to internal {resource}")))
-            }
-            exchange => Ok((slot, exchange)),
-        }
-    }
-
+impl Routing<'_> {
     /// Adds the message to the plan once for each sink that it reaches. Returns whether it reached any, and whether a
     /// queue was left out for closing a loop.
     #[inline]
     fn route(&mut self, entrance: u32, message: &Parts<'_>, index: usize) -> (bool, bool) {
         let Self { vhost, topology, scratch, plan, skips_cycles } = self;
-        let Scratch { topic, sinks, visits, stamp, to_visit } = &mut **scratch;
-        let (before, mut is_looping) = (plan.deliveries(), false);
-        let mut add = |plan: &mut Plan, target: Target| {
-            let slot = target.slot as usize;
-            if *skips_cycles
-                && target.kind == Kind::Queue
-                && is_cycle(message, topology.queues.slots[slot].queue.name())
-            {
-                is_looping = true;
-                return;
-            }
-            plan.add(&mut sinks[target.kind as usize][slot], target, index, || match target.kind {
-                Kind::Queue => Sink::Queue(topology.queues.slots[slot].queue.clone()),
-                Kind::Exchange => {
-                    Sink::Delay(topology.exchanges.slots[slot].delays.clone().expect("only these are sinks"))
-                }
-            });
-        };
+        let (before, sinks, skips_cycles) = (plan.deliveries(), &mut scratch.sinks, *skips_cycles);
+        let mut planner = Planner { vhost, topology, sinks, plan, message, index, skips_cycles, is_looping: false };
+        scratch.walk.run(topology, entrance, message, &mut planner);
+        (planner.plan.deliveries() > before, planner.is_looping)
+    }
+}
 
-        *stamp += 1;
-        let mut next = Some(entrance);
-        while let Some(slot) = next.take().or_else(|| to_visit.pop()) {
-            if std::mem::replace(&mut visits[slot as usize], *stamp) == *stamp {
-                continue;
-            }
-            let exchange = &topology.exchanges.slots[slot as usize];
-            if exchange.spec.name.is_empty() {
-                let by_name = |key| match topology.queues.slot(key) {
-                    Some(slot) => add(plan, Target { kind: Kind::Queue, slot }),
-                    None => vhost.reply_target(key).into_iter().for_each(|reply| plan.add_reply(reply, index)),
-                };
-                if message.has_more_keys() {
-                    message.keys().for_each(by_name)
-                } else {
-                    [message.routing_key].into_iter().for_each(by_name)
-                }
-            } else if exchange.delays.is_some() && delay_of(message).is_some() {
-                add(plan, Target { kind: Kind::Exchange, slot });
-            } else {
-                let mut has_matched = false;
-                exchange.router.route(message, topic, |route| {
-                    has_matched = true;
-                    match route.target.kind {
-                        Kind::Queue => add(plan, route.target),
-                        Kind::Exchange => to_visit.push(route.target.slot),
-                    }
-                });
-                next = exchange
-                    .alternate
-                    .as_ref()
-                    .filter(|_| !has_matched)
-                    .and_then(|name| topology.exchanges.slot(name.as_bytes()));
-            }
+/// Puts one message's destinations into a plan.
+struct Planner<'a> {
+    vhost: &'a Vhost,
+    topology: &'a Topology,
+    sinks: &'a mut [Vec<u32>; 2],
+    plan: &'a mut Plan,
+    message: &'a Parts<'a>,
+    index: usize,
+    skips_cycles: bool,
+    is_looping: bool,
+}
+
+impl Observer for Planner<'_> {
+    #[inline]
+    fn reach(&mut self, target: Target) {
+        let (topology, slot) = (self.topology, target.slot as usize);
+        if self.skips_cycles
+            && target.kind == Kind::Queue
+            && is_cycle(self.message, topology.queues.slots[slot].queue.name())
+        {
+            self.is_looping = true;
+            return;
         }
-        (plan.deliveries() > before, is_looping)
+        self.plan.add(&mut self.sinks[target.kind as usize][slot], target, self.index, || match target.kind {
+            Kind::Queue => Sink::Queue(topology.queues.slots[slot].queue.clone()),
+            Kind::Exchange => Sink::Delay(topology.exchanges.slots[slot].delays.clone().expect("only these are sinks")),
+        });
+    }
+
+    fn find_no_queue(&mut self, key: &[u8]) {
+        if let Some(reply) = self.vhost.reply_target(key) {
+            self.plan.add_reply(reply, self.index);
+        }
+    }
+
+    fn refuse(&mut self, exchange: &Exchange, refusals: &[Refusal]) {
+        let errors = refusals.iter().filter(|refusal| refusal.is_error).count();
+        if errors > 0 {
+            exchange.router.filter_errors.fetch_add(errors as u64, Relaxed);
+        }
     }
 }

@@ -159,7 +159,7 @@ impl Topology {
         if exchange.outgoing.contains_key(&binding) {
             return Ok(false);
         }
-        let route = Route { id: self.next_route_id, target, binding: binding.clone() };
+        let route = Route::new(self.next_route_id, target, binding.clone())?;
         exchange.router.add(route.clone())?;
         exchange.outgoing.insert(binding.clone(), route);
         self.incoming(target).insert(binding);

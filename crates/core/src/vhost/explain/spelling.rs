@@ -1,0 +1,26 @@
+//! How alike two names are.
+
+/// How many slips of the finger turn one name into the other, if few enough for their length. Case and whitespace
+/// count for nothing.
+pub(super) fn slips(first: &str, second: &str) -> Option<usize> {
+    let fold =
+        |name: &str| name.chars().filter(|c| !c.is_whitespace()).flat_map(char::to_lowercase).collect::<Vec<_>>();
+    let (first, second) = (fold(first), fold(second));
+    let most = (first.len().max(second.len()) / 4).min(2);
+    (0..=most).find(|edits| is_within(&first, &second, *edits))
+}
+
+/// An edit adds, drops or changes a character, or swaps two. For few edits this takes linear time.
+fn is_within(first: &[char], second: &[char], edits: usize) -> bool {
+    if first.len().abs_diff(second.len()) > edits {
+        return false;
+    }
+    let common = first.iter().zip(second).take_while(|(first, second)| first == second).count();
+    let (first, second) = (&first[common..], &second[common..]);
+    if first.is_empty() || second.is_empty() {
+        return true;
+    }
+    let is_swap = matches!((first, second), ([a, b, ..], [c, d, ..]) if a == d && b == c);
+    let mut skips = [(1, 1), (1, 0), (0, 1)].into_iter().chain(is_swap.then_some((2, 2)));
+    edits > 0 && skips.any(|(left, right)| is_within(&first[left..], &second[right..], edits - 1))
+}
