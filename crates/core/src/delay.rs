@@ -282,10 +282,15 @@ fn precedes(time: Millis, bucket: Span) -> bool {
     time < bucket.start || time == bucket.start && bucket.level == 0
 }
 
-/// The message as it leaves the exchange. A negative delay says that it has waited, and keeps it from waiting again.
+/// A message's properties as it leaves the exchange. A negative delay says that it has waited, and keeps it from waiting
+/// again.
+pub(crate) fn encode_released(message: &Parts<'_>, out: &mut Vec<u8>) {
+    message.encode_with_header(DELAY_HEADER, Value::Integer(-(delay_of(message).unwrap_or(0) as i64)), out);
+}
+
 fn released(payload: &Payload, now: Millis) -> Message {
     let (mut parts, mut properties) = (Parts::of(payload), Vec::new());
-    parts.encode_with_header(DELAY_HEADER, Value::Integer(-(delay_of(&parts).unwrap_or(0) as i64)), &mut properties);
+    encode_released(&parts, &mut properties);
     parts.properties = &properties;
     parts.to_message(now)
 }

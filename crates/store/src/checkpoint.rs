@@ -11,7 +11,7 @@ use crate::Store;
 use crate::catalog::{Catalog, Meta};
 use crate::error::Result;
 use crate::journal::file::Kind;
-use crate::layout::SEGMENTS;
+use crate::layout::{SEGMENTS, tend_reserve};
 use crate::log::{Log, LogRef};
 use crate::segment::{RECORD_HEADER_BYTES, SegmentId};
 use crate::store::Shared;
@@ -27,6 +27,7 @@ impl Store {
     /// [`Store::checkpoint`], the more of the old one is settled and need never be written again.
     pub fn begin_checkpoint(&self) -> Result<()> {
         let checkpointer = self.0.checkpointer.lock();
+        tend_reserve(&self.0.directory, self.0.config.generation_bytes / 8)?;
         if self.0.journal.generation() == checkpointer.meta.generation {
             self.0.flush(Kind::Closing)?;
         }

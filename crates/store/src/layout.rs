@@ -14,6 +14,7 @@ const FORMAT_PREFIX: &str = "Leveret data format ";
 pub(crate) const CATALOG: &str = "catalog";
 pub(crate) const JOURNALS: [&str; 2] = ["journal-0", "journal-1"];
 pub(crate) const SEGMENTS: &str = "segments";
+const RESERVE: &str = "reserve";
 const DAMAGED: &str = "damaged";
 
 /// Whether the directory has been set up. Refuses one of a newer format without touching it.
@@ -56,6 +57,19 @@ pub(crate) fn initialise(directory: &Directory) -> Result<()> {
     directory.sync_directory("")?;
 
     directory.rename(FORMAT_DRAFT, FORMAT)
+}
+
+/// Keeps `bytes` of the disk in a file while there is plenty, and gives them up when there is none. Space comes back
+/// only through a checkpoint, which needs a little itself.
+pub(crate) fn tend_reserve(directory: &Directory, bytes: u64) -> Result<()> {
+    let free = directory.free_bytes()?;
+    if free < bytes {
+        directory.remove(RESERVE)
+    } else if free > 8 * bytes && directory.open_or_create(RESERVE)?.size()? < bytes {
+        directory.write_file(RESERVE, &vec![0; bytes as usize])
+    } else {
+        Ok(())
+    }
 }
 
 /// Copies a damaged file to where nothing will reuse or delete it. The first copy is the one that is kept.

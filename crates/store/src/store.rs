@@ -8,7 +8,7 @@ use std::task::Waker;
 use parking_lot::Mutex;
 
 use crate::checkpoint::Checkpointer;
-use crate::disk::{Directory, context};
+use crate::disk::Directory;
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::journal::file::Kind;
@@ -199,7 +199,7 @@ impl Store {
     }
 
     pub fn free_disk_bytes(&self) -> Result<u64> {
-        context(self.0.directory.0.free_bytes(), "measure the free space of", || self.0.directory.path(""))
+        self.0.directory.free_bytes()
     }
 }
 

@@ -123,6 +123,10 @@ impl Directory {
         context(self.0.sync_directory(name), "sync", || self.path(name))
     }
 
+    pub(crate) fn free_bytes(&self) -> Result<u64> {
+        context(self.0.free_bytes(), "measure the free space of", || self.path(""))
+    }
+
     pub(crate) fn sync_files(&self, mut names: impl ExactSizeIterator<Item = String>) -> Result<()> {
         if names.len() > Self::MANY_FILES
             && let Some(result) = self.0.sync_everything()

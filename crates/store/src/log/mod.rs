@@ -257,7 +257,12 @@ impl Log {
                 // A clean stop must store that it was taken.
                 self.touch();
             }
-            let payload = entry.payload.clone();
+            // Few entries come back, so a reader that holds many does not keep in memory what is on disk too.
+            let is_kept = seq >= self.chain.end || self.taken.held.weight < 2 * self.shared.config.chunk_bytes as u64;
+            if !is_kept {
+                self.resident -= entry.cost();
+            }
+            let payload = if is_kept { entry.payload.clone() } else { entry.payload.take() };
             self.taken.push(entry, State::Held);
             payload
         } else {

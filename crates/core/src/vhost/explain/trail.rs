@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashSet;
-use leveret_codec::Value;
 
 use super::{ExplainedBinding, Explanation, VisitedExchange};
-use crate::delay::delay_of;
+use crate::delay::{delay_of, encode_released};
 use crate::routing::{Route, Style, Target};
 use crate::vhost::topology::{Exchange, Topology};
 use crate::vhost::walk::{Observer, Refusal, Walk};
@@ -64,8 +63,8 @@ impl Trail {
 
         // A message that is due has its delay negated, and starts again at the exchange that held it.
         let (mut released, mut released_properties) = (*message, Vec::new());
-        if let Some(delay) = delay {
-            message.encode_with_header(b"x-delay", Value::Integer(-(delay as i64)), &mut released_properties);
+        if delay.is_some() {
+            encode_released(message, &mut released_properties);
             (released.properties, recorder.is_after_delay) = (&released_properties, true);
             for holder in std::mem::take(&mut recorder.holders) {
                 walk.run(topology, holder, &released, &mut recorder);
