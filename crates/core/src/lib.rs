@@ -24,6 +24,7 @@ mod stored;
 mod time;
 mod trace;
 mod transaction;
+mod validate;
 mod vhost;
 mod waiters;
 
@@ -57,6 +58,7 @@ pub use session::{Declared, Session};
 pub use stored::describe_logs;
 pub use time::{Clock, Millis, NEVER};
 pub use transaction::Transaction;
+pub use validate::DryRun;
 pub use vhost::{
     Cause, Done, ExchangeReport, ExchangeSpec, ExplainedBinding, Explanation, NearMiss, Publication, REPLY_QUEUE,
     ReplyAddress, Vhost, VhostLimits, VhostSpec, VisitedExchange,

@@ -59,6 +59,9 @@ pub struct Policy {
 impl Policy {
     pub fn validate(&self, kind: PolicyKind) -> Result<(), Exception> {
         check_name("policy name", &self.name)?;
+        if self.name.is_empty() {
+            return Err(refusal("the policy name is empty"));
+        }
         if self.definition.table().iter().next().is_none() {
             return Err(refusal("no policy provided: the definition is empty"));
         }

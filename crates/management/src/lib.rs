@@ -1,9 +1,27 @@
 //! The HTTP API and the metrics: a thin view over `leveret-core`. The caller owns the sockets.
 
+mod api;
+mod definitions;
+mod http;
+mod json;
+mod metrics;
+mod process;
+mod routes;
+mod stats;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use leveret_core::Broker;
+use leveret_core::{Broker, Millis};
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+use tokio::time::MissedTickBehavior;
+
+use crate::http::Sessions;
+use crate::stats::{History, Traffic};
+
+/// How many requests are worked on at once, each on a thread of its own. The rest wait their turn.
+const WORKERS: usize = 8;
 
 /// Where a request came from. The caller adds one to each request's extensions.
 #[derive(Clone, Copy, Debug)]
@@ -28,30 +46,59 @@ pub struct Node {
 }
 
 pub struct Management {
-    _broker: Arc<Broker>,
-    _node: Node,
+    broker: Arc<Broker>,
+    node: Node,
+    started_at: Millis,
+    sessions: Sessions,
+    traffic: Traffic,
+    history: RwLock<History>,
+    workers: Arc<Semaphore>,
 }
 
 impl Management {
     pub fn new(broker: Arc<Broker>, node: Node) -> Arc<Self> {
-        Arc::new(Self { _broker: broker, _node: node })
+        Arc::new(Self {
+            started_at: broker.now(),
+            broker,
+            node,
+            sessions: Sessions::default(),
+            traffic: Traffic::default(),
+            history: RwLock::default(),
+            workers: Arc::new(Semaphore::new(WORKERS)),
+        })
     }
 
     /// The API and the metrics, behind a login unless the peer is the operator.
     pub fn router(self: &Arc<Self>) -> axum::Router {
-        axum::Router::new()
+        http::router(self, routes::API)
     }
 
     /// The metrics alone, with no login.
     pub fn metrics_router(self: &Arc<Self>) -> axum::Router {
-        axum::Router::new()
+        http::router(self, routes::OPEN_METRICS)
     }
 
     /// Samples the counters that rates are worked out from. It never returns.
-    pub async fn sample(self: Arc<Self>) {}
+    pub async fn sample(self: Arc<Self>) {
+        let mut ticks = tokio::time::interval(stats::SAMPLE_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let management = self.clone();
+            let _ = tokio::task::spawn_blocking(move || stats::sample(&management)).await;
+        }
+    }
+
+    fn uptime(&self) -> Millis {
+        self.broker.now().saturating_sub(self.started_at)
+    }
 }
 
 /// Applies a definitions file as the operator, all of it or none. The error is one line that names the cause.
-pub async fn import_definitions(_broker: &Arc<Broker>, _json: &[u8]) -> Result<(), String> {
-    Err("definitions cannot be imported yet".into())
+pub async fn import_definitions(broker: &Arc<Broker>, json: &[u8]) -> Result<(), String> {
+    let (importer, json) = (broker.clone(), json.to_vec());
+    let imported = tokio::task::spawn_blocking(move || definitions::import(&importer, &json, None)).await;
+    let durable_at = imported.map_err(|error| error.to_string())?.map_err(|error| error.reason.replace('\n', " "))?;
+    broker.synced(durable_at).await;
+    Ok(())
 }

@@ -2,14 +2,18 @@
 
 use std::fmt;
 
-use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
+use argon2::{Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
+use leveret_codec::Exception;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
-use crate::names::random_bytes;
+use crate::names::{random_bytes, refusal};
 
 const SHA_SALT_BYTES: usize = 4;
+/// An imported hash names its own cost, which every attempt to log in then pays.
+const MOST_ARGON2_KIB: u32 = 256 * 1024;
+const MOST_ARGON2_PASSES: u32 = 16;
 pub(crate) const GUEST: &str = "guest";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +61,39 @@ impl Password {
         Self::Hashed(hashing, hash)
     }
 
+    /// A hash that was made elsewhere. An empty one means no password.
+    pub fn from_hash(hashing: Hashing, hash: Vec<u8>) -> Result<Self, Exception> {
+        if hash.is_empty() {
+            return Ok(Self::None);
+        }
+        let is_affordable = |cost: Params| cost.m_cost() <= MOST_ARGON2_KIB && cost.t_cost() <= MOST_ARGON2_PASSES;
+        let (is_valid, expected) = match hashing {
+            Hashing::Sha256 => (hash.len() == SHA_SALT_BYTES + Sha256::output_size(), "a salted SHA-256 hash"),
+            Hashing::Sha512 => (hash.len() == SHA_SALT_BYTES + Sha512::output_size(), "a salted SHA-512 hash"),
+            Hashing::Argon2 => (
+                PasswordHash::new(&String::from_utf8_lossy(&hash))
+                    .is_ok_and(|hash| Params::try_from(&hash).is_ok_and(is_affordable)),
+                "an Argon2 hash of at most 256 MiB and 16 passes",
+            ),
+        };
+        is_valid.then_some(Self::Hashed(hashing, hash)).ok_or_else(|| refusal(format!("the hash is not {expected}")))
+    }
+
+    /// What [`Self::from_hash`] takes. The built-in `guest` gets a hash that RabbitMQ can verify, always the same.
+    pub fn to_hash(&self) -> (Hashing, Vec<u8>) {
+        match self {
+            Self::None => (Hashing::Sha256, Vec::new()),
+            Self::Guest => (Hashing::Sha256, salted::<Sha256>(&[0; SHA_SALT_BYTES], GUEST.as_bytes())),
+            Self::Hashed(hashing, hash) => (*hashing, hash.clone()),
+        }
+    }
+
+    /// The password as `user` is to keep it. The well-known `guest` is recognised however it was hashed, so that it
+    /// stays confined to loopback. That can take as long as hashing.
+    pub fn for_user(self, user: &str) -> Self {
+        if user == GUEST && self.verify(GUEST.as_bytes()) { Self::Guest } else { self }
+    }
+
     pub(crate) fn is_slow_to_verify(&self) -> bool {
         matches!(self, Self::Hashed(Hashing::Argon2, _))
     }
@@ -88,5 +125,13 @@ mod tests {
             assert!(password.verify(b"open sesame") && !password.verify(b"open sesam"), "{hashing:?}");
             assert!(!Password::Hashed(hashing, Vec::new()).verify(b""));
         }
+    }
+
+    #[test]
+    fn an_imported_hash_cannot_make_logins_arbitrarily_costly() {
+        let (hashing, hash) = Password::hash(Hashing::Argon2, b"open sesame").to_hash();
+        let costly = String::from_utf8_lossy(&hash).replace("m=19456", "m=4000000000");
+        assert!(Password::from_hash(hashing, hash).is_ok());
+        assert!(Password::from_hash(hashing, costly.into_bytes()).is_err());
     }
 }

@@ -12,7 +12,7 @@ use leveret_store::Change;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use crate::names::refusal;
+use crate::names::{check_name, refusal};
 use crate::stored::Key;
 use crate::{Broker, Done, Event, Name, Vhost};
 
@@ -205,6 +205,7 @@ impl Broker {
         exchange: &str,
         permission: Option<TopicPermission>,
     ) -> Result<Done<bool>, Exception> {
+        check_name("exchange name", exchange)?;
         let patterns = permission.as_ref().map(|permission| permission.compile(user, vhost)).transpose()?;
         self.change_grants(vhost, user, |grants, vhost, user| {
             let key = Key::TopicPermission { vhost, user, exchange: exchange.into() };

@@ -1,9 +1,10 @@
 //! What a queue says about itself.
 
+use leveret_codec::Value;
 use leveret_store::Tally;
 
-use super::{ConsumerSpec, Queue};
-use crate::{Applied, Millis};
+use super::{ConsumerSpec, Origin, Queue, settings};
+use crate::{Applied, Arguments, Millis, Name};
 
 /// Totals since the broker started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +25,9 @@ pub struct QueueReport {
     /// When the oldest ready message arrived. Streams do not say.
     pub oldest_arrival: Option<Millis>,
     pub consumers: usize,
+    pub exclusive_consumer_tag: Option<Name>,
+    pub single_active_consumer_tag: Option<Name>,
+    pub consumer_timeout: Option<Millis>,
     pub delivery_limit: Option<i64>,
     pub counters: QueueCounters,
     pub policies: Applied,
@@ -38,19 +42,42 @@ pub struct ConsumerReport {
 impl Queue {
     /// `None` if the queue has been deleted.
     pub fn report(&self) -> Option<QueueReport> {
+        self.describe(true)
+    }
+
+    /// A report without `oldest_arrival`, which can cost a read from the disk.
+    pub fn brief_report(&self) -> Option<QueueReport> {
+        self.describe(false)
+    }
+
+    fn describe(&self, with_age: bool) -> Option<QueueReport> {
         let mut inner = self.inner.lock();
         let (state, policies) = inner.as_mut().map(|inner| (&mut inner.state, inner.policies.clone()))?;
+        let exclusive = state.consumers.iter().next().filter(|(consumer, _)| consumer.spec.exclusive);
+        let single_active = state.settings.single_active_consumer.then(|| state.consumers.iter().find(|(_, is)| *is));
         Some(QueueReport {
+            exclusive_consumer_tag: exclusive.map(|(consumer, _)| consumer.spec.tag.clone()),
+            single_active_consumer_tag: single_active.flatten().map(|(consumer, _)| consumer.spec.tag.clone()),
+            consumer_timeout: state.settings.consumer_timeout.or(self.context.config.consumer_timeout),
             ready: Tally { count: state.ready_count(), ..state.lanes.ready() },
             held: state.lanes.held(),
             waiting_for_retry: state.retries.len() as u64,
             dead_letters: state.dead_letters.len(),
-            oldest_arrival: state.stream.is_none().then(|| state.lanes.oldest_arrival()).flatten(),
+            oldest_arrival: (with_age && state.stream.is_none()).then(|| state.lanes.oldest_arrival()).flatten(),
             consumers: state.consumers.len(),
             delivery_limit: state.settings.delivery_limit,
             counters: state.counters,
             policies,
         })
+    }
+
+    /// The value that counts for each setting, under its argument's name, given these arguments and policies.
+    pub fn effective_settings<'a>(
+        &self,
+        arguments: &'a Arguments,
+        policies: &'a Applied,
+    ) -> impl Iterator<Item = (&'static str, Value<'a>, Origin)> + use<'a> {
+        settings::effective(self.queue_type(), arguments, policies.definitions())
     }
 
     pub fn consumers(&self) -> Vec<ConsumerReport> {

@@ -1,0 +1,186 @@
+//! Checking a set of definitions as a whole, before any of it is applied.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use leveret_codec::{Exception, ReplyCode};
+
+use crate::names::{RESERVED_PREFIX, check_name, refusal};
+use crate::policy::ALTERNATE_EXCHANGE;
+use crate::queue::settings;
+use crate::routing::{Route, Router, Target, require_known_type};
+use crate::vhost::TRACE_EXCHANGE;
+use crate::{
+    Binding, Broker, ExchangeSpec, Kind, Name, Queue, QueueSpec, QueueType, Resource, TopicPermission, Vhost, VhostSpec,
+};
+
+/// Answers what the operator's operations would, given those before them, and changes nothing.
+///
+/// A queue or exchange that exists already passes whatever its settings: an import leaves it as it is.
+pub struct DryRun<'a> {
+    broker: &'a Broker,
+    users: HashSet<Name>,
+    vhosts: HashMap<Name, Planned>,
+}
+
+/// A vhost as it would be.
+struct Planned {
+    /// `None` for a new one.
+    current: Option<Arc<Vhost>>,
+    spec: VhostSpec,
+    queue_count: u64,
+    new_queues: HashSet<Name>,
+    /// New ones, and existing ones that a binding starts from.
+    exchanges: HashMap<Name, Router>,
+}
+
+impl Planned {
+    fn new(current: Option<Arc<Vhost>>) -> Self {
+        let (spec, queue_count) =
+            current.as_ref().map(|vhost| (vhost.spec(), vhost.queues().len() as u64)).unwrap_or_default();
+        Self { current, spec, queue_count, new_queues: HashSet::default(), exchanges: HashMap::default() }
+    }
+
+    fn queue(&self, name: &str) -> Option<Arc<Queue>> {
+        self.current.as_ref()?.queue(name)
+    }
+
+    fn exchange(&mut self, exchange: Resource<'_>) -> Result<&mut Router, Exception> {
+        match self.exchanges.entry(exchange.name.into()) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(unknown) => {
+                let spec = match &self.current {
+                    Some(vhost) => vhost.find_exchange(exchange.name).map(|found| found.value),
+                    None => built_in_exchange(exchange.name),
+                };
+                let spec = spec.ok_or_else(|| exchange.not_found())?;
+                Ok(unknown.insert(Router::new(&spec.kind, &spec.arguments, exchange)?))
+            }
+        }
+    }
+}
+
+/// One of those that a new vhost starts with.
+fn built_in_exchange(name: &str) -> Option<ExchangeSpec> {
+    let kind = match name.strip_prefix(RESERVED_PREFIX)? {
+        kind @ ("direct" | "fanout" | "headers" | "topic") => kind,
+        "match" => "headers",
+        _ => (name == TRACE_EXCHANGE).then_some("topic")?,
+    };
+    Some(ExchangeSpec { kind: kind.into(), ..ExchangeSpec::default() })
+}
+
+fn check_given_name(what: &str, name: &str) -> Result<(), Exception> {
+    if name.is_empty() { Err(refusal(format!("the {what} is empty"))) } else { check_name(what, name) }
+}
+
+/// A declare would drop the line breaks, and so create something other than what is named.
+fn check_resource_name(resource: Resource<'_>) -> Result<(), Exception> {
+    let what = format!("{} name", resource.kind.as_str());
+    if resource.name.contains(['\r', '\n']) {
+        return Err(refusal(format!("the {what} contains a line break")));
+    }
+    check_given_name(&what, resource.name).and_then(|()| resource.require_unreserved())
+}
+
+impl<'a> DryRun<'a> {
+    pub fn new(broker: &'a Broker) -> Self {
+        Self { broker, users: HashSet::default(), vhosts: HashMap::default() }
+    }
+
+    fn vhost(&mut self, name: &str) -> Result<&mut Planned, Exception> {
+        match self.vhosts.entry(name.into()) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(unknown) => Ok(unknown.insert(Planned::new(Some(self.broker.existing_vhost(name)?)))),
+        }
+    }
+
+    pub fn require_vhost(&mut self, name: &str) -> Result<(), Exception> {
+        self.vhost(name).map(drop)
+    }
+
+    pub fn put_user(&mut self, name: &str) -> Result<(), Exception> {
+        check_given_name("user name", name)?;
+        self.users.insert(name.into());
+        Ok(())
+    }
+
+    pub fn put_vhost(&mut self, name: &str, change: impl FnOnce(&mut VhostSpec)) -> Result<(), Exception> {
+        check_given_name("vhost name", name)?;
+        change(&mut self.vhosts.entry(name.into()).or_insert_with(|| Planned::new(self.broker.vhost(name))).spec);
+        Ok(())
+    }
+
+    pub fn set_permission(&mut self, vhost: &str, user: &str) -> Result<(), Exception> {
+        self.require_vhost(vhost)?;
+        let exists = self.users.contains(user) || self.broker.user(user).is_some();
+        exists.then_some(()).ok_or_else(|| ReplyCode::NotFound.because(format!("no user '{user}'")))
+    }
+
+    pub fn set_topic_permission(
+        &mut self,
+        vhost: &str,
+        user: &str,
+        exchange: &str,
+        permission: &TopicPermission,
+    ) -> Result<(), Exception> {
+        check_name("exchange name", exchange)?;
+        permission.compile(user, vhost)?;
+        self.set_permission(vhost, user)
+    }
+
+    pub fn declare_exchange(&mut self, vhost: &str, spec: &ExchangeSpec) -> Result<(), Exception> {
+        let (planned, exchange) = (self.vhost(vhost)?, Resource { kind: Kind::Exchange, name: &spec.name, vhost });
+        check_resource_name(exchange)?;
+        require_known_type(&spec.kind)?;
+        if let (Some(value), None) = (spec.arguments.get(ALTERNATE_EXCHANGE), spec.arguments.text(ALTERNATE_EXCHANGE)) {
+            return Err(exchange.invalid_type(ALTERNATE_EXCHANGE, value.type_name()));
+        }
+        let router = Router::new(&spec.kind, &spec.arguments, exchange)?;
+        if planned.exchange(exchange).is_err() {
+            planned.exchanges.insert(spec.name.clone(), router);
+        }
+        Ok(())
+    }
+
+    pub fn declare_queue(&mut self, vhost: &str, spec: &QueueSpec) -> Result<(), Exception> {
+        let broker_default = self.broker.config().default_queue_type;
+        let (planned, queue) = (self.vhost(vhost)?, Resource { kind: Kind::Queue, name: &spec.name, vhost });
+        check_resource_name(queue)?;
+        if planned.queue(&spec.name).is_some() {
+            return Ok(());
+        }
+        let default_type = match spec.is_stored() && !spec.auto_delete {
+            true => planned.spec.default_queue_type.unwrap_or(broker_default),
+            false => QueueType::Classic,
+        };
+        settings::dead_letter_exchange(&spec.arguments, queue)?;
+        spec.validate(QueueType::requested(&spec.arguments, default_type, queue)?, queue)?;
+        planned.queue_count += u64::from(planned.new_queues.insert(spec.name.clone()));
+        match planned.spec.limits.max_queues {
+            Some(most) if planned.queue_count > most => {
+                Err(refusal(format!("cannot declare {queue}: its queue limit ({most}) is reached")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn bind(&mut self, vhost: &str, binding: &Binding) -> Result<(), Exception> {
+        let (planned, kind) = (self.vhost(vhost)?, binding.destination_kind);
+        let destination = Resource { kind, name: &binding.destination, vhost };
+        check_given_name("source", &binding.source)?;
+        check_given_name("destination", destination.name)?;
+        check_name("routing key", &binding.routing_key)?;
+        if kind == Kind::Exchange {
+            planned.exchange(destination)?;
+        } else if !planned.new_queues.contains(destination.name) {
+            planned.queue(destination.name).ok_or_else(|| destination.not_found())?.require_owner(None)?;
+        }
+        let router = planned.exchange(Resource { kind: Kind::Exchange, name: &binding.source, vhost })?;
+        let route = Route::new(0, Target { kind, slot: 0 }, Arc::new(binding.clone()))?;
+        router.add(route.clone())?;
+        router.remove(&route);
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Consumers, which are visible to whoever may see their queue.
+
+use std::sync::Arc;
+
+use leveret_codec::Value;
+use leveret_core::{ConsumerReport, Millis, Queue, Vhost};
+
+use super::channels;
+use crate::api::queues;
+use crate::http::{Call, Reply, Result};
+use crate::json::{Row, Shown};
+
+pub(crate) struct Consumer {
+    pub(super) report: ConsumerReport,
+    queue: Arc<Queue>,
+    queue_timeout: Option<Millis>,
+    is_single: bool,
+}
+
+pub(crate) fn of_queue(queue: &Arc<Queue>) -> Vec<Consumer> {
+    let summary = queue.brief_report().unwrap_or_default();
+    let (queue_timeout, is_single) = (summary.consumer_timeout, summary.single_active_consumer_tag.is_some());
+    let consumer = |report| Consumer { report, queue: queue.clone(), queue_timeout, is_single };
+    queue.consumers().into_iter().map(consumer).collect()
+}
+
+pub(super) fn of_vhost(vhost: &Vhost) -> Vec<Consumer> {
+    queues::sorted(vhost).iter().flat_map(of_queue).collect()
+}
+
+impl Consumer {
+    pub(crate) fn write(&self, call: &Call, row: &mut Row<'_>) {
+        let ConsumerReport { spec, unacked, is_active } = &self.report;
+        let (client, queue) = (&spec.channel.client, self.queue.resource());
+        let own_timeout = spec.arguments.get("x-consumer-timeout").and_then(Value::as_integer);
+        let status = match (is_active, self.is_single) {
+            (true, true) => "single_active",
+            (true, false) => "up",
+            (false, _) => "waiting",
+        };
+        row.put("consumer_tag", &spec.tag)
+            .put("active", is_active)
+            .put("activity_status", status)
+            .put("ack_required", !spec.no_ack)
+            .put("exclusive", spec.exclusive)
+            .put("prefetch_count", spec.prefetch_count)
+            .put("messages_unacknowledged", unacked)
+            .put("consumer_timeout", own_timeout.map(i64::unsigned_abs).or(self.queue_timeout).unwrap_or(0))
+            .put("arguments", Shown::table(&spec.arguments))
+            .object("queue", |row| _ = row.put("name", queue.name).put("vhost", queue.vhost))
+            .object("channel_details", |row| {
+                row.put("name", channels::name(&spec.channel))
+                    .put("number", spec.channel.number)
+                    .put("connection_name", client.name())
+                    .put("node", call.node_name())
+                    .put("user", &client.user.name)
+                    .put("peer_host", client.details.peer.ip())
+                    .put("peer_port", client.details.peer.port());
+            });
+    }
+}
+
+pub(crate) fn list(call: &Call) -> Result<Reply> {
+    call.list(
+        call.vhosts().iter().flat_map(|vhost| of_vhost(vhost)),
+        |consumer| (*consumer.report.spec.tag).into(),
+        |consumer, row| consumer.write(call, row),
+    )
+}

@@ -1,0 +1,186 @@
+//! Publishing one message, and taking some from a queue.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::task::Poll;
+
+use axum::http::StatusCode;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use leveret_codec::{FRAME_OVERHEAD_BYTES, Properties, Value};
+use leveret_core::{Broker, ConsumerId, Counter, Delivery, Effects, Publication, Queue, Return, Settlement};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::exchanges;
+use crate::http::{Call, Error, Reply, Result};
+use crate::json::{Entries, GivenTable, Integer, Row, Shown};
+
+/// Properties travel in one frame, after 12 bytes of their own header, and clients take frames of 128 KiB.
+const MOST_PROPERTY_BYTES: usize = 128 * 1024 - FRAME_OVERHEAD_BYTES - 12;
+const MOST_MESSAGES: i64 = 10_000;
+/// A get stops once it has this much, and `message_count` tells that there is more.
+const MOST_BYTES: usize = 32 * 1024 * 1024;
+
+#[derive(Deserialize)]
+struct Publish<'a> {
+    routing_key: String,
+    #[serde(borrow)]
+    payload: Cow<'a, str>,
+    payload_encoding: Option<PayloadEncoding>,
+    #[serde(default)]
+    properties: GivenTable,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum PayloadEncoding {
+    String,
+    Base64,
+}
+
+fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
+    let (mut properties, mut encoded) = (Properties::default(), Vec::new());
+    for (name, value) in given.0.table().iter().filter(|(_, value)| !matches!(value, Value::Void | Value::Array([]))) {
+        let name = String::from_utf8_lossy(name);
+        let unsuitable = || Error::bad_request(format!("'{name}' is not a message property, or its value is invalid"));
+        properties.set(&name, value).ok_or_else(unsuitable)?;
+    }
+    properties.encode(&mut encoded);
+    if encoded.len() > MOST_PROPERTY_BYTES {
+        return Err(Error::bad_request(format!("the properties are over {MOST_PROPERTY_BYTES} bytes")));
+    }
+    Ok(encoded)
+}
+
+pub(crate) fn publish(call: &Call) -> Result<Reply> {
+    let (session, given, now) = (call.session()?, call.json::<Publish<'_>>()?, call.broker().now());
+    if let Some(shortage) = call.broker().alarms.resources().shortage() {
+        return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, format!("an alarm holds publishers: {shortage}")));
+    }
+    let address = (exchanges::name(call).as_bytes(), given.routing_key.as_bytes());
+    if address.0.len().max(address.1.len()) > u8::MAX.into() {
+        return Err(Error::bad_request("the exchange name or the routing key is longer than 255 bytes"));
+    }
+    let body = match given.payload_encoding {
+        None | Some(PayloadEncoding::String) => Cow::from(given.payload.as_bytes()),
+        Some(PayloadEncoding::Base64) => {
+            // Encoders that wrap their lines are common.
+            let unwrapped: Vec<u8> = given.payload.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+            BASE64_STANDARD.decode(unwrapped).map_err(|_| Error::bad_request("the payload is not base64"))?.into()
+        }
+    };
+    let mut draft = session.begin_message(address, &encode_properties(&given.properties)?, body.len() as u64, None)?;
+    draft.put(&body);
+    let mut batch = vec![Publication::new(draft.finish(now))];
+    let (load, published) = session.publish(0, &mut batch, now);
+    published?;
+    let Publication { is_routed, is_refused, durable_at, .. } = batch[0];
+    session.vhost().retired.add_published(&batch, (!is_routed).into());
+    if is_refused {
+        return Err(Error::bad_request("Unable to publish message. Check queue limits."));
+    }
+    Ok(Reply::json(json!({ "routed": is_routed })).after(Effects { durable_at, load }))
+}
+
+#[derive(Deserialize)]
+struct Get {
+    count: Integer,
+    ackmode: AckMode,
+    encoding: Option<Encoding>,
+    truncate: Option<Integer>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum AckMode {
+    AckRequeueTrue,
+    RejectRequeueTrue,
+    AckRequeueFalse,
+    RejectRequeueFalse,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Encoding {
+    Auto,
+    Base64,
+}
+
+/// Messages taken from a queue, each with how many it left there. They go back unless they are settled.
+struct Taken {
+    broker: Arc<Broker>,
+    queue: Arc<Queue>,
+    messages: Vec<(Delivery, u64)>,
+}
+
+impl Taken {
+    fn settle(&mut self, how: Settlement) -> Effects {
+        self.queue.settle(self.messages.drain(..).map(|(delivery, _)| (delivery.ticket, None, how)), self.broker.now())
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        if !self.messages.is_empty() {
+            self.settle(Settlement::Requeue(Return::Blameless));
+        }
+    }
+}
+
+impl Get {
+    fn write(&self, (delivery, left): &(Delivery, u64), row: &mut Row<'_>) {
+        let (parts, mut annotated) = (delivery.message.parts(), Vec::new());
+        delivery
+            .added_header()
+            .into_iter()
+            .for_each(|(key, value)| parts.encode_with_header(key, value, &mut annotated));
+        let properties = Properties::read(&annotated).unwrap_or_else(|| parts.decoded());
+        let most = self.truncate.and_then(|most| usize::try_from(most.0).ok()).unwrap_or(usize::MAX);
+        let body = &parts.body[..parts.body.len().min(most)];
+        row.put("exchange", Shown::text(parts.exchange))
+            .put("routing_key", Shown::text(parts.routing_key))
+            .put("redelivered", delivery.redelivered)
+            .put("message_count", left)
+            .put("properties", Entries(|| properties.named().map(|(name, value)| (name, Shown(value)))))
+            .put("payload_bytes", parts.body.len());
+        match str::from_utf8(body).ok().filter(|_| self.encoding != Some(Encoding::Base64)) {
+            Some(text) => row.put("payload", text).put("payload_encoding", "string"),
+            None => row.put("payload", BASE64_STANDARD.encode(body)).put("payload_encoding", "base64"),
+        };
+    }
+}
+
+pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
+    const GETTER: ConsumerId = ConsumerId { channel: 0, slot: 0 };
+    let (session, broker) = (call.session()?, call.broker());
+    let (queue, request) = (session.readable_queue(call.parameter("queue"))?, call.json::<Get>()?);
+    if !(0..=MOST_MESSAGES).contains(&request.count.0) {
+        return Err(Error::bad_request(format!("count must be from 0 to {MOST_MESSAGES}")));
+    }
+    let (mut taken, mut bytes) = (Taken { broker: broker.clone(), queue: queue.clone(), messages: Vec::new() }, 0);
+    while (taken.messages.len() as i64) < request.count.0 && bytes < MOST_BYTES {
+        let next = std::future::poll_fn(|context| match queue.get(GETTER, false, broker.now(), context.waker()) {
+            Ok(next) => next.map(Ok),
+            Err(error) => Poll::Ready(Err(error)),
+        });
+        let Some((delivery, left)) = next.await? else { break };
+        if session.vhost().is_tracing() {
+            session.trace_delivery(&queue, &delivery, broker.now());
+        }
+        bytes += delivery.message.size();
+        taken.messages.push((delivery, left));
+        tokio::task::coop::consume_budget().await;
+    }
+
+    let (counters, count) = (&session.vhost().retired, taken.messages.len() as u64);
+    let how = match request.ackmode {
+        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Settlement::Requeue(Return::Blameless),
+        AckMode::AckRequeueFalse => Settlement::Ack,
+        AckMode::RejectRequeueFalse => Settlement::Discard,
+    };
+    counters.add(if how == Settlement::Ack { Counter::GotNoAck } else { Counter::Got }, count);
+    counters.add(Counter::GotEmpty, (count == 0).into());
+    let render = move |call: &Call| (call.all(&taken.messages, |message, row| request.write(message, row)), taken);
+    let (reply, mut taken) = call.work(render).await?;
+    Ok(reply.after(taken.settle(how)))
+}

@@ -1,0 +1,145 @@
+//! Queues.
+
+use std::sync::Arc;
+
+use leveret_codec::Value;
+use leveret_core::{Arguments, Name, Origin, Queue, QueueReport, QueueSpec, QueueType, Vhost};
+use serde::Deserialize;
+
+use super::connections::{self, Clients, consumers};
+use crate::http::{Call, Error, Reply, Result};
+use crate::json::{Entries, Flag, GivenTable, Row, Shown};
+use crate::stats::{Subject, figures};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Definition {
+    pub(crate) vhost: Option<Name>,
+    pub(crate) name: Name,
+    durable: Flag,
+    auto_delete: Flag,
+    arguments: GivenTable,
+}
+
+impl Definition {
+    pub(crate) fn spec(&self) -> QueueSpec {
+        let (durable, auto_delete) = (self.durable.0, self.auto_delete.0);
+        QueueSpec {
+            name: self.name.clone(),
+            durable,
+            auto_delete,
+            exclusive: false,
+            arguments: self.arguments.0.clone(),
+        }
+    }
+}
+
+pub(crate) fn sorted(vhost: &Vhost) -> Vec<Arc<Queue>> {
+    let mut queues = vhost.queues();
+    queues.sort_unstable_by(|first, second| first.name().cmp(second.name()));
+    queues
+}
+
+pub(crate) fn write_definition(queue: &Queue, row: &mut Row<'_>) {
+    // The type is always stated, so that the queue is the same under another vhost's default.
+    const TYPE: &[u8] = b"x-queue-type";
+    let current = queue.arguments();
+    let arguments = || {
+        let others = current.table().iter().filter(|(key, _)| *key != TYPE);
+        let all = others.chain([(TYPE, Value::String(queue.queue_type().as_str().as_bytes()))]);
+        all.map(|(key, value)| (Shown::text(key), Shown(value)))
+    };
+    row.put("name", queue.name())
+        .put("durable", queue.spec().durable)
+        .put("auto_delete", queue.spec().auto_delete)
+        .put("arguments", Entries(arguments));
+}
+
+fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport, row: &mut Row<'_>) {
+    let (vhost, policies, no_arguments) = (queue.resource().vhost, &report.policies, Arguments::default());
+    let by_policy = || {
+        let settings = queue.effective_settings(&no_arguments, policies);
+        settings.map(|(name, value, _)| (name.trim_start_matches("x-"), Shown(value)))
+    };
+    let age = report.oldest_arrival.map(|arrival| call.broker().now().saturating_sub(arrival));
+    write_definition(queue, row);
+    row.put("vhost", vhost)
+        .put("type", queue.queue_type().as_str())
+        .put("exclusive", queue.spec().exclusive)
+        .put("node", call.node_name())
+        .put("state", "running")
+        .put("policy", policies.policy.as_ref().map(|policy| &policy.name))
+        .put("operator_policy", policies.operator_policy.as_ref().map(|policy| &policy.name))
+        .put("effective_policy_definition", Entries(by_policy))
+        .put("consumers", report.consumers)
+        .put("exclusive_consumer_tag", &report.exclusive_consumer_tag)
+        .put("single_active_consumer_tag", &report.single_active_consumer_tag)
+        .put("message_bytes", report.ready.weight + report.held.weight)
+        .put("message_bytes_ready", report.ready.weight)
+        .put("message_bytes_unacknowledged", report.held.weight)
+        .put("messages_delayed", report.waiting_for_retry)
+        .put("messages_dlx", report.dead_letters)
+        .put("oldest_message_age_ms", age)
+        .put_some("delivery_limit", report.delivery_limit);
+    if report.delivery_limit.is_none() && queue.queue_type() == QueueType::Quorum {
+        row.put("delivery_limit", "unlimited");
+    }
+    if let Some(owner) = queue.owner().and_then(|owner| clients.get(owner)) {
+        row.put("owner_pid", format_args!("{}", connections::pid(call, owner)))
+            .object("owner_pid_details", |row| connections::write_address(owner, row));
+    }
+    let subject = Subject::Queue(vhost, queue.name());
+    call.put_figures(row, &[subject], figures::lengths(figures::lengths_of(report)));
+    call.put_message_stats(row, subject, figures::queue_traffic(report));
+}
+
+pub(super) fn find(call: &Call) -> Result<Arc<Queue>> {
+    call.vhost()?.queue(call.parameter("queue")).ok_or_else(Error::not_found)
+}
+
+pub(crate) fn list(call: &Call) -> Result<Reply> {
+    let clients = Clients::new(call);
+    call.list(
+        call.vhosts().iter().flat_map(|vhost| sorted(vhost)),
+        |queue| (**queue.name()).into(),
+        |queue, row| write(call, &clients, queue, &queue.report().unwrap_or_default(), row),
+    )
+}
+
+pub(crate) fn show(call: &Call) -> Result<Reply> {
+    let queue = find(call)?;
+    let report = queue.report().ok_or_else(Error::not_found)?;
+    let arguments = queue.arguments();
+    let settings = queue.effective_settings(&arguments, &report.policies);
+    call.one(|row| {
+        write(call, &Clients::new(call), &queue, &report, row);
+        row.list("consumer_details", consumers::of_queue(&queue), |consumer, row| consumer.write(call, row));
+        row.list("effective_settings", settings, |(name, value, origin), row| {
+            let origin = match origin {
+                Origin::Argument => "argument",
+                Origin::Policy => "policy",
+                Origin::OperatorPolicy => "operator_policy",
+            };
+            row.put("name", name).put("value", Shown(value)).put("origin", origin);
+        });
+    })
+}
+
+pub(crate) fn put(call: &Call) -> Result<Reply> {
+    let spec = Definition { name: call.parameter("queue").into(), ..call.json()? }.spec();
+    if spec.name.trim_matches(['\r', '\n']).is_empty() {
+        return Err(Error::bad_request("the queue name is empty"));
+    }
+    let declared = call.session()?.declare_queue(spec, call.broker().now())?;
+    Ok(Reply::stored(declared.value.is_new, declared.durable_at))
+}
+
+pub(crate) fn delete(call: &Call) -> Result<Reply> {
+    let (if_unused, if_empty) = (call.flag("if-unused"), call.flag("if-empty"));
+    let deleted = call.session()?.delete_queue(call.parameter("queue"), if_unused, if_empty)?;
+    Reply::deleted(leveret_core::Done { value: deleted.value.is_some(), durable_at: deleted.durable_at })
+}
+
+pub(crate) fn purge(call: &Call) -> Result<Reply> {
+    Ok(Reply::changed(call.session()?.purge_queue(call.parameter("queue"), call.broker().now())?.durable_at))
+}

@@ -1,0 +1,123 @@
+//! Vhosts.
+
+use std::sync::Arc;
+
+use leveret_core::{Name, Permission, QueueType, Vhost, VhostSpec};
+use serde::Deserialize;
+
+use super::limits::GivenLimits;
+use crate::http::{Access, Call, Error, Reply, Result};
+use crate::json::{Entries, Flag, Row, Tags};
+use crate::stats::{Counts, Subject, add, figures};
+
+const NO_PROTECTION: &str = "Leveret cannot protect a vhost from deletion";
+
+/// What is left out stays as it is.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Definition {
+    pub(crate) name: Name,
+    description: Option<String>,
+    tags: Option<Tags>,
+    #[serde(alias = "defaultqueuetype")]
+    default_queue_type: Option<String>,
+    tracing: Option<Flag>,
+    protected_from_deletion: Option<Flag>,
+    limits: Option<GivenLimits>,
+    metadata: Option<Box<Self>>,
+}
+
+impl Definition {
+    pub(crate) fn limits(name: Name, limits: GivenLimits) -> Self {
+        Self { name, limits: Some(limits), ..Self::default() }
+    }
+
+    /// Whether it fails does not depend on `spec`.
+    pub(crate) fn apply(&self, spec: &mut VhostSpec) -> Result<()> {
+        self.metadata.iter().try_for_each(|metadata| metadata.apply(spec))?;
+        if self.protected_from_deletion.is_some_and(|flag| flag.0) {
+            return Err(Error::bad_request(NO_PROTECTION));
+        }
+        if let Some(given) = self.default_queue_type.as_deref() {
+            let known = QueueType::ALL.into_iter().find(|(name, _)| *name == given).map(|(_, known)| known);
+            if known.is_none() && !matches!(given, "" | "undefined") {
+                return Err(Error::bad_request(format!("unknown default queue type '{given}'")));
+            }
+            spec.default_queue_type = known;
+        }
+        self.description.iter().for_each(|description| spec.description.clone_from(description));
+        self.tags.iter().for_each(|tags| spec.tags.clone_from(&tags.0));
+        self.tracing.iter().for_each(|tracing| spec.is_tracing = tracing.0);
+        self.limits.iter().try_for_each(|limits| limits.apply(&mut spec.limits))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.apply(&mut VhostSpec::default())
+    }
+}
+
+pub(crate) fn write_definition(vhost: &Vhost, row: &mut Row<'_>) {
+    let spec = vhost.spec();
+    let metadata = |row: &mut Row<'_>| {
+        row.put("description", &spec.description)
+            .put("tags", &spec.tags)
+            .put("default_queue_type", vhost.default_queue_type().as_str());
+    };
+    metadata(row);
+    row.object("metadata", metadata);
+}
+
+/// What a vhost's queues hold, and how many consumers they have.
+pub(super) fn lengths(vhost: &Vhost) -> ([u64; 3], usize) {
+    let (mut lengths, mut consumers) = ([0; 3], 0);
+    for report in vhost.queues().iter().filter_map(|queue| queue.brief_report()) {
+        add(&mut lengths, figures::lengths_of(&report));
+        consumers += report.consumers;
+    }
+    (lengths, consumers)
+}
+
+/// Those whose totals the caller may see, with their message counts.
+pub(super) fn monitored(call: &Call) -> Vec<(Arc<Vhost>, Counts)> {
+    let mut vhosts = call.management.traffic.by_vhost(call.broker());
+    vhosts.retain(|(vhost, _)| call.caller.has(Access::Monitoring) || call.may_use(vhost));
+    vhosts
+}
+
+fn write(call: &Call, (vhost, counts): &(Arc<Vhost>, Counts), row: &mut Row<'_>) {
+    write_definition(vhost, row.put("name", vhost.name()));
+    row.put("tracing", vhost.is_tracing())
+        .put("protected_from_deletion", false)
+        .put("cluster_state", Entries(|| [(call.node_name(), "running")]));
+    let subject = Subject::Vhost(vhost.name());
+    call.put_figures(row, &[subject], figures::lengths(lengths(vhost).0));
+    call.put_message_stats(row, subject, figures::traffic(counts));
+}
+
+pub(crate) fn list(call: &Call) -> Result<Reply> {
+    call.list(monitored(call), |(vhost, _)| (**vhost.name()).into(), |vhost, row| write(call, vhost, row))
+}
+
+pub(crate) fn show(call: &Call) -> Result<Reply> {
+    let found = monitored(call).into_iter().find(|(vhost, _)| **vhost.name() == *call.parameter("vhost"));
+    let found = found.ok_or_else(Error::not_found)?;
+    call.one(|row| write(call, &found, row))
+}
+
+pub(crate) fn put(call: &Call) -> Result<Reply> {
+    let (broker, name, definition) = (call.broker(), call.parameter("name"), call.json::<Definition>()?);
+    definition.check()?;
+    let mut stored = broker.put_vhost(name, |spec| drop(definition.apply(spec)))?;
+    if let Some(creator) = call.caller.user().filter(|_| stored.value) {
+        stored.durable_at = broker.set_permission(name, &creator.name, Some(Permission::full()))?.durable_at;
+    }
+    Ok(Reply::stored(stored.value, stored.durable_at))
+}
+
+pub(crate) fn delete(call: &Call) -> Result<Reply> {
+    Ok(Reply::changed(call.broker().delete_vhost(call.parameter("name"))?.durable_at))
+}
+
+pub(crate) fn protect(_: &Call) -> Result<Reply> {
+    Err(Error::bad_request(NO_PROTECTION))
+}

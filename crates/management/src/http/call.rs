@@ -1,0 +1,125 @@
+//! A request as its handler sees it.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method, StatusCode};
+use leveret_core::{Broker, Session, Vhost};
+use serde::Deserialize;
+
+use super::route::Parameters;
+use super::{Access, Caller, Error, Result};
+use crate::{Management, Peer, json};
+
+pub(crate) struct Call {
+    pub(crate) management: Arc<Management>,
+    pub(crate) caller: Caller,
+    pub(crate) body: Bytes,
+    pub(super) peer: Option<Peer>,
+    head: Parts,
+    parameters: Parameters,
+    query: Vec<(String, String)>,
+}
+
+impl Call {
+    /// Any beyond this many are ignored.
+    const MOST_QUERY_PAIRS: usize = 256;
+
+    pub(super) fn new(management: Arc<Management>, head: Parts, peer: Option<Peer>, parameters: Parameters) -> Self {
+        let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        let query = query.into_owned().take(Self::MOST_QUERY_PAIRS).collect();
+        Self { management, caller: Caller::Anonymous, body: Bytes::new(), peer, head, parameters, query }
+    }
+
+    pub(crate) fn broker(&self) -> &Arc<Broker> {
+        &self.management.broker
+    }
+
+    pub(crate) fn node_name(&self) -> &str {
+        &self.broker().config().node_name
+    }
+
+    pub(crate) fn headers(&self) -> &HeaderMap {
+        &self.head.headers
+    }
+
+    pub(super) fn path(&self) -> &str {
+        self.head.uri.path()
+    }
+
+    pub(super) fn is_read(&self) -> bool {
+        matches!(self.head.method, Method::GET | Method::HEAD)
+    }
+
+    /// A parameter of the path, if this route has it.
+    pub(crate) fn optional(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(key, _)| *key == name).map(|(_, value)| &**value)
+    }
+
+    pub(crate) fn parameter(&self, name: &str) -> &str {
+        self.optional(name).unwrap_or_default()
+    }
+
+    pub(crate) fn queries<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.query.iter().filter(move |(key, value)| key == name && !value.is_empty()).map(|(_, value)| &**value)
+    }
+
+    pub(crate) fn query<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        self.queries(name).next()
+    }
+
+    pub(crate) fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.query(name)?.parse().ok()
+    }
+
+    pub(crate) fn flag(&self, name: &str) -> bool {
+        self.query(name) == Some("true")
+    }
+
+    pub(crate) fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        json::parse(if self.body.is_empty() { b"{}" } else { &self.body })
+    }
+
+    pub(crate) fn may_use(&self, vhost: &Vhost) -> bool {
+        self.caller.has(Access::Administrator) || self.caller.user().is_some_and(|user| vhost.admits(&user.name))
+    }
+
+    /// The vhost in the path.
+    pub(crate) fn vhost(&self) -> Result<Arc<Vhost>> {
+        match self.broker().vhost(self.parameter("vhost")) {
+            Some(vhost) if self.may_use(&vhost) => Ok(vhost),
+            Some(_) => Err(Error::not_allowed("User not authorised to access virtual host")),
+            None if self.is_read() => Err(Error::not_found()),
+            None => Err(Error::new(StatusCode::NOT_FOUND, "vhost_not_found")),
+        }
+    }
+
+    /// The vhost in the path, or else all that the caller may see.
+    pub(crate) fn vhosts(&self) -> Vec<Arc<Vhost>> {
+        match self.optional("vhost") {
+            Some(_) => self.vhost().into_iter().collect(),
+            None => self.broker().vhosts().into_iter().filter(|vhost| self.may_use(vhost)).collect(),
+        }
+    }
+
+    /// For work in the path's vhost, under the same permissions as over AMQP.
+    pub(crate) fn session(&self) -> Result<Session> {
+        self.caller.require(Access::Management)?;
+        Ok(self.broker().session(self.caller.user().cloned(), self.parameter("vhost"))?)
+    }
+
+    /// Runs `work` on a worker thread.
+    pub(crate) async fn work<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (call, turn) = (self.clone(), self.management.workers.clone().acquire_owned().await);
+        let worked = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&call)
+        });
+        worked.await.map_err(|_| Error::new(StatusCode::SERVICE_UNAVAILABLE, "the broker is stopping"))
+    }
+}

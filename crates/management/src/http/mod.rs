@@ -1,0 +1,101 @@
+//! From a request to its handler and back: find the route, check the caller, read the body, run the handler away from
+//! the runtime, and wait until what it changed is on disk.
+
+mod access;
+mod call;
+mod error;
+mod origin;
+mod reply;
+mod route;
+mod sessions;
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+pub(crate) use self::access::{Access, Caller};
+pub(crate) use self::call::Call;
+pub(crate) use self::error::{Error, Result};
+pub(crate) use self::reply::Reply;
+pub(crate) use self::route::{Handler, Route, Routes};
+pub(crate) use self::sessions::Sessions;
+use crate::{Management, Peer};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) fn router(management: &Arc<Management>, routes: Routes) -> axum::Router {
+    let management = management.clone();
+    axum::Router::new().fallback(move |request| respond(management.clone(), routes, request))
+}
+
+async fn respond(management: Arc<Management>, routes: Routes, request: Request) -> Response {
+    // A script asks for this to be spared the browser's own password dialog.
+    let may_prompt = !request.headers().contains_key("x-requested-with");
+    let mut response = dispatch(management, routes, request).await.unwrap_or_else(Reply::from).into_response();
+    let prompts = may_prompt && response.status() == StatusCode::UNAUTHORIZED;
+    let headers = response.headers_mut();
+    if prompts {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Leveret\""));
+    }
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    headers
+        .entry(header::CONTENT_SECURITY_POLICY)
+        .or_insert(HeaderValue::from_static("default-src 'none'; frame-ancestors 'none'"));
+    response
+}
+
+async fn dispatch(management: Arc<Management>, routes: Routes, request: Request) -> Result<Reply> {
+    let (head, body) = request.into_parts();
+    let peer = head.extensions.get::<Peer>().copied();
+    let is_prefixed = routes.is_prefixed && !matches!(peer, Some(Peer::Operator));
+    let prefix = if is_prefixed { management.node.path_prefix.trim_end_matches('/') } else { "" };
+    let path = head.uri.path().strip_prefix(prefix).ok_or_else(Error::not_found)?;
+    let (route, parameters) = routes.find(&head.method, path)?;
+    let mut call = Call::new(management, head, peer, parameters);
+    if !call.is_read() {
+        origin::require_same_site(call.headers())?;
+    }
+    if route.access != Access::Anyone {
+        call.caller = call.identify().await?;
+        call.caller.require(route.access)?;
+    }
+    if call.optional("vhost").is_some() {
+        call.vhost()?;
+    }
+    call.body = read_body(body, route.body_limit).await?;
+
+    let call = Arc::new(call);
+    let reply = match route.handler {
+        Handler::Blocking(handle) => call.work(handle).await??,
+        Handler::Async(handle) => handle(call.clone()).await?,
+    };
+    if !call.is_read() && matches!(route.access, Access::Policymaker | Access::Administrator) {
+        tracing::info!(user = ?call.caller.name(), method = route.method, path = ?call.path(), "administrative request");
+    }
+    let (broker, effects) = (call.broker(), reply.effects);
+    broker.synced(effects.durable_at).await;
+    std::future::poll_fn(|context| match broker.store().hold_if_congested(effects.load, context.waker()) {
+        true => Poll::Pending,
+        false => Poll::Ready(()),
+    })
+    .await;
+    Ok(reply)
+}
+
+async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
+    let too_large = || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request body is over {limit} bytes"));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await {
+        // The only other failure is a lost connection, whose answer nobody reads.
+        Ok(read) => read.map_err(|_| too_large()),
+        Err(_) => Err(Error::new(StatusCode::REQUEST_TIMEOUT, "the request body did not arrive in time")),
+    }
+}

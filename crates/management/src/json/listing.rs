@@ -1,0 +1,134 @@
+//! Answers made of rows: filtering by name, sorting, pages and `columns`.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use leveret_core::Pattern;
+use serde_json::Value;
+
+use super::row::{Columns, Row};
+use crate::http::{Call, Error, Reply, Result};
+
+const DEFAULT_PAGE_SIZE: usize = 100;
+const MOST_PAGE_SIZE: usize = 500;
+
+impl Call {
+    fn columns(&self) -> Columns {
+        Columns::parse(self.query("columns").unwrap_or_default())
+    }
+
+    pub(crate) fn one(&self, fill: impl FnOnce(&mut Row<'_>)) -> Result<Reply> {
+        let mut out = Vec::new();
+        Row::write(&mut out, &self.columns(), false, fill);
+        Ok(Reply::json_bytes(out))
+    }
+
+    /// Every item, whatever the query says.
+    pub(crate) fn all<T>(&self, items: &[T], fill: impl Fn(&T, &mut Row<'_>)) -> Reply {
+        let mut out = Vec::new();
+        Row::write_all(&mut out, &self.columns(), true, items, fill);
+        Reply::json_bytes(out)
+    }
+
+    /// `items` are in their default order. Only those on the page are written, unless they are sorted by a field other
+    /// than the name; then that one field is written for the rest.
+    pub(crate) fn list<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        name: impl Fn(&T) -> Cow<'_, str>,
+        fill: impl Fn(&T, &mut Row<'_>),
+    ) -> Result<Reply> {
+        let mut items = Vec::from_iter(items);
+        let (total_count, page) = (items.len(), self.page()?);
+        match self.query("name") {
+            Some(regex) if self.flag("use_regex") => {
+                let pattern = Pattern::new(&format!("(?i){regex}"))?;
+                items.retain(|item| pattern.matches(&name(item)));
+            }
+            Some(part) => {
+                let part = part.to_lowercase();
+                items.retain(|item| name(item).to_lowercase().contains(&part));
+            }
+            None => {}
+        }
+        let mut items: Vec<&T> = items.iter().collect();
+        match self.query("sort") {
+            Some("name") => items.sort_by_cached_key(|item| name(item)),
+            Some(path) => {
+                let columns = Columns::parse(path);
+                items.sort_by_cached_key(|item| SortKey::of(path, &columns, &|row| fill(item, row)));
+            }
+            None => {}
+        }
+        if self.flag("sort_reverse") {
+            items.reverse();
+        }
+
+        let (mut out, columns) = (Vec::new(), self.columns());
+        let Some((page, page_size)) = page else {
+            Row::write_all(&mut out, &columns, true, items, fill);
+            return Ok(Reply::json_bytes(out));
+        };
+        let Some(shown) = items.chunks(page_size).nth(page - 1).or((page == 1).then_some(&[])) else {
+            let reason = format!("page {page} is past the end: there are {} items", items.len());
+            return Err(Error::bad_request(reason).called("page_out_of_range"));
+        };
+        Row::write(&mut out, &Columns::default(), false, |row| {
+            row.put("page", page)
+                .put("page_size", page_size)
+                .put("page_count", items.len().div_ceil(page_size))
+                .put("item_count", shown.len())
+                .put("filtered_count", items.len())
+                .put("total_count", total_count)
+                .page(&columns, shown, |item, row| fill(item, row));
+        });
+        Ok(Reply::json_bytes(out))
+    }
+
+    /// The number and size of the page that is asked for.
+    fn page(&self) -> Result<Option<(usize, usize)>> {
+        let Some(page) = self.query("page") else { return Ok(None) };
+        match (page.parse(), self.query("page_size").map_or(Ok(DEFAULT_PAGE_SIZE), str::parse)) {
+            (Ok(page @ 1..), Ok(size @ 1..=MOST_PAGE_SIZE)) => Ok(Some((page, size))),
+            _ => Err(Error::bad_request(format!("page must be 1 or more, and page_size from 1 to {MOST_PAGE_SIZE}"))
+                .called("invalid_pagination_parameters")),
+        }
+    }
+}
+
+/// Numbers sort before text. A missing field counts as zero, since figures that are zero are often left out.
+struct SortKey(Option<String>, f64);
+
+impl SortKey {
+    fn of(path: &str, columns: &Columns, fill: &dyn Fn(&mut Row<'_>)) -> Self {
+        let mut out = Vec::new();
+        Row::write(&mut out, columns, true, fill);
+        let row: Value = serde_json::from_slice(&out).unwrap_or_default();
+        match Columns::steps(path).fold(&row, |value, step| &value[step]) {
+            Value::Null => Self(None, 0.0),
+            Value::Number(number) => Self(None, number.as_f64().unwrap_or_default()),
+            Value::String(text) => Self(Some(text.clone()), 0.0),
+            other => Self(Some(other.to_string()), 0.0),
+        }
+    }
+}
+
+impl Ord for SortKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0).then(self.1.total_cmp(&other.1))
+    }
+}
+
+impl PartialOrd for SortKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SortKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for SortKey {}

@@ -1,0 +1,124 @@
+//! Writes JSON objects straight to bytes, leaving out the fields that were not asked for.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// The chosen fields, each with what is chosen inside it. Choosing none means all.
+#[derive(Default)]
+pub(super) struct Columns(BTreeMap<String, Columns>);
+
+impl Columns {
+    const MOST_LEVELS: usize = 8;
+
+    /// From a list such as `name,message_stats.publish`.
+    pub(super) fn parse(list: &str) -> Self {
+        let mut all = Self::default();
+        for path in list.split(',').filter(|path| !path.is_empty()) {
+            Self::steps(path).fold(&mut all, |columns, step| columns.0.entry(step.into()).or_default());
+        }
+        all
+    }
+
+    pub(super) fn steps(path: &str) -> impl Iterator<Item = &str> {
+        path.trim().splitn(Self::MOST_LEVELS, '.')
+    }
+
+    fn inside(&self, name: &str) -> Option<&Self> {
+        if self.0.is_empty() { Some(self) } else { self.0.get(name) }
+    }
+
+    fn prune(&self, value: &mut Value) {
+        if let Value::Object(fields) = value {
+            fields.retain(|name, field| self.inside(name).map(|columns| columns.prune(field)).is_some());
+        }
+    }
+}
+
+/// An object being written. The names of its fields are ours, and need no escaping.
+pub(crate) struct Row<'a> {
+    out: &'a mut Vec<u8>,
+    columns: &'a Columns,
+    /// Whether this is one of an unbounded number of rows.
+    pub(crate) is_bulk: bool,
+}
+
+impl<'a> Row<'a> {
+    pub(super) fn write(out: &mut Vec<u8>, columns: &Columns, is_bulk: bool, fill: impl FnOnce(&mut Row<'_>)) {
+        out.push(b'{');
+        fill(&mut Row { out, columns, is_bulk });
+        close(out, b'}');
+    }
+
+    pub(super) fn write_all<T>(
+        out: &mut Vec<u8>,
+        columns: &Columns,
+        is_bulk: bool,
+        items: impl IntoIterator<Item = T>,
+        fill: impl Fn(T, &mut Row<'_>),
+    ) {
+        out.push(b'[');
+        for item in items {
+            Self::write(out, columns, is_bulk, |row| fill(item, row));
+            out.push(b',');
+        }
+        close(out, b']');
+    }
+
+    #[inline]
+    fn field(&mut self, name: &'static str, write: impl FnOnce(&mut Vec<u8>, &Columns)) -> &mut Self {
+        if let Some(columns) = self.columns.inside(name) {
+            self.out.push(b'"');
+            self.out.extend_from_slice(name.as_bytes());
+            self.out.extend_from_slice(b"\":");
+            write(self.out, columns);
+            self.out.push(b',');
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn put(&mut self, name: &'static str, value: impl Serialize) -> &mut Self {
+        self.field(name, |out, columns| {
+            let written = if columns.0.is_empty() {
+                serde_json::to_writer(out, &value)
+            } else {
+                let mut tree = serde_json::to_value(value).unwrap_or_default();
+                columns.prune(&mut tree);
+                serde_json::to_writer(out, &tree)
+            };
+            written.expect("keys are strings, and memory takes any write");
+        })
+    }
+
+    /// Leaves the field out if there is no value.
+    pub(crate) fn put_some(&mut self, name: &'static str, value: Option<impl Serialize>) -> &mut Self {
+        if let Some(value) = value { self.put(name, value) } else { self }
+    }
+
+    pub(crate) fn object(&mut self, name: &'static str, fill: impl FnOnce(&mut Row<'_>)) -> &mut Self {
+        let is_bulk = self.is_bulk;
+        self.field(name, |out, columns| Self::write(out, columns, is_bulk, fill))
+    }
+
+    pub(crate) fn list<T>(
+        &mut self,
+        name: &'static str,
+        items: impl IntoIterator<Item = T>,
+        fill: impl Fn(T, &mut Row<'_>),
+    ) -> &mut Self {
+        self.field(name, |out, columns| Self::write_all(out, columns, true, items, fill))
+    }
+
+    /// The items of a page, whose own fields are all written while `columns` applies to each item.
+    pub(super) fn page<T>(&mut self, columns: &Columns, items: &[T], fill: impl Fn(&T, &mut Row<'_>)) {
+        self.field("items", |out, _| Self::write_all(out, columns, false, items, fill));
+    }
+}
+
+/// Each member is followed by a comma, which the last gives up.
+fn close(out: &mut Vec<u8>, bracket: u8) {
+    out.pop_if(|last| *last == b',');
+    out.push(bracket);
+}

@@ -1,0 +1,107 @@
+//! The sets of figures that have rates, under RabbitMQ's names.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use leveret_core::{Broker, Client, Counter, ExchangeReport, Millis, QueueReport};
+
+use super::Counts;
+
+/// The query parameters that ask for samples: how far back, and how far apart, in seconds.
+type Query = [&'static str; 2];
+const LENGTHS: Query = ["lengths_age", "lengths_incr"];
+const MESSAGE_RATES: Query = ["msg_rates_age", "msg_rates_incr"];
+const DATA_RATES: Query = ["data_rates_age", "data_rates_incr"];
+
+pub(super) type Sample<const N: usize> = (Millis, [u64; N]);
+
+pub(crate) struct Figures<const N: usize> {
+    /// Each with the name of the field that holds its rate.
+    pub(super) names: &'static [(&'static str, &'static str); N],
+    pub(super) values: [u64; N],
+    pub(super) query: Query,
+}
+
+impl<const N: usize> Figures<N> {
+    /// For each second, to one decimal place.
+    pub(super) fn rates_between(&self, (start, before): &Sample<N>, (end, after): &Sample<N>) -> [f64; N] {
+        // Lengths fall, but a total does so only when its object has been replaced by another of the same name.
+        let least = if self.query == LENGTHS { f64::MIN } else { 0.0 };
+        std::array::from_fn(|index| match end.saturating_sub(*start) {
+            0 => 0.0,
+            span => ((after[index] as f64 - before[index] as f64) * 10_000.0 / span as f64).round().max(least) / 10.0,
+        })
+    }
+}
+
+macro_rules! figures {
+    ($query:ident; $($name:literal: $value:expr,)*) => {
+        Figures { names: &[$(($name, concat!($name, "_details"))),*], values: [$($value),*], query: $query }
+    };
+}
+
+pub(crate) fn lengths_of(report: &QueueReport) -> [u64; 3] {
+    [report.ready.count + report.held.count, report.ready.count, report.held.count]
+}
+
+pub(crate) fn lengths([all, ready, unacknowledged]: [u64; 3]) -> Figures<3> {
+    figures! { LENGTHS;
+        "messages": all,
+        "messages_ready": ready,
+        "messages_unacknowledged": unacknowledged,
+    }
+}
+
+pub(crate) fn queue_traffic(QueueReport { counters, .. }: &QueueReport) -> Figures<4> {
+    figures! { MESSAGE_RATES;
+        "publish": counters.published,
+        "deliver_get": counters.delivered,
+        "redeliver": counters.redelivered,
+        "ack": counters.acked,
+    }
+}
+
+pub(crate) fn exchange_traffic(report: &ExchangeReport) -> Figures<2> {
+    figures! { MESSAGE_RATES;
+        "publish_in": report.published_in,
+        "publish_out": report.published_out,
+    }
+}
+
+pub(crate) fn traffic(counts: &Counts) -> Figures<12> {
+    use Counter::*;
+    let count = |counter: Counter| counts[counter as usize];
+    figures! { MESSAGE_RATES;
+        "publish": count(Published),
+        "confirm": count(Confirmed),
+        "drop_unroutable": count(DroppedUnroutable),
+        "return_unroutable": count(ReturnedUnroutable),
+        "deliver": count(Delivered),
+        "deliver_no_ack": count(DeliveredNoAck),
+        "get": count(Got),
+        "get_no_ack": count(GotNoAck),
+        "get_empty": count(GotEmpty),
+        "deliver_get": count(Delivered) + count(DeliveredNoAck) + count(Got) + count(GotNoAck),
+        "redeliver": count(Redelivered),
+        "ack": count(Acked),
+    }
+}
+
+pub(crate) fn bytes(client: &Client) -> Figures<2> {
+    figures! { DATA_RATES;
+        "recv_oct": client.bytes_received.load(Relaxed),
+        "send_oct": client.bytes_sent.load(Relaxed),
+    }
+}
+
+pub(crate) fn churn(broker: &Broker) -> Figures<7> {
+    let churn = broker.churn();
+    figures! { MESSAGE_RATES;
+        "connection_created": churn.connections_opened.load(Relaxed),
+        "connection_closed": churn.connections_closed.load(Relaxed),
+        "channel_created": churn.channels_opened.load(Relaxed),
+        "channel_closed": churn.channels_closed.load(Relaxed),
+        "queue_declared": churn.queues_declared.load(Relaxed),
+        "queue_created": churn.queues_created.load(Relaxed),
+        "queue_deleted": churn.queues_deleted.load(Relaxed),
+    }
+}

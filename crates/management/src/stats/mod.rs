@@ -1,0 +1,78 @@
+//! Figures and their rates. Counts are read when they are asked for; only rates come from samples.
+
+pub(crate) mod figures;
+mod history;
+mod traffic;
+
+use std::time::Duration;
+
+use self::figures::Figures;
+pub(crate) use self::history::{History, Subject};
+pub(crate) use self::traffic::{Counts, Traffic, add};
+use crate::Management;
+use crate::http::Call;
+use crate::json::Row;
+
+pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) fn sample(management: &Management) {
+    let (broker, clients) = (&management.broker, management.broker.clients());
+    let vhosts = management.traffic.by_vhost(broker);
+    let mut history = management.history.write();
+    history.begin(broker.now());
+    history.record(Subject::Broker, figures::churn(broker));
+    for (vhost, counts) in vhosts {
+        let (name, mut lengths) = (&**vhost.name(), [0; 3]);
+        for queue in vhost.queues() {
+            let (subject, report) = (Subject::Queue(name, queue.name()), queue.brief_report().unwrap_or_default());
+            add(&mut lengths, figures::lengths_of(&report));
+            history.record(subject, figures::lengths(figures::lengths_of(&report)));
+            history.record(subject, figures::queue_traffic(&report));
+        }
+        for exchange in vhost.exchanges() {
+            history.record(Subject::Exchange(name, &exchange.spec.name), figures::exchange_traffic(&exchange));
+        }
+        history.record(Subject::Vhost(name), figures::lengths(lengths));
+        history.record(Subject::Vhost(name), figures::traffic(&counts));
+    }
+    for client in clients {
+        history.record(Subject::Connection(client.id), figures::bytes(&client));
+        for channel in client.channels() {
+            history.record(Subject::Channel(client.id, channel.number), figures::traffic(&channel.counters.read()));
+        }
+    }
+    history.forget_the_rest();
+}
+
+impl Call {
+    /// Writes each figure and its `_details`: the rate, summed over `subjects`, and samples if they are asked for.
+    pub(crate) fn put_figures<const N: usize>(&self, row: &mut Row<'_>, subjects: &[Subject<'_>], figures: Figures<N>) {
+        let history = self.management.history.read();
+        let rates = history.rates(subjects, &figures);
+        let [age, step] = figures.query.map(|name| Some(self.number::<u64>(name)? / SAMPLE_INTERVAL.as_secs()));
+        let samples =
+            age.filter(|_| !row.is_bulk).map(|age| history.samples(subjects, &figures, age, step.unwrap_or(1)));
+        drop(history);
+        for (index, (name, details)) in figures.names.iter().enumerate() {
+            row.put(name, figures.values[index]).object(details, |row| {
+                row.put("rate", rates[index]);
+                let Some(samples @ [newest, .., oldest] | samples @ [newest @ oldest]) = samples.as_deref() else {
+                    return;
+                };
+                let sum: u64 = samples.iter().map(|(_, values)| values[index]).sum();
+                row.put("avg", sum as f64 / samples.len() as f64)
+                    .put("avg_rate", figures.rates_between(oldest, newest)[index])
+                    .list("samples", samples, |(time, values), row| {
+                        row.put("sample", values[index]).put("timestamp", time);
+                    });
+            });
+        }
+    }
+
+    /// Like RabbitMQ, leaves `message_stats` out of an object that has seen no message.
+    pub(crate) fn put_message_stats<const N: usize>(&self, row: &mut Row<'_>, of: Subject<'_>, figures: Figures<N>) {
+        if figures.values != [0; N] {
+            row.object("message_stats", |row| self.put_figures(row, &[of], figures));
+        }
+    }
+}
