@@ -1,10 +1,14 @@
-//! The command line.
+//! The command line. Linked under the name of one of RabbitMQ's tools, the program is that tool.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 
-use crate::settings::{Flags, Settings};
+use crate::ctl::{self, Tool};
+use crate::settings::{Flags, Location};
 use crate::{Failure, check, daemon};
 
 /// A fast, durable AMQP 0-9-1 message broker. Without a command, runs the broker.
@@ -23,26 +27,60 @@ enum Command {
     Bench(Box<leveret_bench::Options>),
     /// Verify the data directory of a stopped broker
     Check(check::Options),
+    /// Print completions for a shell
+    Completions {
+        shell: Shell,
+        /// The name that the program is linked under
+        #[arg(long = "for", value_name = "NAME", value_parser = Tool::LINKS.map(|(name, _)| name))]
+        link: Option<String>,
+    },
+}
+
+fn linked_tool(name: &str) -> Option<(&'static str, Tool)> {
+    Tool::LINKS.into_iter().find(|(own, _)| *own == name)
+}
+
+fn definition(link: Option<(&'static str, Tool)>) -> clap::Command {
+    match link {
+        Some((name, tool)) => tool.definition(Location::augment_args(clap::Command::new(name))),
+        None => Cli::command().subcommand(Tool::Ctl.definition(clap::Command::new("ctl"))),
+    }
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(help) if !help.use_stderr() => help.exit(),
-        Err(error) => {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let link = program.file_name().and_then(|name| linked_tool(name.to_str()?));
+    let run = |matches: ArgMatches| match (link, matches.subcommand()) {
+        (Some((_, tool)), _) => Ok(tool.run(&matches, &Location::from_arg_matches(&matches)?)),
+        (None, Some(("ctl", own))) => Ok(Tool::Ctl.run(own, &Location::from_arg_matches(&matches)?)),
+        _ => Ok(run(Cli::from_arg_matches(&matches)?)
+            .map_or_else(|failure| fail(&failure.to_string(), 1), |()| ExitCode::SUCCESS)),
+    };
+    let usage = if link.is_some() { ctl::USAGE } else { 2 };
+    definition(link).try_get_matches().and_then(run).unwrap_or_else(|error| match error.kind() {
+        _ if !error.use_stderr() => error.exit(),
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand | ErrorKind::MissingSubcommand => {
+            let _ = error.print();
+            usage.into()
+        }
+        _ => {
             let text = error.to_string();
             let cause = text.split("\n\nUsage").next().and_then(|cause| cause.split("\n\nFor more").next());
-            return fail(&format!("{} (see --help)", cause.unwrap_or_default().trim_start_matches("error: ")), 2);
+            fail(&format!("{} (see --help)", cause.unwrap_or_default().trim_start_matches("error: ")), usage)
         }
-    };
-    run(cli).map_or_else(|failure| fail(&failure.to_string(), 1), |()| ExitCode::SUCCESS)
+    })
 }
 
 fn run(cli: Cli) -> Result<(), Failure> {
     match cli.command {
-        None => daemon::run(Settings::load(&cli.flags)?),
+        None => daemon::run(&cli.flags),
         Some(Command::Bench(options)) => Ok(leveret_bench::run(*options).map_err(|error| error.to_string())?),
-        Some(Command::Check(options)) => check::run(&Settings::load(&cli.flags)?.data_dir, &options),
+        Some(Command::Check(options)) => check::run(&cli.flags.location.data_dir()?, &options),
+        Some(Command::Completions { shell, link }) => {
+            let (mut command, mut script) = (definition(link.as_deref().and_then(linked_tool)), Vec::new());
+            clap_complete::generate(shell, &mut command, link.as_deref().unwrap_or("leveret"), &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
     }
 }
 
@@ -52,4 +90,14 @@ fn fail(message: &str, status: u8) -> ExitCode {
         message.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
     );
     status.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_defined() {
+        Tool::LINKS.map(Some).into_iter().chain([None]).for_each(|link| definition(link).debug_assert());
+    }
 }

@@ -12,6 +12,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use leveret_management::Peer;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower_http::timeout::TimeoutBody;
@@ -19,7 +20,8 @@ use tower_service::Service;
 
 use crate::connection::Socket;
 use crate::listener::{Accepted, Listener};
-use crate::operator_socket::OperatorSocket;
+use crate::operator_socket::OperatorListener;
+use crate::tls;
 
 /// Bounds a request's head, and what a connection buffers.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -45,19 +47,24 @@ impl Server {
 
     pub(crate) async fn serve_network(self, mut listener: Listener, router: Router) {
         loop {
-            let Accepted { stream, peer, permit, .. } = listener.accept().await;
+            let Accepted { stream, tls, peer, permit, .. } = listener.accept().await;
             // The kernel ends a connection whose client has stopped taking its response.
             #[cfg(target_os = "linux")]
             let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(self.timeout));
             let (server, router) = (self.clone(), router.clone());
             self.connections.spawn(async move {
-                server.converse(Box::new(stream), Peer::Network { address: peer, is_tls: false }, router).await;
+                let client = Peer::Network { address: peer, is_tls: tls.is_some() };
+                match tls::accept(stream, tls, Instant::now() + server.timeout).await {
+                    Ok(Some(stream)) => server.converse(Box::new(stream), client, router).await,
+                    Ok(None) => {}
+                    Err(error) => tracing::warn!(%peer, reason = error.to_string(), "TLS handshake failed"),
+                }
                 drop(permit);
             });
         }
     }
 
-    pub(crate) async fn serve_operator(self, socket: OperatorSocket, router: Router) {
+    pub(crate) async fn serve_operator(self, socket: OperatorListener, router: Router) {
         let permits = Arc::new(Semaphore::new(OPERATOR_CONNECTIONS));
         while let Ok(permit) = permits.clone().acquire_owned().await {
             let (stream, server, router) = (socket.accept().await, self.clone(), router.clone());

@@ -1,16 +1,20 @@
 //! The `leveret` program: its command line, settings, listeners, connections and channels.
 
+mod api_client;
 mod channel;
 mod check;
 mod cli;
 mod connection;
+mod ctl;
 mod daemon;
 mod http;
 mod listener;
 mod logging;
 mod operator_socket;
+mod plugins;
 mod resources;
 mod settings;
+mod tls;
 
 pub use cli::main;
 

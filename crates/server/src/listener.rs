@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Failure;
 use crate::settings::Address;
+use crate::tls::Tls;
 
 const BACKLOG: i32 = 4096;
 pub(crate) const ACCEPT_BACK_OFF: Duration = Duration::from_millis(50);
@@ -19,6 +20,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
     socket: TcpListener,
+    tls: Option<Arc<Tls>>,
     /// Shared by all listeners, as they share the process's file descriptors.
     permits: Arc<Semaphore>,
     last_warning: Option<Instant>,
@@ -27,6 +29,8 @@ pub(crate) struct Listener {
 /// A connection counts against the limit until its permit is dropped.
 pub(crate) struct Accepted {
     pub(crate) stream: TcpStream,
+    /// Its handshake is left to the connection's own task.
+    pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) peer: SocketAddr,
     pub(crate) local: SocketAddr,
     pub(crate) permit: OwnedSemaphorePermit,
@@ -50,7 +54,12 @@ fn canonical(address: SocketAddr) -> SocketAddr {
 }
 
 impl Listener {
-    pub(crate) fn bind(protocol: &'static str, address: Address, permits: &Arc<Semaphore>) -> Result<Self, Failure> {
+    pub(crate) fn bind(
+        protocol: &'static str,
+        address: Address,
+        tls: Option<Arc<Tls>>,
+        permits: &Arc<Semaphore>,
+    ) -> Result<Self, Failure> {
         let socket = match address {
             Address::One(address) => listen(address),
             Address::AllInterfaces(port) => {
@@ -62,7 +71,7 @@ impl Listener {
         };
         let socket = socket.map_err(|error| format!("cannot listen for {protocol} on {address}: {error}"))?;
         tracing::info!(protocol, address = %socket.local_addr()?, "listening");
-        Ok(Self { address: socket.local_addr()?, socket, permits: permits.clone(), last_warning: None })
+        Ok(Self { address: socket.local_addr()?, socket, tls, permits: permits.clone(), last_warning: None })
     }
 
     pub(crate) async fn accept(&mut self) -> Accepted {
@@ -80,7 +89,13 @@ impl Listener {
                 continue;
             };
             if let (Ok(()), Ok(local)) = (stream.set_nodelay(true), stream.local_addr()) {
-                return Accepted { stream, peer: canonical(peer), local: canonical(local), permit };
+                return Accepted {
+                    stream,
+                    tls: self.tls.clone(),
+                    peer: canonical(peer),
+                    local: canonical(local),
+                    permit,
+                };
             }
         }
     }

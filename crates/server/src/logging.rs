@@ -4,9 +4,12 @@
 
 use std::io::IsTerminal;
 
-use crate::settings::Settings;
+use crate::settings::{Log, LogFormat};
 
-pub(crate) fn start(settings: &Settings) {
-    let is_coloured = std::io::stdout().is_terminal();
-    tracing_subscriber::fmt().with_target(false).with_ansi(is_coloured).with_max_level(settings.log_level).init();
+pub(crate) fn start(log: Log) {
+    let logger = tracing_subscriber::fmt().with_target(false).with_max_level(log.level);
+    match log.format {
+        LogFormat::Text => logger.with_ansi(std::io::stdout().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
 }

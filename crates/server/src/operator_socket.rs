@@ -4,10 +4,8 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::SocketAddr;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-
-use tokio::net::{UnixListener, UnixStream};
 
 use crate::Failure;
 use crate::listener::ACCEPT_BACK_OFF;
@@ -22,6 +20,10 @@ fn with_short_path<T>(data_dir: &Path, act: impl FnOnce(&Path) -> io::Result<T>)
     }
     let directory = File::open(data_dir)?;
     act(format!("/proc/self/fd/{}/{NAME}", directory.as_raw_fd()).as_ref())
+}
+
+pub(crate) fn connect(data_dir: &Path) -> io::Result<UnixStream> {
+    with_short_path(data_dir, |path| UnixStream::connect(path))
 }
 
 pub(crate) struct OperatorSocket {
@@ -42,11 +44,21 @@ impl OperatorSocket {
         Ok(Self { listener, path })
     }
 
+    /// When the listener is dropped, callers wait in the backlog until the socket is too.
+    pub(crate) fn listener(&self) -> io::Result<OperatorListener> {
+        self.listener.set_nonblocking(true)?;
+        self.listener.try_clone()?.try_into().map(OperatorListener)
+    }
+}
+
+pub(crate) struct OperatorListener(tokio::net::UnixListener);
+
+impl OperatorListener {
     /// Checks who is calling too, as the file's mode is set a moment late, and some file systems ignore it.
-    pub(crate) async fn accept(&self) -> UnixStream {
+    pub(crate) async fn accept(&self) -> tokio::net::UnixStream {
         let owner = rustix::process::geteuid().as_raw();
         loop {
-            match self.listener.accept().await {
+            match self.0.accept().await {
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [0, owner].contains(&peer.uid())) => {
                     return stream;
                 }

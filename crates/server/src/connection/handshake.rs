@@ -9,12 +9,13 @@ use leveret_codec::{
     Control, Exception, FRAME_MIN_BYTES, FieldTable, FieldValue, FrameCodec, FrameKind, Method, MethodId,
     PROTOCOL_HEADER, ReplyCode, Table, TransportError, Value,
 };
-use leveret_core::{Arguments, Broker, ClientDetails, LoginError, RABBITMQ_VERSION, Session, User, VERSION};
+use leveret_core::{Arguments, Broker, ClientDetails, LoginError, Password, RABBITMQ_VERSION, Session, User, VERSION};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::codec::Framed;
 
 use super::{Ending, Socket};
-use crate::settings::ConnectionLimits;
+use crate::settings::{ConnectionLimits, Mechanisms};
+use crate::tls::{self, Stream};
 
 /// A table expands a hundredfold when it is parsed, so frames stay small until the peer has logged in.
 const LOGIN_FRAME_MAX: u32 = 8192;
@@ -32,8 +33,8 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-pub(super) struct Handshake<'a, S> {
-    pub(super) socket: &'a mut S,
+pub(super) struct Handshake<'a> {
+    pub(super) socket: &'a mut Stream,
     pub(super) peer: SocketAddr,
     pub(super) local: SocketAddr,
     pub(super) broker: &'a Arc<Broker>,
@@ -55,17 +56,20 @@ pub(super) fn has_capability(properties: &Arguments, name: &str) -> bool {
     matches!(properties.get("capabilities"), Some(Value::Table(table)) if table.get(name.as_bytes()) == Some(Value::Boolean(true)))
 }
 
-impl<S: Socket> Handshake<'_, S> {
+impl Handshake<'_> {
     /// Returns the session, and whatever the client has sent beyond the handshake.
     pub(super) async fn run(self) -> Result<(Session, Vec<u8>), Ending> {
         let Self { socket, peer, local, broker, limits } = self;
         expect_protocol_header(socket).await?;
+        let is_tls = matches!(socket, Stream::Right(_));
+        let certified = limits.mechanisms.external.then(|| tls::user_name(socket, limits.mechanisms.certificate_name));
+        let offer = Offer { mechanisms: limits.mechanisms, certified: certified.flatten() };
         let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max: LOGIN_FRAME_MAX }, 512);
 
-        send(frames, Connection::Start(start(broker))).await?;
+        send(frames, Connection::Start(start(broker, &offer))).await?;
         let Connection::StartOk(start_ok) = receive(frames).await? else { return Err(out_of_order("start-ok")) };
         let properties = Arguments::new(&start_ok.client_properties)?;
-        let (mechanism, user) = log_in(broker, &start_ok, &properties, peer).await?;
+        let (mechanism, user) = log_in(broker, &offer, &start_ok, &properties, peer).await?;
 
         let (channel_max, frame_max, heartbeat) = (limits.channel_max, limits.frame_max, limits.heartbeat_seconds);
         send(frames, Connection::Tune(connection::Tune { channel_max, frame_max, heartbeat })).await?;
@@ -75,16 +79,8 @@ impl<S: Socket> Handshake<'_, S> {
 
         let Connection::Open(open) = receive(frames).await? else { return Err(out_of_order("open")) };
         let (frame_max, channel_max, heartbeat_seconds) = (tuned.frame_max, tuned.channel_max, tuned.heartbeat);
-        let details = ClientDetails {
-            peer,
-            local,
-            is_tls: false,
-            mechanism,
-            properties,
-            frame_max,
-            channel_max,
-            heartbeat_seconds,
-        };
+        let details =
+            ClientDetails { peer, local, is_tls, mechanism, properties, frame_max, channel_max, heartbeat_seconds };
         let session = broker.connect(user, open.virtual_host.as_str(), details).map_err(|error| error.during(OPEN))?;
         send(frames, Connection::OpenOk(connection::OpenOk {})).await?;
         Ok((session, frames.read_buffer().to_vec()))
@@ -134,7 +130,7 @@ fn out_of_order(expected: &str) -> Ending {
     ReplyCode::CommandInvalid.because(format!("expected 'connection.{expected}'")).into()
 }
 
-fn start(broker: &Broker) -> connection::Start {
+fn start(broker: &Broker, offer: &Offer) -> connection::Start {
     let (mut capabilities, mut server_properties) = (FieldTable::default(), FieldTable::default());
     CAPABILITIES.into_iter().for_each(|name| _ = capabilities.insert(name.into(), true.into()));
     server_properties.insert("capabilities".into(), capabilities.into());
@@ -149,45 +145,79 @@ fn start(broker: &Broker) -> connection::Start {
     ] {
         server_properties.insert(key.into(), FieldValue::LongString(text.into()));
     }
-    let (mechanisms, locales) = ("AMQPLAIN PLAIN".into(), "en_US".into());
+    let (mechanisms, locales) = (offer.names().collect::<Vec<_>>().join(" ").into(), "en_US".into());
     connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
 }
 
-/// The mechanism's name, and the user name and password in its response.
-fn credentials(start_ok: &connection::StartOk) -> Result<(&'static str, &[u8], &[u8]), String> {
-    let response = start_ok.response.as_bytes();
-    let field = |name: &[u8]| Table::new(response).get(name).and_then(Value::as_string);
-    match start_ok.mechanism.as_str() {
-        "PLAIN" => match response.split(|byte| *byte == 0).collect::<Vec<_>>()[..] {
-            [_authorisation_identity, name, password] => Ok(("PLAIN", name, password)),
-            _ => Err("the PLAIN response is malformed".into()),
-        },
-        "AMQPLAIN" => Ok((
-            "AMQPLAIN",
-            field(b"LOGIN").ok_or("the AMQPLAIN response has no LOGIN")?,
-            field(b"PASSWORD").unwrap_or_default(),
-        )),
-        other => Err(format!("unknown authentication mechanism '{other}'")),
+/// The ways in which this client may log in.
+struct Offer {
+    mechanisms: Mechanisms,
+    /// The user that its certificate names.
+    certified: Option<String>,
+}
+
+impl Offer {
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        [
+            ("AMQPLAIN", self.mechanisms.amqplain),
+            ("PLAIN", self.mechanisms.plain),
+            ("EXTERNAL", self.certified.is_some()),
+        ]
+        .into_iter()
+        .filter_map(|(name, is_offered)| is_offered.then_some(name))
+    }
+
+    /// The mechanism's name, the user's, and the password unless a certificate stands in for it.
+    fn credentials<'a>(&'a self, start_ok: &'a connection::StartOk) -> Result<Credentials<'a>, String> {
+        let (chosen, response) = (start_ok.mechanism.as_str(), start_ok.response.as_bytes());
+        let field = |name: &[u8]| Table::new(response).get(name).and_then(Value::as_string);
+        match (self.names().find(|name| *name == chosen), &self.certified) {
+            (Some(mechanism @ "PLAIN"), _) => match response.split(|byte| *byte == 0).collect::<Vec<_>>()[..] {
+                [_authorisation_identity, name, password] => Ok((mechanism, name, Some(password))),
+                _ => Err("the PLAIN response is malformed".into()),
+            },
+            (Some(mechanism @ "AMQPLAIN"), _) => Ok((
+                mechanism,
+                field(b"LOGIN").ok_or("the AMQPLAIN response has no LOGIN")?,
+                Some(field(b"PASSWORD").unwrap_or_default()),
+            )),
+            (Some(mechanism @ "EXTERNAL"), Some(name)) => Ok((mechanism, name.as_bytes(), None)),
+            _ => Err(format!("the authentication mechanism '{chosen}' was not offered")),
+        }
     }
 }
 
+type Credentials<'a> = (&'static str, &'a [u8], Option<&'a [u8]>);
+
 async fn log_in(
     broker: &Broker,
+    offer: &Offer,
     start_ok: &connection::StartOk,
     properties: &Arguments,
     peer: SocketAddr,
 ) -> Result<(&'static str, Arc<User>), Ending> {
-    let (mechanism, name, password) = credentials(start_ok).map_err(Ending::Dropped)?;
-    let name = String::from_utf8_lossy(name);
-    let error = match broker.log_in(&name, password, peer.ip().is_loopback()).await {
+    let (mechanism, name, password) = offer.credentials(start_ok).map_err(Ending::Dropped)?;
+    let (name, is_loopback) = (String::from_utf8_lossy(name), peer.ip().is_loopback());
+    let outcome = match password {
+        Some(password) => broker.log_in(&name, password, is_loopback).await,
+        None => broker.user(&name).ok_or(LoginError::Credentials).and_then(|user| broker.admit(user, is_loopback)),
+    };
+    let error = match outcome {
         Ok(user) => return Ok((mechanism, user)),
         Err(error) => error,
     };
-    tracing::warn!(%peer, user = ?name, reason = error.to_string(), "login refused");
+    let is_built_in = || broker.user(&name).is_some_and(|user| user.spec().password == Password::Guest);
+    let reason = match error {
+        LoginError::LoopbackOnly if is_built_in() => {
+            format!("{error}; set RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS for one who may log in from anywhere")
+        }
+        _ => error.to_string(),
+    };
+    tracing::warn!(%peer, user = ?name, reason, "login refused");
     let advice = match error {
         LoginError::Credentials => "For details see the broker logfile.".into(),
         // The password was right, so this gives nothing away.
-        LoginError::LoopbackOnly | LoginError::Busy => format!("Cause: {error}."),
+        LoginError::LoopbackOnly | LoginError::Busy => format!("Cause: {reason}."),
     };
     let refusal = ReplyCode::AccessRefused
         .because(format!("Login was refused using authentication mechanism {mechanism}. {advice}"));

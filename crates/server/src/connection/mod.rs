@@ -22,7 +22,7 @@ use leveret_codec::methods::connection::{self, AMQPMethod as Connection};
 use leveret_codec::{Control, Exception, Frame, FrameKind, ReplyCode, encode};
 use leveret_core::{Broker, NEVER, Session};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, Sleep, timeout};
+use tokio::time::{Instant, Sleep, timeout, timeout_at};
 
 use self::buffers::{Input, Output};
 use self::handshake::Handshake;
@@ -31,6 +31,7 @@ pub(crate) use self::link::Link;
 use self::protocol::Protocol;
 use crate::listener::Accepted;
 use crate::settings::ConnectionLimits;
+use crate::tls;
 
 /// How long a closing connection waits for the client to take what is left and to answer.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -98,12 +99,16 @@ impl From<io::Error> for Ending {
 }
 
 pub(crate) async fn serve(accepted: Accepted, broker: Arc<Broker>, limits: ConnectionLimits) {
-    let Accepted { stream: mut socket, peer, local, permit: _permit } = accepted;
+    let Accepted { stream, tls, peer, local, permit: _permit } = accepted;
+    let deadline = Instant::now() + limits.handshake_timeout;
+    let mut socket = match tls::accept(stream, tls, deadline).await {
+        Ok(Some(socket)) => socket,
+        Ok(None) => return,
+        Err(error) => return Ending::Dropped(format!("the TLS handshake failed: {error}")).log(peer, None),
+    };
     // Boxed, so that an open connection does not carry the handshake's state for the rest of its life.
-    let handshake = Box::pin(timeout(
-        limits.handshake_timeout,
-        Handshake { socket: &mut socket, peer, local, broker: &broker, limits }.run(),
-    ));
+    let handshake =
+        Box::pin(timeout_at(deadline, Handshake { socket: &mut socket, peer, local, broker: &broker, limits }.run()));
     let (ending, input, output) =
         match handshake.await.unwrap_or_else(|_| Err(Ending::Dropped("the handshake timed out".into()))) {
             Ok((session, input)) => Driver::new(session, Input(input), &limits).await.run(&mut socket).await,

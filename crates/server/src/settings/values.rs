@@ -14,6 +14,32 @@ pub(crate) enum Address {
     One(SocketAddr),
 }
 
+impl Address {
+    pub(super) fn port(self) -> u16 {
+        match self {
+            Self::AllInterfaces(port) => port,
+            Self::One(address) => address.port(),
+        }
+    }
+
+    pub(super) fn with_port(self, port: u16) -> Self {
+        match self {
+            Self::AllInterfaces(_) => Self::AllInterfaces(port),
+            Self::One(address) => Self::One((address.ip(), port).into()),
+        }
+    }
+
+    /// Leaves out those that another covers, as when a file lists one port for IPv4 and again for IPv6.
+    pub(crate) fn distinct(addresses: &[Self]) -> impl Iterator<Item = Self> {
+        addresses.iter().enumerate().filter_map(|(index, address)| {
+            let everywhere = Self::AllInterfaces(address.port());
+            let is_covered =
+                addresses[..index].contains(address) || *address != everywhere && addresses.contains(&everywhere);
+            (address.port() == 0 || !is_covered).then_some(*address)
+        })
+    }
+}
+
 impl FromStr for Address {
     type Err = String;
 
@@ -42,6 +68,46 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, String> {
         text.parse::<ByteSize>().map(|size| Self(size.0)).map_err(|_| format!("'{text}' is not a size, such as 16MiB"))
+    }
+}
+
+/// As RabbitMQ reads a size: `k`, `M` and `G` alone are powers of two.
+pub(crate) fn rabbitmq_size(text: &str) -> Result<u64, String> {
+    let unit = if text.ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']) { "iB" } else { "" };
+    format!("{text}{unit}").parse().or_else(|_| text.parse()).map(|Size(bytes)| bytes)
+}
+
+#[derive(Clone, Copy, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Empty, or a path with a slash at its start and none at its end.
+pub(super) struct PathPrefix(pub(super) String);
+
+impl FromStr for PathPrefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !text.chars().all(|character| character.is_ascii_alphanumeric() || "/-_.~".contains(character)) {
+            return Err(format!("'{text}' is not a plain path, such as /rabbitmq"));
+        }
+        Ok(Self(text.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect()))
+    }
+}
+
+/// One address, or a list of them, which may be empty.
+pub(super) struct Addresses(pub(super) Vec<Address>);
+
+impl<'de> Deserialize<'de> for Addresses {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let values = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Array(values) => values,
+            one => vec![one],
+        };
+        values.into_iter().map(parse_value).collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -78,12 +144,16 @@ pub(super) struct Parsed<T>(pub(super) T);
 
 impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(text) => text,
-            other => other.to_string(),
-        };
-        text.parse().map(Self).map_err(de::Error::custom)
+        parse_value(toml::Value::deserialize(deserializer)?).map(Self)
     }
+}
+
+fn parse_value<T: FromStr<Err: fmt::Display>, E: de::Error>(value: toml::Value) -> Result<T, E> {
+    let text = match value {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    text.parse().map_err(E::custom)
 }
 
 /// A size that is refused outside its range.

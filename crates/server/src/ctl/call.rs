@@ -1,0 +1,140 @@
+//! What a command works with: its arguments, and requests whose paths are filled in from them.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::ArgMatches;
+use serde_json::Value;
+
+use super::USAGE;
+use super::output::Output;
+use crate::api_client::{Client, Error, Method, StatusCode, encode};
+
+/// Why a command failed, with the exit status that rabbitmqctl has for it.
+pub(super) struct Problem {
+    pub(super) status: u8,
+    pub(super) message: String,
+}
+
+impl Problem {
+    pub(super) fn usage(message: impl Display) -> Self {
+        Self { status: USAGE, message: message.to_string() }
+    }
+
+    pub(super) fn data(message: impl Display) -> Self {
+        Self { status: 65, message: message.to_string() }
+    }
+
+    pub(super) fn unavailable(message: impl Display) -> Self {
+        Self { status: 69, message: message.to_string() }
+    }
+
+    pub(super) fn failed(message: impl Display) -> Self {
+        Self { status: 70, message: message.to_string() }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Refused { status: StatusCode::BAD_REQUEST, .. } => 65,
+            Error::TimedOut(_) => 75,
+            Error::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => 77,
+            _ => 69,
+        };
+        Self { status, message: error.to_string() }
+    }
+}
+
+pub(super) struct Call<'a> {
+    pub(super) client: Client,
+    pub(super) arguments: &'a ArgMatches,
+    /// `None` unless the caller has set it.
+    pub(super) timeout: Option<Duration>,
+}
+
+impl Call<'_> {
+    pub(super) fn all(&self, name: &str) -> Vec<&str> {
+        self.arguments.try_get_many::<String>(name).ok().flatten().into_iter().flatten().map(String::as_str).collect()
+    }
+
+    pub(super) fn optional(&self, name: &str) -> Option<&str> {
+        self.all(name).first().copied()
+    }
+
+    pub(super) fn text(&self, name: &str) -> &str {
+        self.optional(name).unwrap_or_default()
+    }
+
+    pub(super) fn flag(&self, name: &str) -> bool {
+        self.arguments.get_flag(name)
+    }
+
+    /// Numbers, and JSON.
+    pub(super) fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T, Problem> {
+        self.text(name).parse().map_err(|error| Problem::data(format!("cannot read the {name}: {error}")))
+    }
+
+    /// Replaces each `{name}` with that argument.
+    pub(super) fn fill(&self, template: &str, escape: fn(&str) -> String) -> String {
+        let piece = |piece: &str| match piece.split_once('}') {
+            Some((name, rest)) => escape(&self.all(name).join(", ")) + rest,
+            None => piece.into(),
+        };
+        template.split('{').map(piece).collect()
+    }
+
+    /// An empty name would make the path that of a whole collection.
+    pub(super) fn path(&self, template: &str) -> Result<String, Problem> {
+        let path = format!("/api/{}", self.fill(template, encode));
+        let has_gap = path.ends_with('/') || path.contains("//") || path.contains("/?");
+        if has_gap { Err(Problem::usage("a name is empty")) } else { Ok(path) }
+    }
+
+    pub(super) fn get(&self, path: &str) -> Result<Value, Problem> {
+        Ok(self.client.call(Method::GET, &self.path(path)?, None)?)
+    }
+
+    pub(super) fn list(&self, path: &str) -> Result<Vec<Value>, Problem> {
+        Ok(serde_json::from_value(self.get(path)?).map_err(Error::from)?)
+    }
+
+    fn if_found(&self, method: Method, path: &str) -> Result<Option<Value>, Problem> {
+        match self.client.call(method, &self.path(path)?, None) {
+            Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(None),
+            answer => Ok(Some(answer?)),
+        }
+    }
+
+    pub(super) fn find(&self, path: &str) -> Result<Option<Value>, Problem> {
+        self.if_found(Method::GET, path)
+    }
+
+    /// `what` names the object, such as `User "{username}"`.
+    pub(super) fn missing(&self, what: &str) -> Problem {
+        Problem::unavailable(format!("{} does not exist", self.fill(what, str::to_owned)))
+    }
+
+    pub(super) fn user(&self) -> Result<Value, Problem> {
+        self.find("users/{username}")?.ok_or_else(|| self.missing("User \"{username}\""))
+    }
+
+    pub(super) fn vhost(&self) -> Result<Value, Problem> {
+        self.find("vhosts/{vhost}")?.ok_or_else(|| self.missing("Virtual host \"{vhost}\""))
+    }
+
+    pub(super) fn put(&self, path: &str, body: Value) -> Result<Output, Problem> {
+        self.client.call(Method::PUT, &self.path(path)?, Some(&body))?;
+        Ok(Output::Nothing)
+    }
+
+    pub(super) fn delete(&self, path: &str, what: &str) -> Result<Output, Problem> {
+        self.if_found(Method::DELETE, path)?.map(|_| Output::Nothing).ok_or_else(|| self.missing(what))
+    }
+
+    /// Deletes what may not be there.
+    pub(super) fn clear(&self, path: &str) -> Result<Output, Problem> {
+        self.if_found(Method::DELETE, path).map(|_| Output::Nothing)
+    }
+}

@@ -1,0 +1,129 @@
+//! Queues, connections and definitions.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use super::{NAME, USERNAME};
+use crate::api_client::{Error, Method, StatusCode, encode};
+use crate::ctl::call::{Call, Problem};
+use crate::ctl::{Command, Output};
+use crate::settings::read_text;
+
+const EXPLANATION: (&str, &str) = ("[explanation]", "What the client is told");
+
+pub(super) const COMMANDS: &[Command] = &[
+    Command {
+        name: "purge_queue",
+        about: "Drop the messages that are ready in a queue",
+        parameters: &[NAME],
+        banner: "Purging queue '{name}' in vhost '{vhost}'",
+        run: |call| call.delete("queues/{vhost}/{name}/contents", "Queue \"{name}\""),
+    },
+    Command {
+        name: "delete_queue",
+        about: "Delete a queue",
+        parameters: &[
+            NAME,
+            ("--if-empty", "Only if it has no messages"),
+            ("--if-unused", "Only if it has no consumers"),
+        ],
+        banner: "Deleting queue '{name}' on vhost '{vhost}'",
+        run: delete_queue,
+    },
+    Command {
+        name: "close_connection",
+        about: "Close a connection",
+        parameters: &[("pid", "Its pid or its name, from list_connections"), EXPLANATION],
+        banner: "Closing connection {pid}, reason: {explanation}",
+        run: close_one,
+    },
+    Command {
+        name: "close_all_connections",
+        about: "Close the connections to a vhost",
+        parameters: &[EXPLANATION, ("--global", "To every vhost"), ("--limit=", "At most this many")],
+        banner: "Closing connections, reason: {explanation}",
+        run: close_all,
+    },
+    Command {
+        name: "close_all_user_connections",
+        about: "Close a user's connections",
+        parameters: &[USERNAME, EXPLANATION],
+        banner: "Closing connections of user {username}, reason: {explanation}",
+        run: |call| close(call, &call.path("connections/username/{username}")?).map(|()| Output::Nothing),
+    },
+    Command {
+        name: "export_definitions",
+        about: "Write users, vhosts, policies and topology to a JSON file",
+        parameters: &[("file", "- for standard output")],
+        banner: "",
+        run: export,
+    },
+    Command {
+        name: "import_definitions",
+        about: "Apply a definitions file, all of it or none",
+        parameters: &[("[file]", "Standard input if it is left out")],
+        banner: "Importing definitions",
+        run: import,
+    },
+];
+
+fn delete_queue(call: &Call) -> Result<Output, Problem> {
+    let (if_empty, if_unused) = (call.flag("if-empty"), call.flag("if-unused"));
+    call.delete(&format!("queues/{{vhost}}/{{name}}?if-empty={if_empty}&if-unused={if_unused}"), "Queue \"{name}\"")
+}
+
+fn close(call: &Call, path: &str) -> Result<(), Problem> {
+    let reason = call.optional("explanation").unwrap_or("Closed by the operator").replace(char::is_control, " ");
+    match call.client.send(Method::DELETE, path, &[("x-reason", &reason)], Bytes::new()) {
+        // It has closed by itself.
+        Ok(_) | Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Returns how many it closed.
+fn close_chosen(call: &Call, most: usize, is_chosen: impl Fn(&Value) -> bool) -> Result<usize, Problem> {
+    let connections = call.list("connections?columns=name,pid,vhost")?;
+    let names = connections.iter().filter(|own| is_chosen(own)).filter_map(|own| own["name"].as_str()).take(most);
+    names.map(|name| close(call, &format!("/api/connections/{}", encode(name))).map(|()| 1)).sum()
+}
+
+fn close_one(call: &Call) -> Result<Output, Problem> {
+    let pid = call.text("pid");
+    match close_chosen(call, 1, |connection| connection["pid"] == pid || connection["name"] == pid)? {
+        0 => Err(call.missing("Connection {pid}")),
+        _ => Ok(Output::Nothing),
+    }
+}
+
+fn close_all(call: &Call) -> Result<Output, Problem> {
+    let most = call.optional("limit").map_or(Ok(usize::MAX), |_| call.parse("limit"))?;
+    let closed =
+        close_chosen(call, most, |connection| call.flag("global") || connection["vhost"] == call.text("vhost"))?;
+    Ok(Output::Success(format!("Closed {closed} connections")))
+}
+
+fn export(call: &Call) -> Result<Output, Problem> {
+    let (file, json) = (call.text("file"), call.get("definitions")?);
+    let text = format!("{json:#}\n");
+    if file == "-" {
+        return Ok(Output::Document { text, json });
+    }
+    // It holds the hashes of passwords.
+    let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file);
+    let written = opened.and_then(|mut opened| opened.write_all(text.as_bytes()));
+    written.map(|()| Output::Nothing).map_err(|error| Problem::failed(format!("cannot write {file}: {error}")))
+}
+
+fn import(call: &Call) -> Result<Output, Problem> {
+    let text = match call.optional("file").filter(|file| *file != "-") {
+        Some(file) => read_text(file.as_ref()).map_err(Problem::data)?,
+        None => std::io::read_to_string(std::io::stdin()).map_err(Problem::data)?,
+    };
+    call.client.send(Method::POST, "/api/definitions", &[], text.into())?;
+    Ok(Output::Nothing)
+}

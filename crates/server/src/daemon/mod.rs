@@ -1,0 +1,130 @@
+//! Starts the broker, runs it, and stops it.
+
+mod boot;
+mod phase;
+mod services;
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use leveret_core::{Broker, Clock, VERSION};
+use leveret_store::{RealDisk, Store, StoreError, Workers};
+use tokio::runtime::Builder;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use self::phase::{Control, Handover};
+pub(crate) use self::phase::{PROCESS_PATH, Phase, Status};
+use self::services::Services;
+use crate::operator_socket::OperatorSocket;
+use crate::settings::{Flags, Settings};
+use crate::{Failure, logging, resources};
+
+pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
+    // Asked now, as the answer is useless once an upgrade has replaced the file.
+    let program = std::env::current_exe();
+    let settings = Settings::load(flags);
+    logging::start(settings.as_ref().map(|settings| settings.log).unwrap_or_default());
+    abort_on_panic();
+
+    let (data_dir, phase, failure) = match Handover::received() {
+        None => {
+            let settings = settings?;
+            let phase = run_broker(&settings, &mut false)?;
+            (settings.data_dir, phase, None)
+        }
+        Some(Handover { data_dir, phase: Phase::Stopped, failure }) => {
+            let phase = phase::stay_stopped(&data_dir, failure)?;
+            (data_dir, phase, None)
+        }
+        Some(Handover { data_dir, .. }) => {
+            let mut has_served = false;
+            let settings = settings.map(|settings| settings.with_data_dir(data_dir.clone()));
+            match settings.and_then(|settings| run_broker(&settings, &mut has_served)) {
+                Ok(phase) => (data_dir, phase, None),
+                Err(failure) if has_served => return Err(failure),
+                Err(failure) => (data_dir, Phase::Stopped, Some(failure.to_string())),
+            }
+        }
+    };
+    match phase {
+        Phase::Exited => Ok(()),
+        _ => Err(Handover { data_dir, phase, failure }.execute(&program?)),
+    }
+}
+
+/// A panic is a broken invariant. Carrying on could store its effects; a restart recovers from the journal.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// Returns the phase that was asked for, once the store is closed.
+fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failure> {
+    tracing::info!(version = VERSION, data_dir = ?settings.data_dir, files = ?settings.files, "starting Leveret");
+    for setting in &settings.ignored {
+        tracing::warn!(setting, "this setting of RabbitMQ's has no effect here");
+    }
+    let disk = Arc::new(RealDisk::create(&settings.data_dir)?);
+    warn_unless_private(&settings.data_dir);
+    // It is open for as long as the store is, so a command that comes during recovery or the last checkpoint waits.
+    let socket = OperatorSocket::bind(&settings.data_dir)
+        .inspect_err(|error| tracing::warn!("{error}; commands will need --url"))
+        .ok();
+
+    let memory_total = settings.memory_total.unwrap_or_else(resources::memory_total);
+    let defaults = leveret_store::Config::default();
+    let config =
+        leveret_store::Config { flowing_bytes: defaults.flowing_bytes.min((memory_total / 16) as usize), ..defaults };
+    let (store, definitions) = Store::open(disk, config)?;
+    let broker = Broker::open(store.clone(), definitions, settings.broker.clone(), Clock::System)?;
+    broker.update_resources(|resources| {
+        resources.memory_total = memory_total;
+        resources.memory_limit = settings.memory_high_watermark.bytes(memory_total);
+        resources.disk_free_limit = settings.disk_free_limit.bytes(memory_total);
+    });
+    resources::sample(&broker);
+
+    let (report_failure, failures) = unbounded_channel();
+    let workers = Workers::start(&store, move |error| drop(report_failure.send(error)))?;
+    let runtime = Builder::new_multi_thread().thread_name("leveret").enable_all().build()?;
+    let outcome = runtime.block_on(unless_storage_fails(failures, async {
+        let mut control = Control::new(Phase::Running, None)?;
+        boot::prepare(&broker, settings).await?;
+        let services = Services::start(&broker, settings, socket.as_ref(), &control)?;
+        tracing::info!("Server startup complete");
+        *has_served = true;
+        let phase = control.next_phase().await;
+        services.stop(&broker).await;
+        Ok(phase)
+    }))?;
+    // This ends the connections that outlasted the grace period, and requeues what they held.
+    drop(runtime);
+    workers.stop();
+    store.close()?;
+    outcome.inspect(|_| tracing::info!("stopped"))
+}
+
+/// The outer error leaves the store as it is.
+async fn unless_storage_fails(
+    mut failures: UnboundedReceiver<StoreError>,
+    work: impl Future<Output = Result<Phase, Failure>>,
+) -> Result<Result<Phase, Failure>, StoreError> {
+    tokio::select! {
+        Some(error) = failures.recv() => {
+            tracing::error!(%error, "storage has failed; stopping without confirming anything further");
+            Err(error)
+        }
+        outcome = work => Ok(outcome),
+    }
+}
+
+/// A folder that was there before may have other uses, so its mode is left to its owner.
+fn warn_unless_private(data_dir: &Path) {
+    if data_dir.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0) {
+        tracing::warn!(?data_dir, "other users have access to the data directory; `chmod 700` makes it private");
+    }
+}
