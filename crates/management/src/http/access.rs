@@ -75,7 +75,10 @@ impl From<LoginError> for Error {
     fn from(error: LoginError) -> Self {
         match error {
             LoginError::Credentials => Self::not_logged_in(),
-            LoginError::LoopbackOnly => Self::not_allowed("User can only log in via localhost"),
+            LoginError::LoopbackOnly => Self::not_allowed(
+                "User can only log in via localhost. To have one who can log in from anywhere, set [user] in \
+                 leveret.toml, or RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS",
+            ),
             LoginError::Busy => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
         }
     }

@@ -13,10 +13,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::{Body, Bytes};
 use axum::extract::Request;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 pub(crate) use self::access::{Access, Caller};
 pub(crate) use self::call::Call;
@@ -68,7 +69,7 @@ async fn dispatch(management: Arc<Management>, routes: Routes, request: Request)
     if call.optional("vhost").is_some() {
         call.vhost()?;
     }
-    call.body = read_body(body, route.body_limit).await?;
+    call.body = read_body(call.headers(), body, route.body_limit).await?;
 
     let call = Arc::new(call);
     let reply = match route.handler {
@@ -88,14 +89,15 @@ async fn dispatch(management: Arc<Management>, routes: Routes, request: Request)
     Ok(reply)
 }
 
-async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
+async fn read_body(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes> {
     let too_large = || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request body is over {limit} bytes"));
-    if body.size_hint().lower() > limit as u64 {
+    let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if announced > Some(limit as u64) {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await {
-        // The only other failure is a lost connection, whose answer nobody reads.
-        Ok(read) => read.map_err(|_| too_large()),
-        Err(_) => Err(Error::new(StatusCode::REQUEST_TIMEOUT, "the request body did not arrive in time")),
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(read)) => Ok(read.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        _ => Err(Error::new(StatusCode::REQUEST_TIMEOUT, "the request body did not arrive whole and in time")),
     }
 }

@@ -92,8 +92,9 @@ fn write_messages(call: &Call, text: &mut Text) {
         let total = counters.iter().map(|counter| counts[*counter as usize]).sum();
         text.metric(&format!("global_messages_{name}_total"), help).sample(&protocol, total);
     }
-    // Integers, as RabbitMQ writes them. Prometheus 3 turns them into the forms that the dashboard selects.
-    let bounds = Counter::SIZE_BOUNDS.map(|bytes| bytes.to_string());
+    // Spelt as the dashboard selects them, since Prometheus 2 compares them as text.
+    let bounds: [_; Counter::SIZE_BOUNDS.len()] =
+        ["100.0", "1000.0", "10000.0", "100000.0", "1e+06", "1e+07", "5e+07", "1e+08"].map(String::from);
     let metric = ("message_size_bytes", "Sizes of the bodies that were published");
     text.histogram(metric, &bounds, &counts[Counter::FIRST_SIZE..], counts[PublishedBytes as usize] as f64);
 }

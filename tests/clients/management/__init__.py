@@ -1,0 +1,1 @@
+"""The management HTTP API and the metrics."""
