@@ -150,7 +150,8 @@ impl Tool {
         let call = Call { client, arguments, timeout: options.timeout };
         let is_quiet = options.quiet || options.silent || matches!(options.formatter, Format::Json | Format::Csv);
         if !is_quiet && !command.banner.is_empty() {
-            output::print(&format!("{} ...\n", call.fill(command.banner, output::printable)))?;
+            let banner = command.banner.replace("{timeout}", &format!("{:.1}", call.client.timeout.as_secs_f64()));
+            output::print(&format!("{} ...\n", call.fill(&banner, output::printable)))?;
         }
         let has_headers = !options.silent && !options.no_table_headers;
         output::print(&(command.run)(&call)?.render(options.formatter, has_headers, is_quiet))

@@ -211,6 +211,10 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Failure> {
     }
 }
 
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
 /// `path` itself or, if it is a folder, its files with this extension, by name.
 pub(crate) fn files_at(path: &Path, extension: &str) -> Result<Vec<PathBuf>, Failure> {
     if !path.is_dir() {
@@ -218,7 +222,7 @@ pub(crate) fn files_at(path: &Path, extension: &str) -> Result<Vec<PathBuf>, Fai
     }
     let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = entries.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    files.retain(|file| file.extension().is_some_and(|own| own == extension));
+    files.retain(|file| has_extension(file, extension));
     files.sort();
     Ok(files)
 }

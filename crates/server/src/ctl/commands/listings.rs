@@ -61,7 +61,7 @@ pub(super) const COMMANDS: &[Command] = &[
         name: "list_queues",
         about: "List the queues of a vhost",
         parameters: &[COLUMNS, ("--online", "Every queue is online"), ("--local", "Every queue is local")],
-        banner: "Listing queues for vhost {vhost}",
+        banner: "Timeout: {timeout} seconds ...\nListing queues for vhost {vhost}",
         run: |call| QUEUES.run(call),
     },
     Command {

@@ -46,7 +46,7 @@ pub(super) fn apply(mut source: Source, settings: &mut Settings) -> Result<(), F
 }
 
 pub(super) fn cannot_honour(entry: &Entry, reason: &str) -> Failure {
-    entry.error(format!("Leveret cannot honour this, and will not start without it unless you remove it: {reason}"))
+    entry.error(format!("Leveret cannot honour this setting, so it will not start with it: {reason}"))
 }
 
 fn users(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {

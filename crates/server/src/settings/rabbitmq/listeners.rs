@@ -6,7 +6,7 @@ use crate::Failure;
 use crate::settings::{Address, ClientCertificates, Settings, TlsSettings, TlsVersion, override_with};
 
 /// TLS options that have no say in who gets in. Any other that is not understood may have, and so stops the start.
-const HARMLESS_TLS_OPTIONS: [&str; 20] = [
+const HARMLESS_TLS_OPTIONS: [&str; 21] = [
     "backlog",
     "bypass_pem_cache",
     "ciphers",
@@ -26,6 +26,7 @@ const HARMLESS_TLS_OPTIONS: [&str; 20] = [
     "request_timeout",
     "reuse_sessions",
     "secure_renegotiate",
+    "server",
     "shutdown_timeout",
 ];
 
@@ -35,7 +36,9 @@ pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), 
 
     // The older spelling has one listener, of either kind.
     let is_tls = source.read("management.listener.ssl", Entry::flag)? == Some(true);
-    source.rename("management.listener.ssl_opts", "management.ssl");
+    if is_tls {
+        source.rename("management.listener.ssl_opts", "management.ssl");
+    }
     source.rename("management.listener", if is_tls { "management.ssl" } else { "management.tcp" });
     let (http, https) = (address(source, "management.tcp", 15672)?, address(source, "management.ssl", 15671)?);
     let https_tls = tls(source, "management.ssl", &mut settings.ignored)?;

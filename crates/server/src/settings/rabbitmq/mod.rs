@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use self::source::Source;
-use super::{Address, Settings, files_at, host_name, read_text};
+use super::{Address, Settings, files_at, has_extension, host_name, read_text};
 use crate::{Failure, plugins};
 
 const PREFIX: &str = "RABBITMQ_";
@@ -38,7 +38,7 @@ const REFUSED: [(&str, &str); 5] = [
 ];
 
 pub(super) fn is_config_file(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "conf" || extension == "config")
+    has_extension(path, "conf") || has_extension(path, "config")
 }
 
 pub(super) struct Environment {
@@ -65,7 +65,7 @@ impl Environment {
         };
         let mut environment = Self { variables, folder, config: own_config.map(PathBuf::from) };
         if let Some(path) = environment.find("CONF_ENV_FILE", "rabbitmq-env.conf") {
-            for (name, value, _) in conf::parse(&path)? {
+            for (name, value, _) in conf::parse(&path)?.into_iter().filter(|(_, value, _)| !value.is_empty()) {
                 let name = name.trim_start_matches("export ").trim_start_matches(PREFIX);
                 environment.variables.entry(name.into()).or_insert(value);
             }
@@ -98,7 +98,7 @@ impl Environment {
 
         let mut source = Source::default();
         for path in &files {
-            if path.extension().is_some_and(|extension| extension == "config") {
+            if has_extension(path, "config") {
                 erlang::read_config(&read_text(path)?, &path.display().to_string(), &mut source)?;
             } else {
                 conf::parse(path)?.into_iter().for_each(|(key, value, origin)| source.set(key, value, origin));

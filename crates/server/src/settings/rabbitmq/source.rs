@@ -18,6 +18,9 @@ impl Entry {
     }
 
     pub(super) fn parse<T: FromStr<Err: Display>>(&self) -> Result<T, Failure> {
+        if self.value.is_empty() {
+            return Err(self.error("the value is empty"));
+        }
         self.value.parse().map_err(|error| self.error(error))
     }
 
