@@ -13,7 +13,7 @@ const POLICY: &[(&str, &str)] = &[
     ("--priority=0", "Of the policies that match, the highest applies"),
     ("--apply-to=", "queues, classic_queues, quorum_queues, streams, exchanges or all"),
 ];
-const COMPONENT: (&str, &str) = ("component", "What the parameter is for, such as vhost-limits");
+const COMPONENT: (&str, &str) = ("component", "What the parameter is for");
 const VALUE: (&str, &str) = ("value", "A JSON value");
 
 pub(super) const COMMANDS: &[Command] = &[

@@ -1,0 +1,1 @@
+"""What operators use: settings, TLS, commands and the sockets behind them."""

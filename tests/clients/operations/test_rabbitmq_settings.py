@@ -1,0 +1,218 @@
+"""rabbitmq.conf, advanced.config, the RABBITMQ_* variables, and definitions at boot."""
+
+import json
+
+import pika.exceptions
+import pytest
+
+from harness import BINARY, HOST, channel_error
+from operations.tools import Ctl, http_get, log_in, port, refusal, run
+from test_handshake import non_loopback_address  # noqa: F401
+
+CONF = "default_user = shop\ndefault_pass = s3cret\ndefault_vhost = store\nchannel_max = 7\n"
+
+
+@pytest.fixture
+def elsewhere(request):
+    return request.getfixturevalue("non_loopback_address")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CONF,
+        "\ufeff" + CONF.replace("\n", "\r\n"),
+        CONF.encode("utf-16"),
+        "  # Ours\n\nchannel_max=1\n" + CONF.replace("\n", "\t# a = b\n").rstrip(),
+        CONF.replace("= ", "= '").replace("\n", "' # quoted\n"),
+        CONF.replace("= ", '= "').replace("\n", '"\n'),
+        CONF.replace("s3cret", "s3$(REST)"),
+    ],
+    ids=["clean", "BOM and CRLF", "UTF-16", "comments", "single", "double", "variable"],
+)
+def test_conf_as_people_save_it(start_broker, etc, content):
+    broker = start_broker(env=etc({"rabbitmq.conf": content}) | {"REST": "cret"})
+    log_in(broker, "shop", "s3cret", "store")
+    assert Ctl(broker).rows("list_connections", "channel_max") == [["7"]]
+    assert "s3cret" not in broker.log
+
+
+def test_later_sources_win(start_broker, etc):
+    files = {
+        "rabbitmq.conf": CONF + "cluster_name = main\nheartbeat = 1\nmax_message_size = 1",
+        "conf.d/20-b.conf": "cluster_name = b",
+        "conf.d/10-a.conf": "cluster_name = a\nheartbeat = 2",
+        "conf.d/30-c.conf.off": "cluster_name = c",
+        "advanced.config": "% Ours\n[{rabbit, [{heartbeat, 3}, {consumer_timeout, undefined}]}].\n",
+    }
+    variables = {
+        "RABBITMQ_DEFAULT_PASS": "a#b",
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 2:2 -kernel net_ticktime 9 "
+        '-rabbit channel_max 9 default_user <<"ops">> -rabbit disk_free_limit {mem_relative, 0.0}',
+    }
+    broker = start_broker(env=etc(files) | variables)
+    log_in(broker, "ops", "a#b", "store")
+    ctl = Ctl(broker)
+    assert ctl.rows("list_connections", "channel_max", "timeout") == [["9", "3"]]
+    assert ctl.json("cluster_status")["cluster_name"] == "b"
+    assert ctl.json("status")["disk_free_limit"] == 0
+
+
+def test_named_file_with_limits_and_a_prefix(start_broker, tmp_path):
+    (tmp_path / "own.conf").write_text(
+        "vm_memory_high_watermark.absolute = 2GiB\ndisk_free_limit.absolute = 50MB\n"
+        "management.path_prefix = /mq/\ndefault_queue_type = quorum\n"
+        "default_permissions.configure = ^own\ndefault_user_tags.extra = true\n"
+    )
+    broker = start_broker(env={"RABBITMQ_CONFIG_FILE": str(tmp_path / "own")})
+    ctl, channel = Ctl(broker), broker.channel()
+    status = ctl.json("status")
+    assert (status["vm_memory_high_watermark_limit"], status["disk_free_limit"]) == (2**31, 5e7)
+    assert http_get(port(broker, "http"), "/mq/api/overview")[0] == 200
+    channel.queue_declare("own", durable=True)
+    assert ctl.rows("list_queues", "type") == [["quorum"]]
+    assert ctl.rows("list_users") == [["guest", "[administrator, extra]"]]
+    with channel_error(403):
+        channel.queue_declare("other", durable=True)
+
+
+def test_listeners_come_from_the_files(make_broker, etc):
+    broker = make_broker(env=etc({"rabbitmq.conf": f"listeners.tcp.1 = {HOST}:0"}))
+    broker.start(["--data-dir", broker.data_dir])
+    assert f'protocol="amqp" address={HOST}:{broker.port}' in broker.log
+
+
+def test_listener_from_rabbitmq_env_conf(make_broker, etc):
+    files = {"rabbitmq-env.conf": f"# Local only\nNODE_IP_ADDRESS={HOST}\nNODENAME=\n"}
+    broker = make_broker(env=etc(files) | {"RABBITMQ_NODE_PORT": "0"})
+    broker.start(["--data-dir", broker.data_dir])
+    assert f'protocol="amqp" address={HOST}:{broker.port}' in broker.log
+
+
+def test_meaningless_settings_are_logged_once(start_broker, etc):
+    files = {
+        "rabbitmq.conf": "cluster_partition_handling = autoheal\n" * 2
+        + "auth_backends.1 = internal",
+        "enabled_plugins": "[rabbitmq_management,rabbitmq_mqtt].",
+    }
+    log = start_broker(env=etc(files) | {"RABBITMQ_ERLANG_COOKIE": "hunter2"}).log
+    for name in ("cluster_partition_handling", "rabbitmq_mqtt", "RABBITMQ_ERLANG_COOKIE"):
+        assert log.count(name) == 1
+    assert log.count("has no effect") == 3
+    assert "hunter2" not in log
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("rabbitmq.conf", "\nauth_backends.1 = ldap", "line 2 (auth_backends.1)"),
+        ("rabbitmq.conf", "ssl_options.crl_check = true", "crl_check"),
+        ("rabbitmq.conf", "credential_validator.min_length = 30", "credential_validator"),
+        ("rabbitmq.conf", "proxy_protocol = true", "PROXY"),
+        ("rabbitmq.conf", "heartbeat = soon", "line 1 (heartbeat)"),
+        ("rabbitmq.conf", "cluster_name = # none", "empty"),
+        ("rabbitmq.conf", "default_pass hunter2", "line 1"),
+        ("rabbitmq.conf", "default_pass = 'hunter2", "quote"),
+        ("rabbitmq.conf", "default_user = shop", "without a password"),
+        ("rabbitmq.conf", "load_definitions = /nonexistent.json", "/nonexistent.json"),
+        ("rabbitmq.conf", b"\ndefault_pass = hunter2\xe9", "line 2"),
+        ("advanced.config", "[{rabbit,[{auth_backends,[{ldap,internal}]}]}].", "auth_backends"),
+        ("advanced.config", "[{rabbit,\n[{a, fun() -> hunter2 end}]}].", "line 2"),
+        ("advanced.config", "[" * 100_000, "line 1"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_file_that_stops_the_start(tmp_path, etc, name, content, cause):
+    line = refusal(tmp_path, **etc({name: content}))
+    assert cause in line
+    assert "hunter2" not in line
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("DEFAULT_USER", "shop", "RABBITMQ_DEFAULT_PASS"),
+        ("DEFAULT_PASS_FILE", "/run/secret", "RABBITMQ_DEFAULT_PASS_FILE"),
+        ("SSL_CERTFILE", "/cert.pem", "ssl_options"),
+        ("VM_MEMORY_HIGH_WATERMARK", "0.4", "vm_memory_high_watermark"),
+        ("CONFIG_FILE", "/nonexistent", "/nonexistent"),
+        ("SERVER_ADDITIONAL_ERL_ARGS", "-rabbit auth_backends [ldap]", "auth_backends"),
+    ],
+)
+def test_variable_that_stops_the_start(tmp_path, name, value, cause):
+    assert cause in refusal(tmp_path, **{f"RABBITMQ_{name}": value})
+
+
+def test_refused_guest_is_told_what_to_set(broker, dial, elsewhere):
+    wire = dial(broker, source=elsewhere)
+    wire.log_in()
+    advice = "RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS"
+    wire.expect_connection_close(403, advice)
+    assert advice in broker.log
+
+
+@pytest.mark.parametrize(
+    ("conf", "variables", "is_admitted"),
+    [
+        ("loopback_users.guest = false", {}, True),
+        ("loopback_users = none", {}, True),
+        ("", {"RABBITMQ_DEFAULT_USER": "guest", "RABBITMQ_DEFAULT_PASS": "guest"}, True),
+        ("", {"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-rabbit loopback_users []"}, True),
+        ("loopback_users.other = true", {}, False),
+        ("default_user_tags.monitoring = true", {}, False),
+        ("default_pass = guest\nloopback_users.guest = true", {}, False),
+    ],
+)
+def test_guest_from_another_host(start_broker, etc, dial, elsewhere, conf, variables, is_admitted):
+    wire = dial(start_broker(env=etc({"rabbitmq.conf": conf}) | variables), source=elsewhere)
+    if is_admitted:
+        wire.open()
+    else:
+        wire.log_in()
+        wire.expect_connection_close(403)
+
+
+@pytest.fixture
+def definitions(tmp_path):
+    password_hash = run(BINARY, "ctl", "hash_password", "pw").stdout.strip()
+    rights = dict.fromkeys(("configure", "write", "read"), ".*")
+    content = {
+        "users": [{"name": "shop", "password_hash": password_hash, "tags": []}],
+        "vhosts": [{"name": "store"}],
+        "permissions": [{"user": "shop", "vhost": "store"} | rights],
+        "queues": [{"name": "orders", "vhost": "store", "durable": True}],
+    }
+    (tmp_path / "definitions").mkdir()
+    path = tmp_path / "definitions/all.json"
+    path.write_text(json.dumps(content), encoding="utf-8-sig")
+    return path
+
+
+@pytest.mark.parametrize("key", ["load_definitions", "management.load_definitions"])
+def test_definitions_replace_the_defaults(start_broker, etc, definitions, key):
+    broker = start_broker(env=etc({"rabbitmq.conf": f"{key} = {definitions}"}))
+    for _ in range(2):
+        log_in(broker, "shop", "pw", "store").channel().queue_declare("orders", passive=True)
+        assert Ctl(broker).rows("list_vhosts") == [["store"]]
+        with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+            broker.connect()
+        etc({"rabbitmq.conf": ""})
+        broker.restart(kill=True)
+
+
+def test_named_user_exists_beside_definitions(start_broker, definitions):
+    broker = start_broker(f'definitions = "{definitions}"\n[user]\nname = "ops"\npassword = "pw"')
+    assert log_in(broker, "ops", "pw").is_open
+    assert log_in(broker, "shop", "pw", "store").is_open
+
+
+@pytest.mark.parametrize(("skip", "queues"), [("true", []), ("false", [["orders"]])])
+def test_unchanged_definitions(start_broker, etc, definitions, skip, queues):
+    conf = (
+        "definitions.import_backend = local_filesystem\n"
+        f"definitions.local.path = {definitions.parent}\ndefinitions.skip_if_unchanged = {skip}"
+    )
+    broker = start_broker(env=etc({"rabbitmq.conf": conf}))
+    Ctl(broker)("delete_queue", "-p", "store", "orders")
+    broker.restart()
+    assert Ctl(broker).rows("list_queues", "-p", "store", "name") == queues

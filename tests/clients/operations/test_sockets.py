@@ -1,0 +1,106 @@
+"""The HTTP ports, the operator's socket, and the log."""
+
+import contextlib
+import json
+import socket
+import stat
+import subprocess
+
+import pytest
+
+from harness import BINARY, DEADLINE_SECONDS, FREE_PORT, HOST, Broker, clean_environment, wait_for
+from operations.tools import Ctl, http_get, port, refusal
+
+
+def test_api_needs_a_login_and_the_metrics_port_does_not(broker):
+    assert http_get(port(broker, "http"), "/api/overview")[0] == 200
+    assert http_get(port(broker, "http"), "/api/overview", login="")[0] == 401
+    assert http_get(port(broker, "metrics"), "/metrics", login="")[0] == 200
+    assert http_get(port(broker, "metrics"), "/api/overview")[0] == 404
+
+
+def test_process_is_not_reachable_from_the_network(broker):
+    assert http_get(port(broker, "http"), "/api/leveret/process")[0] == 404
+
+
+@pytest.mark.parametrize("protocol", ["http", "metrics"])
+def test_taken_port_stops_the_start(tmp_path, protocol):
+    with socket.create_server((HOST, 0)) as taken:
+        address = f"{HOST}:{taken.getsockname()[1]}"
+        assert address in refusal(tmp_path, f"--{protocol}-listen={address}")
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"",
+        b"GET /api/overview HTTP/1.1\r\nhost:",
+        b"GET /api/overview HTTP/1.1\r\nhost: x\r\n\r\n",
+        b"PUT /api/vhosts/v HTTP/1.1\r\nauthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n"
+        b"content-type: application/json\r\ncontent-length: 9\r\n\r\n{",
+    ],
+    ids=["silent", "half a head", "idle", "half a body"],
+)
+def test_stalled_http_connection_is_closed(start_broker, sent):
+    broker = start_broker("[limits]\nhttp_timeout_ms = 200")
+    with socket.create_connection((HOST, port(broker, "http")), DEADLINE_SECONDS) as client:
+        client.sendall(sent)
+        assert not client.makefile("rb").read().startswith(b"HTTP/1.1 2")
+
+
+def test_commands_work_when_clients_hold_every_connection(start_broker):
+    broker = start_broker("[limits]\nmax_connections = 1")
+    broker.connect()
+    with pytest.raises(ConnectionError):
+        http_get(port(broker, "http"), "/api/overview")
+    assert Ctl(broker).rows("list_connections", "user") == [["guest"]]
+
+
+def test_socket_is_private_at_any_depth_and_after_a_kill(tmp_path):
+    broker = Broker(tmp_path / ("deep" * 40))
+    try:
+        broker.start().restart(kill=True)
+        assert "Ping succeeded" in Ctl(broker)("ping")
+        assert stat.S_IMODE((broker.data_dir / "leveret.sock").stat().st_mode) == 0o600
+        assert stat.S_IMODE(broker.data_dir.stat().st_mode) == 0o700
+    finally:
+        broker.close()
+
+
+def test_shared_data_directory_gets_a_warning(broker):
+    assert "chmod 700" not in broker.log
+    broker.data_dir.chmod(0o755)
+    broker.restart()
+    assert "chmod 700" in broker.log
+
+
+def run_until_started(program, tmp_path, *protocols):
+    """Starts a broker and shuts it down, and gives its log, read as JSON."""
+    flags = [f"--{name}-listen={FREE_PORT}" for name in protocols]
+    variables = clean_environment(LEVERET_DATA_DIR=str(tmp_path / "d"), LEVERET_LOG_FORMAT="json")
+    log = tmp_path / "log"
+    with log.open("w") as output:
+        process = subprocess.Popen([program, *flags], stdout=output, env=variables)
+    try:
+        wait_for(lambda: "Server startup complete" in log.read_text())
+        subprocess.run([BINARY, "ctl", "shutdown"], env=variables, check=True)
+        events = [json.loads(line) for line in log.read_text().splitlines()]
+        assert events[-1]["message"] == "stopped"
+        assert process.wait(DEADLINE_SECONDS) == 0
+        return events
+    finally:
+        process.kill()
+
+
+def test_json_log_from_the_server_link(tmp_path, link):
+    events = run_until_started(link("rabbitmq-server"), tmp_path, "amqp", "http", "metrics")
+    listening = [event["protocol"] for event in events if event["message"] == "listening"]
+    assert listening == ["amqp", "http", "metrics"]
+
+
+def test_default_metrics_port_is_given_up(tmp_path):
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # It is taken already.
+            held.enter_context(socket.create_server((HOST, 15692)))
+        events = run_until_started(BINARY, tmp_path, "amqp", "http")
+    assert any(event["level"] == "WARN" and "15692" in event["message"] for event in events)
