@@ -41,8 +41,10 @@ def wait_for(condition: Callable[[], T | None], timeout: float = DEADLINE_SECOND
 
 def clean_environment(**variables: str) -> dict[str, str]:
     """The environment, with `variables` in place of the developer's own broker settings."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("LEVERET_")}
-    return kept | variables
+    ours = ("LEVERET_", "RABBITMQ_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    # This keeps the machine's /etc/rabbitmq out.
+    return kept | {"SYS_PREFIX": "/nonexistent"} | variables
 
 
 class Endpoint:

@@ -158,6 +158,11 @@ impl Store {
         self.0.journal.wake_when_synced(position, waker);
     }
 
+    /// Whether `load` has added to logs whose consumers are more than a few chunks behind.
+    pub fn is_ahead_of_readers(&self, load: Load) -> bool {
+        load.pools[Pool::Flowing as usize] && self.0.budget(Pool::Flowing).used() > 4 * self.0.config.chunk_bytes
+    }
+
     /// Whether the disk is behind with `load`.
     pub fn is_congested(&self, load: Load) -> bool {
         self.0.is_congested(load)

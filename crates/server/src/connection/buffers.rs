@@ -13,6 +13,9 @@ use super::Socket;
 
 /// The most that one read takes, and so the size of a batch.
 const READ_BYTES: usize = 256 * 1024;
+/// A publisher that is ahead of its consumers gets shorter turns. That leaves them the CPU to catch up while the
+/// messages are still in its cache.
+const AHEAD_READ_BYTES: usize = 32 * 1024;
 /// A remainder up to this size is copied out, so that the buffer can go back.
 const SMALL_REMAINDER_BYTES: usize = 4096;
 const POOLED_BUFFERS: usize = 4;
@@ -51,11 +54,13 @@ impl Input {
         &mut self,
         socket: &mut impl Socket,
         context: &mut Context<'_>,
+        is_ahead: bool,
     ) -> Poll<io::Result<(usize, bool)>> {
+        let most = if is_ahead { AHEAD_READ_BYTES } else { READ_BYTES };
         borrow(&mut self.0);
         self.0.reserve(READ_BYTES);
-        let read = pin!(socket.read_buf(&mut (&mut self.0).limit(READ_BYTES))).poll(context);
-        read.map_ok(|len| (len, len == READ_BYTES))
+        let read = pin!(socket.read_buf(&mut (&mut self.0).limit(most))).poll(context);
+        read.map_ok(|len| (len, len == most))
     }
 
     pub(super) fn consume(&mut self, len: usize) {

@@ -130,9 +130,10 @@ async fn say_goodbye(socket: &mut impl Socket, ending: Ending, mut input: Input,
         _ => return Ok(()),
     }
     // Closing a socket with unread input resets it, which can destroy our close before the client has read it.
-    let mut is_answered = matches!(ending, Ending::ByClient { .. });
+    // So the client closes first, also after its own `connection.close`, which it may send more than once.
+    let mut is_answered = false;
     poll_fn(|context| {
-        while !is_answered && let Poll::Ready((len, _)) = input.poll_read(socket, context)? {
+        while !is_answered && let Poll::Ready((len, _)) = input.poll_read(socket, context, false)? {
             let mut rest = &input.0[..];
             loop {
                 match Frame::parse(rest, 1 << 20) {
@@ -267,7 +268,10 @@ impl Driver {
             {
                 return Ok((false, false));
             }
-            let Poll::Ready((len, is_full)) = self.input.poll_read(socket, context)? else { return Ok((true, false)) };
+            let is_ahead = link.session.broker().store().is_ahead_of_readers(link.load);
+            let Poll::Ready((len, is_full)) = self.input.poll_read(socket, context, is_ahead)? else {
+                return Ok((true, false));
+            };
             (link.load, self.has_input_ended) = (Default::default(), len == 0);
             self.received += len as u64;
             self.handle_input()?;
