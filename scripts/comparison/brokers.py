@@ -32,7 +32,9 @@ class Broker(ABC):
         self.program = processes.find_program(program)
         self.directory = directory / self.name
         self.pinned = pinned
-        self.port = 0
+        self.port = self.http_port = self.metrics_port = 0
+        # RabbitMQ's management plugins slow it down, so they are on only where they are measured.
+        self.managed = False
         self.process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -46,6 +48,10 @@ class Broker(ABC):
     @abstractmethod
     def launch(self) -> None:
         """Starts the process on whatever data there is, and does not wait for it."""
+
+    @abstractmethod
+    def control(self, *arguments: str) -> None:
+        """Runs a command of rabbitmqctl."""
 
     def start_fresh(self) -> None:
         self.stop()
@@ -102,11 +108,16 @@ class Leveret(Broker):
     starts_quickly = True
 
     def prepare(self) -> None:
-        [self.port] = free_ports(1)
+        self.port, self.http_port, self.metrics_port = free_ports(3)
 
     def launch(self) -> None:
         command = [self.program, "--data-dir", str(self.directory / "data"), "--amqp-listen", f"{HOST}:{self.port}"]
-        self.process = self._spawn([*command, "--http-listen", f"{HOST}:0", "--metrics-listen", f"{HOST}:0"])
+        command += ["--http-listen", f"{HOST}:{self.http_port}", "--metrics-listen", f"{HOST}:{self.metrics_port}"]
+        self.process = self._spawn(command)
+
+    def control(self, *arguments: str) -> None:
+        environment = {"LEVERET_DATA_DIR": str(self.directory / "data")}
+        subprocess.run([self.program, "ctl", *arguments], env=environment, stdout=subprocess.DEVNULL, check=True)
 
 
 class RabbitMQ(Broker):
@@ -119,10 +130,15 @@ class RabbitMQ(Broker):
         self.port_mapper: subprocess.Popen[bytes] | None = None
 
     def prepare(self) -> None:
-        self.port, distribution_port, mapper_port = free_ports(3)
+        self.port, self.http_port, self.metrics_port, distribution_port, mapper_port = free_ports(5)
         config, plugins = self.directory / "rabbitmq.conf", self.directory / "plugins"
-        config.write_text(f"listeners.tcp.default = {HOST}:{self.port}\ndistribution.listener.interface = {HOST}\n")
-        plugins.write_text("[rabbitmq_consistent_hash_exchange].\n")
+        settings = [f"listeners.tcp.default = {HOST}:{self.port}", f"distribution.listener.interface = {HOST}"]
+        enabled = ["rabbitmq_consistent_hash_exchange"]
+        for plugin, port in [("management", self.http_port), ("prometheus", self.metrics_port)] if self.managed else []:
+            settings += [f"{plugin}.tcp.ip = {HOST}", f"{plugin}.tcp.port = {port}"]
+            enabled.append(f"rabbitmq_{plugin}")
+        config.write_text("\n".join([*settings, ""]))
+        plugins.write_text(f"[{','.join(enabled)}].\n")
         # An Erlang that was installed together with RabbitMQ lies beside it.
         path = os.pathsep.join([os.path.dirname(self.program), os.environ.get("PATH", os.defpath)])
         self.environment = {
@@ -149,6 +165,10 @@ class RabbitMQ(Broker):
 
     def launch(self) -> None:
         self.process = self._spawn([self.program], self.environment)
+
+    def control(self, *arguments: str) -> None:
+        program = os.path.join(os.path.dirname(self.program), "rabbitmqctl")
+        subprocess.run([program, *arguments], env=self.environment, stdout=subprocess.DEVNULL, check=True)
 
     def stop(self) -> None:
         super().stop()

@@ -80,6 +80,7 @@ class Suite:
     seconds: float
     messages: int
     backlog: int
+    backlog_queues: int
     connections: int
     depth: int
     failed: bool = False
@@ -111,7 +112,7 @@ class Suite:
         for name in names:
             for depth in self.depths():
                 key = rows.feature_key(name, depth)
-                arguments = rows.FEATURES[name].format(depth_or_1000=depth or 1000)
+                arguments = (rows.FEATURES | rows.LOADS)[name].format(depth_or_1000=depth or 1000)
                 arguments += f" --depth {depth} --timeout {BACKLOG_PATIENCE_SECONDS}" if depth else ""
                 # Filling and emptying a deep queue takes far longer than timing it, so that is done once.
                 runs = 1 if depth else self.runs
@@ -159,10 +160,10 @@ class Suite:
         return results
 
     def _deep_backlog(self, broker: Broker, wanted: list[str]) -> Results:
-        arguments = f"--size {BACKLOG_BODY_BYTES} --timeout {BACKLOG_PATIENCE_SECONDS}"
+        arguments = f"--size {BACKLOG_BODY_BYTES} --queues {self.backlog_queues} --timeout {BACKLOG_PATIENCE_SECONDS}"
         processes.reset_peak_memory(broker.pids())
-        self.generator.run(broker, f"backlog-fill {arguments} --messages {self.backlog}")
-        results = {"backlog-memory": {"mib": processes.memory_kib(broker.pids(), "VmHWM") / 1024}}
+        filled = self.generator.run(broker, f"backlog-fill {arguments} --messages {self.backlog}")
+        results = {"backlog-memory": filled | {"mib": processes.memory_kib(broker.pids(), "VmHWM") / 1024}}
         if "restart" in wanted:
             results["restart"] = {"seconds": self._restart(broker, arguments)}
         return results

@@ -49,6 +49,9 @@ FEATURES = {
     "headers-exchange": "work --exchange headers --queues 10",
     "consistent-hash": "work --exchange x-consistent-hash --queues 10",
     "exchange-to-exchange": "work --exchange direct --exchange-hops 1",
+    "order-per-key": "work --queue-arg x-group-header=key --keys 10000",
+    "deduplication": "work --queue-arg x-dedup-window=60000 --message-ids",
+    "header-filter": """work --exchange direct --header region=eu --binding-arg 'x-filter=headers.region == "eu"'""",
     "delayed-message": "work --exchange x-delayed-message --exchange-arg x-delayed-type=direct --header x-delay=5",
     "delayed-retry": (
         "work --requeue --queue-arg x-delayed-retry-type=all"
@@ -57,7 +60,25 @@ FEATURES = {
 }
 
 # RabbitMQ 4.2 lacks these, so they are set beside Leveret's own plain queue.
-LEVERET_ONLY = {"delayed-message", "delayed-retry"}
+LEVERET_ONLY = {"order-per-key", "deduplication", "header-filter", "delayed-message", "delayed-retry"}
+
+# Loads that look like none of the scenarios.
+LOADS = {
+    "empty-bodies": "small --size 0",
+    "size-100B": "work --size 100",
+    "size-10KiB": "work --size 10240",
+    "size-100KiB": "work --size 102400",
+    "size-16MiB": "large --size 16777216",
+    "one-publish-per-write": "work --publishes-per-write 1",
+    "prefetch-1": "work --prefetch 1",
+    "get": "work --get",
+    "queues-100": "work --queues 100",
+    "queues-1000": "work --queues 1000",
+    "publishers-100": "work --publishers 100",
+    "consumers-100": "work --consumers 100",
+    "headers-20": "work --headers 20",
+    "headers-bindings-1000": "work --exchange headers --queues 100 --bindings 1000",
+}
 
 
 def feature_key(name: str, depth: int) -> str:

@@ -1,6 +1,6 @@
 """Lays the results out as Markdown."""
 
-from . import rows
+from . import management, rows
 from .measure import Figures, Results
 
 RATE_HEADINGS = ["Leveret /s", "RabbitMQ /s", "Ratio", "Target", "Leveret CPU µs", "RabbitMQ CPU µs", "Generator busy"]
@@ -35,6 +35,17 @@ def features(names: list[str], depths: list[int], leveret: Results, rabbitmq: Re
             cells = _rate_cells(ours, rabbitmq.get(key, {}), target)
             lines.append([name, f"{depth:,}", *cells, _ratio(ours.get("rate"), plain.get("rate"))])
     return _table(["Feature", "Depth", *RATE_HEADINGS, "Ratio to plain"], lines)
+
+
+def managed(leveret: Results, rabbitmq: Results) -> str:
+    lines = []
+    for name, target in management.TARGETS.items():
+        ours, theirs = (results.get(name, {}).get("milliseconds") for results in (leveret, rabbitmq))
+        lines.append([name, _number(ours, 1), _number(theirs, 0), _ratio(theirs, ours), str(target)])
+    table = _table(["Operation", "Leveret ms", "RabbitMQ ms", "Times faster", "Target"], lines)
+    if polling := leveret.get("polling"):
+        table += f"\n\nPolling each second takes {polling['percent']:.1f}% of Leveret's core."
+    return table
 
 
 def _rate_cells(ours: Figures, theirs: Figures, target: float | None) -> list[str]:

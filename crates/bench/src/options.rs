@@ -116,6 +116,12 @@ pub(crate) struct Load {
     /// Spread messages over priorities 0 to N-1; the queues need --queue-arg x-max-priority=N
     #[arg(long, value_name = "N", value_parser = count(1, 256))]
     pub(crate) priorities: Option<usize>,
+    /// Spread messages over this many values of the header `key`, for --queue-arg x-group-header=key
+    #[arg(long, value_name = "N", value_parser = count(1, MAX_COUNT))]
+    pub(crate) keys: Option<usize>,
+    /// Give each message an id of its own
+    #[arg(long)]
+    pub(crate) message_ids: bool,
     /// The expiration property. A message that expires counts as lost
     #[arg(long, value_name = "MILLISECONDS")]
     pub(crate) expiration: Option<u64>,
@@ -125,6 +131,9 @@ pub(crate) struct Load {
     /// An argument of queue.declare; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = field)]
     pub(crate) queue_arg: Vec<Field>,
+    /// An argument of queue.bind; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = field)]
+    pub(crate) binding_arg: Vec<Field>,
     /// An argument of basic.consume; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = field)]
     pub(crate) consumer_arg: Vec<Field>,

@@ -48,9 +48,12 @@ pub(crate) struct Plan {
     pub(crate) depth: u64,
     pub(crate) publishes_per_write: usize,
     pub(crate) priorities: Option<usize>,
+    pub(crate) keys: Option<usize>,
+    pub(crate) message_ids: bool,
     pub(crate) expiration: Option<u64>,
     pub(crate) headers: FieldTable,
     pub(crate) queue_arguments: FieldTable,
+    pub(crate) binding_arguments: FieldTable,
     pub(crate) consumer_arguments: FieldTable,
 }
 
@@ -111,9 +114,12 @@ impl Plan {
             depth: pick!(depth).unwrap_or(0),
             publishes_per_write: pick!(publishes_per_write).unwrap_or(usize::MAX),
             priorities: pick!(priorities),
+            keys: pick!(keys),
+            message_ids: given.message_ids,
             expiration: pick!(expiration),
             headers,
             queue_arguments: table(&given.queue_arg),
+            binding_arguments: table(&given.binding_arg),
             consumer_arguments: table(&given.consumer_arg),
         };
         match plan.conflict(given.reject) {
@@ -142,7 +148,7 @@ impl Plan {
 
     /// Whether each subscription must see each publisher's messages in the order they were sent.
     pub(crate) fn promises_order(&self) -> bool {
-        self.priorities.is_none() && !self.requeue && !self.headers.contains_key("x-delay")
+        self.priorities.or(self.keys).is_none() && !self.requeue && !self.headers.contains_key("x-delay")
     }
 
     /// How many deliveries may be owed, beyond the depth, before publishers wait.

@@ -15,7 +15,11 @@ const MIN_RING_BYTES: usize = 4 * MAX_WRITE_BYTES;
 /// For all publishers together.
 const MAX_RING_BYTES: usize = 2 << 30;
 
+const ID_BYTES: usize = 16;
+
 struct Slot {
+    /// Where its message id is, if it has one.
+    id_start: Option<usize>,
     body_start: usize,
     end: usize,
 }
@@ -40,7 +44,7 @@ impl Ring {
         let routes = plan.routing.routes_of(publisher, plan.publishers);
         // Many rings must share the processor's cache.
         let least_bytes = (MIN_RING_BYTES / plan.publishers).max(MAX_WRITE_BYTES);
-        while ring.bytes.len() < least_bytes {
+        while ring.bytes.len() < least_bytes || ring.slots.len() < plan.keys.unwrap_or(0) {
             for priority in 0..plan.priorities.unwrap_or(1) {
                 for &route in &routes {
                     if ring.bytes.len() + plan.size > MAX_RING_BYTES / plan.publishers {
@@ -62,7 +66,14 @@ impl Ring {
         let publish =
             Publish { exchange: exchange.as_bytes(), routing_key: key.as_bytes(), mandatory: false, immediate: false };
         encode::publish(&mut self.bytes, CHANNEL, &publish);
-        encode::content_header(&mut self.bytes, CHANNEL, plan.size, &properties(plan, route, priority));
+        encode::content_header(
+            &mut self.bytes,
+            CHANNEL,
+            plan.size,
+            &properties(plan, route, priority, self.slots.len()),
+        );
+        // It is the last property, just before the frame's end marker.
+        let id_start = plan.message_ids.then(|| self.bytes.len() - 1 - ID_BYTES);
         let (body, mut body_start) = (bodies.variant(self.slots.len() as u8), 0);
         encode::body_frames(&mut self.bytes, CHANNEL, body.len(), frame_max, |out, range| {
             if range.start == 0 {
@@ -70,7 +81,7 @@ impl Ring {
             }
             out.extend_from_slice(&body[range]);
         });
-        self.slots.push(Slot { body_start, end: self.bytes.len() });
+        self.slots.push(Slot { id_start, body_start, end: self.bytes.len() });
     }
 
     /// Stamps the next messages: at least one, and at most `most` or one write's worth. Returns how many, and where.
@@ -86,6 +97,12 @@ impl Ring {
                 let stamp = Stamp { publisher, variant: index as u8, number, sent_at_micros };
                 stamp.write(&mut self.bytes[slot.body_start..]);
             }
+            if let Some(start) = slot.id_start {
+                let id = u64::from(self.publisher) << 48 | (first_number + count);
+                for (digit, byte) in self.bytes[start..start + ID_BYTES].iter_mut().enumerate() {
+                    *byte = b'a' + (id >> (4 * digit) & 15) as u8;
+                }
+            }
             count += 1;
             end = slot.end;
         }
@@ -98,8 +115,11 @@ impl Ring {
     }
 }
 
-fn properties(plan: &Plan, route: usize, priority: u8) -> Vec<u8> {
+fn properties(plan: &Plan, route: usize, priority: u8, slot: usize) -> Vec<u8> {
     let mut headers = plan.headers.clone();
+    if let Some(keys) = plan.keys {
+        headers.insert("key".into(), ((slot % keys) as i64).into());
+    }
     if let Some((name, value)) = plan.routing.header(route) {
         headers.insert(name, value);
     }
@@ -110,6 +130,7 @@ fn properties(plan: &Plan, route: usize, priority: u8) -> Vec<u8> {
         delivery_mode: plan.persistent.then_some(Properties::PERSISTENT),
         priority: plan.priorities.map(|_| priority),
         expiration: expiration.as_deref().map(str::as_bytes),
+        message_id: plan.message_ids.then_some(&[0; ID_BYTES]),
         ..Properties::default()
     };
     let mut encoded = Vec::new();

@@ -42,7 +42,10 @@ fn declare_exchanges(link: &mut Connection, plan: &Plan) -> Result<(), Error> {
     for route in 0..routing.bindings {
         let (queue, exchange) =
             (plan.queue_name(route % routing.queues).into(), plan.exchange_name(routing.hops).into());
-        let (key, arguments) = routing.binding(route);
+        let (key, mut arguments) = routing.binding(route);
+        for (name, value) in &plan.binding_arguments {
+            arguments.insert(name.clone(), value.clone());
+        }
         link.call(&method!(Queue, queue::Bind { queue, exchange, routing_key: key.into(), arguments, nowait: false }))?;
     }
     Ok(())
