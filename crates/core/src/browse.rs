@@ -54,6 +54,50 @@ impl FromStr for Place {
     }
 }
 
+/// What had arrived at some moment, so that a pass which is resumed later can leave out the rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Horizon {
+    /// The end of each of a queue's lanes.
+    Lanes(Vec<u64>),
+    /// Delayed messages change logs as their time nears, so they go by when they arrived.
+    Time(Millis),
+}
+
+impl Horizon {
+    pub fn includes(&self, found: &Found) -> bool {
+        match self {
+            Self::Lanes(_) => self.end_of(found.place.log).is_some_and(|end| found.place.seq < end),
+            Self::Time(time) => found.message.arrived_at() <= *time,
+        }
+    }
+
+    fn end_of(&self, log: u64) -> Option<u64> {
+        let Self::Lanes(ends) = self else { return None };
+        Some(ends.get(log as usize).copied().unwrap_or(0))
+    }
+}
+
+impl fmt::Display for Horizon {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lanes(ends) => formatter.write_str(&Vec::from_iter(ends.iter().map(u64::to_string)).join(".")),
+            Self::Time(time) => write!(formatter, "t{time}"),
+        }
+    }
+}
+
+impl FromStr for Horizon {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = match text.strip_prefix('t') {
+            Some(time) => time.parse().map(Self::Time),
+            None => text.split('.').map(str::parse).collect::<Result<_, _>>().map(Self::Lanes),
+        };
+        parsed.map_err(|_| "`until` is not one that an earlier answer gave".into())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Found {
     pub place: Place,
@@ -94,6 +138,7 @@ pub struct Browser {
     log: Option<u64>,
     scanner: Scanner,
     end: Option<u64>,
+    horizon: Option<Horizon>,
 }
 
 impl Session {
@@ -123,11 +168,51 @@ impl Session {
             log: Some(from.log),
             scanner: Scanner::at(from.seq),
             end: None,
+            horizon: None,
         })
     }
 }
 
 impl Browser {
+    /// What has arrived by `now`, which is the present.
+    pub fn horizon(&self, now: Millis) -> Horizon {
+        if self.kind == Kind::Exchange {
+            return Horizon::Time(now);
+        }
+        let mut ends = Vec::new();
+        loop {
+            let lane = ends.len();
+            self.shelf.visit(lane as u64, &mut |_, log| {
+                ends.push(log.next_seq());
+                None
+            });
+            if ends.len() == lane {
+                return Horizon::Lanes(ends);
+            }
+        }
+    }
+
+    /// Reads no lane beyond `horizon`. Delayed messages beyond it are still found: see [`Horizon::includes`].
+    pub fn stop_at(&mut self, horizon: Horizon) {
+        (self.horizon, self.end) = (Some(horizon), None);
+    }
+
+    /// Passes over what is before `place`.
+    pub fn skip_to(&mut self, place: Place) {
+        match self.log {
+            Some(log) if log == place.log => self.scanner.seq = self.scanner.seq.max(place.seq),
+            Some(log) if log < place.log => {
+                (self.log, self.scanner, self.end) = (Some(place.log), Scanner::at(place.seq), None);
+            }
+            _ => {}
+        }
+    }
+
+    /// Where another pass would take over from this one. `None` at the end.
+    pub fn next_place(&self) -> Option<Place> {
+        self.log.map(|log| Place { log, seq: self.scanner.seq })
+    }
+
     /// The next messages: at most 1,024, or about a mebibyte. Empty at the end.
     pub async fn next_batch(&mut self) -> Vec<Found> {
         std::future::poll_fn(|context| self.poll_batch(context.waker())).await
@@ -142,7 +227,8 @@ impl Browser {
                     (self.scanner, self.end) = (Scanner::at(0), None);
                 }
                 self.log = Some(number);
-                let end = *self.end.get_or_insert(log.next_seq());
+                let fixed_end = self.horizon.as_ref().and_then(|horizon| horizon.end_of(number));
+                let end = *self.end.get_or_insert(fixed_end.unwrap_or(log.next_seq()));
                 while batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
                     match log.scan(&mut self.scanner) {
                         Next::Ready(Scanned { seq, payload, persistent }) if seq < end => {

@@ -39,7 +39,7 @@ pub use access::{
 pub use alarms::{Alarms, Resources};
 pub use arguments::Arguments;
 pub use broker::{Broker, Churn, Config, FirstUser, OpenError};
-pub use browse::{Browser, Destination, Found, Outcome, Place};
+pub use browse::{Browser, Destination, Found, Horizon, Outcome, Place};
 pub use client::{ChannelHandle, Client, ClientDetails, ClientId, Counter, Counters};
 pub use drops::{DropReason, Dropped};
 pub use filter::{EvaluationError, Filter, FilterError};

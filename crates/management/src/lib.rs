@@ -6,6 +6,7 @@ mod http;
 mod json;
 mod metrics;
 mod process;
+mod repair;
 mod routes;
 mod stats;
 

@@ -5,7 +5,7 @@ use crate::api::{
     permissions, policies, queues, users, vhosts,
 };
 use crate::http::{Access, Call, Handler, Reply, Result, Route, Routes};
-use crate::{definitions, metrics};
+use crate::{definitions, metrics, repair};
 
 const SMALL_BODY: usize = 8 * 1024;
 const USUAL_BODY: usize = 1024 * 1024;
@@ -164,6 +164,18 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Anyone        DELETE "/api/leveret/session" => run login::close_session, SMALL_BODY;
     Administrator POST   "/api/leveret/authenticate" => await login::authenticate, SMALL_BODY;
     Administrator PUT    "/api/leveret/limits" => run nodes::put_limits;
+
+    Management    POST   "/api/leveret/why/{vhost}/exchanges/{exchange}" => run repair::why::route, LARGE_BODY;
+    Management    GET    "/api/leveret/why/{vhost}/queues/{queue}" => run repair::why::queue;
+    Management    GET    "/api/leveret/drops" => run repair::why::drops;
+    Management    GET    "/api/leveret/drops/{vhost}" => run repair::why::drops;
+    Management    POST   "/api/leveret/messages/{vhost}/{kind}/{name}/browse" => await repair::messages::browse;
+    Management    POST   "/api/leveret/messages/{vhost}/{kind}/{name}/delete" => await repair::messages::delete;
+    Management    POST   "/api/leveret/messages/{vhost}/{kind}/{name}/move" => await repair::messages::move_to;
+    Management    POST   "/api/leveret/messages/{vhost}/{kind}/{name}/replay" => await repair::messages::replay;
+    Management    PATCH  "/api/leveret/queues/{vhost}/{queue}" => run repair::queues::update;
+    Administrator POST   "/api/leveret/apply" => run repair::apply::post, LARGE_BODY;
+    Administrator POST   "/api/leveret/apply/{vhost}" => run repair::apply::post, LARGE_BODY;
 
     Monitoring    GET    "/metrics" => run metrics::configured;
     Monitoring    GET    "/metrics/per-object" => run metrics::per_object;

@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use crate::ctl::{self, Tool};
 use crate::settings::{Flags, Location};
-use crate::{Failure, check, daemon};
+use crate::{Failure, check, commands, daemon};
 
 /// A fast, durable AMQP 0-9-1 message broker. Without a command, runs the broker.
 #[derive(Parser)]
@@ -27,6 +27,8 @@ enum Command {
     Bench(Box<leveret_bench::Options>),
     /// Verify the data directory of a stopped broker
     Check(check::Options),
+    #[command(flatten)]
+    Repair(commands::Command),
     /// Print completions for a shell
     Completions {
         shell: Shell,
@@ -76,6 +78,7 @@ fn run(cli: Cli) -> Result<(), Failure> {
         None => daemon::run(&cli.flags),
         Some(Command::Bench(options)) => Ok(leveret_bench::run(*options).map_err(|error| error.to_string())?),
         Some(Command::Check(options)) => check::run(&cli.flags.location.data_dir()?, &options),
+        Some(Command::Repair(command)) => command.run(&cli.flags.location),
         Some(Command::Completions { shell, link }) => {
             let (mut command, mut script) = (definition(link.as_deref().and_then(linked_tool)), Vec::new());
             clap_complete::generate(shell, &mut command, link.as_deref().unwrap_or("leveret"), &mut script);

@@ -4,6 +4,7 @@ mod api_client;
 mod channel;
 mod check;
 mod cli;
+mod commands;
 mod connection;
 mod ctl;
 mod daemon;

@@ -61,7 +61,15 @@ administrator GET vhosts/{vhost}/permissions vhosts/{vhost}/topic-permissions
 administrator GET,POST definitions definitions/{vhost}
 administrator PUT cluster-name feature-flags/{name}/enable leveret/limits
 administrator POST users/bulk-delete rebalance/queues vhosts/{vhost}/deletion/protection
-administrator POST leveret/authenticate
+administrator POST leveret/authenticate leveret/apply leveret/apply/{vhost}
+tagged GET leveret/drops
+member GET leveret/drops/{vhost} leveret/why/{vhost}/queues/{queue}
+member POST leveret/why/{vhost}/exchanges/{exchange}
+member POST leveret/messages/{vhost}/{kind}/{name}/browse
+member POST leveret/messages/{vhost}/{kind}/{name}/delete
+member POST leveret/messages/{vhost}/{kind}/{name}/move
+member POST leveret/messages/{vhost}/{kind}/{name}/replay
+member PATCH leveret/queues/{vhost}/{queue}
 administrator PUT,DELETE vhost-limits/{vhost}/{limit} user-limits/{user}/{limit}
 administrator PUT,DELETE operator-policies/{vhost}/{name} global-parameters/{name} vhosts/{name}
 administrator DELETE topic-permissions/{vhost}/{user}/{exchange}

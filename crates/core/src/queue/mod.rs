@@ -8,6 +8,7 @@ mod dead_letters;
 pub(crate) mod death;
 mod dedup;
 mod diagnosis;
+mod effective;
 mod expiry;
 mod groups;
 mod lanes;

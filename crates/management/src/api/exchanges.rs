@@ -34,7 +34,7 @@ impl Definition {
 }
 
 /// The exchange in the path, where the default exchange is called `amq.default`.
-pub(super) fn name(call: &Call) -> &str {
+pub(crate) fn name(call: &Call) -> &str {
     Some(call.parameter("exchange")).filter(|name| *name != "amq.default").unwrap_or_default()
 }
 

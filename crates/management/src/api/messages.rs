@@ -33,12 +33,12 @@ struct Publish<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum PayloadEncoding {
+pub(crate) enum PayloadEncoding {
     String,
     Base64,
 }
 
-fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
+pub(crate) fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
     let (mut properties, mut encoded) = (Properties::default(), Vec::new());
     for (name, value) in given.0.table().iter().filter(|(_, value)| !matches!(value, Value::Void | Value::Array([]))) {
         let name = String::from_utf8_lossy(name);

@@ -28,7 +28,7 @@ struct File {
 }
 
 /// Only the broker makes queues and exchanges with these names. Like RabbitMQ, an import passes over them.
-pub(super) fn is_built_in(name: &str) -> bool {
+pub(crate) fn is_built_in(name: &str) -> bool {
     name.is_empty() || name.starts_with("amq.")
 }
 

@@ -4,7 +4,7 @@ mod export;
 mod import;
 
 pub(crate) use self::export::{export_all, export_vhost};
-pub(crate) use self::import::import;
+pub(crate) use self::import::{import, is_built_in};
 use crate::http::{Call, Reply, Result};
 
 pub(crate) fn post(call: &Call) -> Result<Reply> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 
 use self::call::{Call, Problem};
+pub(crate) use self::output::printable;
 use self::output::{Format, Output};
 use crate::api_client::Remote;
 use crate::settings::{Location, host_name};

@@ -96,7 +96,7 @@ fn lines(rows: Vec<Vec<String>>, format: Format) -> String {
 }
 
 /// Escapes control characters, so that a name cannot add a cell or a row, or command the terminal.
-pub(super) fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.chars().fold(String::new(), |mut printable, character| {
         match character.is_control() {
             true => printable.extend(character.escape_default()),

@@ -1,0 +1,197 @@
+//! Reading stored messages where they are, and deleting or moving some. Each request does a bounded share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use leveret_core::{Destination, Effects, Found, Name, Outcome};
+use serde::Deserialize;
+
+use super::pass::{Choice, Pass};
+use crate::http::{Call, Error, Reply, Result};
+use crate::json::{Entries, Row, Shown};
+
+const USUAL_PAGE_MESSAGES: usize = 50;
+const MOST_PAGE_MESSAGES: usize = 1000;
+/// A page takes no further batch once its messages are this large.
+const MOST_PAGE_BYTES: usize = 8 << 20;
+const NOT_THERE: &str = "not among the ready messages";
+
+#[derive(Deserialize)]
+struct Page {
+    count: Option<usize>,
+    truncate: Option<usize>,
+}
+
+pub(crate) async fn browse(call: Arc<Call>) -> Result<Reply> {
+    let begin = |call: &Call| Result::Ok((Pass::begin(call, &call.json()?)?, call.json::<Page>()?));
+    let (mut pass, page) = call.work(begin).await??;
+    let count = page.count.unwrap_or(USUAL_PAGE_MESSAGES);
+    if !(1..=MOST_PAGE_MESSAGES).contains(&count) {
+        return Err(Error::bad_request(format!("count must be from 1 to {MOST_PAGE_MESSAGES}")));
+    }
+    let (mut messages, mut bytes) = (Vec::new(), 0);
+    while bytes < MOST_PAGE_BYTES
+        && let Some(batch) = pass.next_batch().await
+    {
+        let room = count - messages.len();
+        let (chosen, rest) = call.work(move |_| (pass.choose(batch, room), pass)).await?;
+        pass = rest;
+        bytes += chosen.iter().map(|found| found.message.size()).sum::<usize>();
+        messages.extend(chosen);
+    }
+    let render = move |call: &Call| {
+        call.one(|row| {
+            pass.finish(row);
+            row.list("messages", &messages, |found, row| write(found, page.truncate.unwrap_or(usize::MAX), row));
+        })
+    };
+    call.work(render).await?
+}
+
+fn write(found: &Found, most_bytes: usize, row: &mut Row<'_>) {
+    let parts = found.message.parts();
+    let properties = parts.decoded();
+    row.put("id", found.place.to_string())
+        .put("arrived_at", found.message.arrived_at())
+        .put("due", found.due)
+        .put("exchange", Shown::text(parts.exchange))
+        .put("routing_key", Shown::text(parts.routing_key))
+        .put("properties", Entries(|| properties.named().map(|(name, value)| (name, Shown(value)))))
+        .put("payload_bytes", parts.body.len());
+    // Text stays text when it is cut short.
+    match str::from_utf8(parts.body) {
+        Ok(text) => row.put("payload", &text[..text.floor_char_boundary(most_bytes)]).put("payload_encoding", "string"),
+        Err(_) => {
+            let start = &parts.body[..parts.body.len().min(most_bytes)];
+            row.put("payload", BASE64_STANDARD.encode(start)).put("payload_encoding", "base64")
+        }
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Action {
+    Delete,
+    Move,
+    Replay,
+}
+
+#[derive(Deserialize)]
+struct Order {
+    all: Option<bool>,
+    dry_run: Option<bool>,
+    to: Option<Name>,
+}
+
+#[derive(Default)]
+struct Tally {
+    done: u64,
+    by_queue: BTreeMap<Name, u64>,
+    skipped: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    fn skip(&mut self, reason: String, count: u64) {
+        if count > 0 {
+            *self.skipped.entry(reason).or_default() += count;
+        }
+    }
+
+    fn add(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Deleted => self.done += 1,
+            Outcome::Moved(queue) => {
+                self.done += 1;
+                *self.by_queue.entry(queue).or_default() += 1;
+            }
+            Outcome::Gone => self.skip(NOT_THERE.into(), 1),
+            Outcome::NotADeadLetter => self.skip("not a dead letter".into(), 1),
+            Outcome::NoSuchQueue(queue) => self.skip(format!("the queue '{queue}' is missing or exclusive"), 1),
+            Outcome::QueueIsFull(queue) => self.skip(format!("the queue '{queue}' is full"), 1),
+        }
+    }
+}
+
+struct Removal {
+    action: Action,
+    to: Option<Name>,
+    is_rehearsal: bool,
+    pass: Pass,
+    tally: Tally,
+    effects: Effects,
+}
+
+impl Removal {
+    fn begin(call: &Call, action: Action) -> Result<Self> {
+        let (choice, Order { all, dry_run, to }) = (call.json::<Choice>()?, call.json()?);
+        let (pass, is_rehearsal) = (Pass::begin(call, &choice)?, dry_run == Some(true));
+        if choice.is_narrowed() == (all == Some(true)) {
+            return Err(Error::bad_request("choose messages either with `ids` or `filter`, or with `all`"));
+        }
+        if to.is_some() != (action == Action::Move) {
+            return Err(Error::bad_request("a move, and only a move, names its queue in `to`"));
+        }
+        let mut removal = Self { action, to, is_rehearsal, pass, tally: Tally::default(), effects: Effects::default() };
+        // This checks the caller's rights, even if no message turns out to be chosen.
+        removal.handle(Vec::new())?;
+        removal
+            .to
+            .iter()
+            .try_for_each(|queue| removal.pass.session.find_queue(queue, call.broker().now()).map(drop))?;
+        // A moved message is written again before its old place is freed. Memory is no concern: the store holds us back.
+        if action != Action::Delete && !is_rehearsal && call.broker().alarms.resources().is_low_on_disk() {
+            let reason = "the broker is low on disk, and moving messages takes room before it frees any";
+            return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, reason));
+        }
+        Ok(removal)
+    }
+
+    fn handle(&mut self, batch: Vec<Found>) -> Result<()> {
+        let destination = match (self.action, &self.to) {
+            (Action::Delete, _) => Destination::Nowhere,
+            (_, Some(queue)) => Destination::Queue(queue),
+            (_, None) => Destination::Origin,
+        };
+        let (chosen, Pass { browser, session, .. }) = (self.pass.choose(batch, usize::MAX), &self.pass);
+        let (outcomes, effects) = browser.remove(session, &chosen, destination, self.is_rehearsal)?;
+        outcomes.into_iter().for_each(|outcome| self.tally.add(outcome));
+        self.effects |= effects;
+        Ok(())
+    }
+
+    fn finish(mut self, call: &Call) -> Result<Reply> {
+        if self.tally.done > 0 && !self.is_rehearsal {
+            let (user, vhost, from) = (call.caller.name(), call.parameter("vhost"), call.parameter("name"));
+            tracing::info!(?user, ?vhost, ?from, action = ?self.action, count = self.tally.done, "messages removed");
+        }
+        let reply = call.one(|row| {
+            self.pass.finish(row);
+            self.tally.skip(NOT_THERE.into(), self.pass.missing);
+            row.put("done", self.tally.done).put("by_queue", &self.tally.by_queue).put("skipped", &self.tally.skipped);
+        });
+        Ok(reply?.after(self.effects))
+    }
+}
+
+async fn remove(call: Arc<Call>, action: Action) -> Result<Reply> {
+    let mut removal = call.work(move |call| Removal::begin(call, action)).await??;
+    // If the disk is behind, the answer waits for it, and so does the caller's next request.
+    while !call.broker().store().is_congested(removal.effects.load) || !removal.pass.has_begun() {
+        let Some(batch) = removal.pass.next_batch().await else { break };
+        removal = call.work(move |_| removal.handle(batch).map(|()| removal)).await??;
+    }
+    removal.finish(&call)
+}
+
+pub(crate) async fn delete(call: Arc<Call>) -> Result<Reply> {
+    remove(call, Action::Delete).await
+}
+
+pub(crate) async fn move_to(call: Arc<Call>) -> Result<Reply> {
+    remove(call, Action::Move).await
+}
+
+pub(crate) async fn replay(call: Arc<Call>) -> Result<Reply> {
+    remove(call, Action::Replay).await
+}

@@ -1,0 +1,77 @@
+//! Why a message does not arrive: its route, what holds its queue back, and what has been dropped.
+
+use std::cmp::Reverse;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use leveret_core::Origin;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::api::exchanges;
+use crate::api::messages::{PayloadEncoding, encode_properties};
+use crate::http::{Call, Error, Reply, Result};
+use crate::json::{GivenTable, Shown};
+
+const MOST_DROPS: usize = 1000;
+
+#[derive(Deserialize)]
+struct Trial {
+    routing_key: String,
+    #[serde(default)]
+    payload: String,
+    payload_encoding: Option<PayloadEncoding>,
+    #[serde(default)]
+    properties: GivenTable,
+}
+
+pub(crate) fn route(call: &Call) -> Result<Reply> {
+    let (session, trial) = (call.session()?, call.json::<Trial>()?);
+    let body = match trial.payload_encoding {
+        Some(PayloadEncoding::Base64) => BASE64_STANDARD.decode(trial.payload),
+        _ => Ok(trial.payload.into_bytes()),
+    };
+    let body = body.map_err(|_| Error::bad_request("the payload is not base64"))?;
+    let properties = encode_properties(&trial.properties)?;
+    Ok(Reply::json(json!(session.explain(exchanges::name(call), &trial.routing_key, &properties, &body)?)))
+}
+
+pub(crate) fn queue(call: &Call) -> Result<Reply> {
+    let (session, name) = (call.session()?, call.parameter("queue"));
+    let hindrances = session.diagnose_queue(name)?;
+    let found = session.vhost().queue(name).and_then(|queue| Some((queue.brief_report()?, queue)));
+    let (report, queue) = found.ok_or_else(Error::not_found)?;
+    let arguments = queue.arguments();
+    call.one(|row| {
+        row.put("hindrances", hindrances).put("remembered_ids", queue.remembered_ids());
+        row.list("settings", queue.effective_settings(&arguments, &report.policies), |(key, value, origin), row| {
+            let origin = match origin {
+                Origin::Argument if queue.is_from_update(key, value) => "update",
+                Origin::Argument => "argument",
+                Origin::Policy => "policy",
+                Origin::OperatorPolicy => "operator_policy",
+            };
+            row.put("key", key).put("value", Shown(value)).put("origin", origin);
+        });
+    })
+}
+
+pub(crate) fn drops(call: &Call) -> Result<Reply> {
+    let mut drops = Vec::new();
+    for vhost in call.vhosts() {
+        // A tag can show a user a vhost in which they have no rights, and so may see no drops.
+        let Ok(session) = call.broker().session(call.caller.user().cloned(), vhost.name()) else { continue };
+        drops.extend(session.recent_drops().into_iter().map(|dropped| (vhost.name().clone(), dropped)));
+        drops.sort_by_key(|(_, dropped)| Reverse(dropped.time));
+        drops.truncate(MOST_DROPS);
+    }
+    Ok(call.all(&drops, |(vhost, dropped), row| {
+        let (exchange, key) = dropped.address.as_ref().map(|(name, key)| (Shown::text(name), Shown::text(key))).unzip();
+        row.put("vhost", vhost)
+            .put("time", dropped.time)
+            .put("count", dropped.count)
+            .put("reason", dropped.reason)
+            .put("queue", &dropped.queue)
+            .put("exchange", exchange)
+            .put("routing_key", key);
+    }))
+}

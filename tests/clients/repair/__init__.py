@@ -1,0 +1,1 @@
+"""Order per key, deduplication, and the commands that explain and repair."""
