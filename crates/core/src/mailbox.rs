@@ -129,10 +129,14 @@ impl Mailbox {
         self.has_events.load(Acquire)
     }
 
-    pub fn collect(&self) -> Mail {
+    /// Takes the contents. They count against the mailbox until a collection `makes_room`, which is for when all that was
+    /// collected before has been written out.
+    pub fn collect(&self, makes_room: bool) -> Mail {
         let mut state = self.state.lock();
-        self.bytes.store(0, Relaxed);
-        self.has_mail.store(false, Relaxed);
+        if makes_room {
+            self.bytes.store(0, Relaxed);
+            self.has_mail.store(false, Relaxed);
+        }
         self.has_events.store(false, Relaxed);
         std::mem::take(&mut state.0)
     }

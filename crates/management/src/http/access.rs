@@ -122,8 +122,7 @@ impl Call {
         }
         let logged_in = self.broker().log_in(name, password, self.is_loopback()).await;
         if let (Err(error), Some(Peer::Network { address, .. })) = (&logged_in, self.peer) {
-            // A name that is nobody's may be a password typed in the wrong box.
-            let user = self.broker().user(name).map_or("(unknown)", |_| name);
+            let user = self.broker().loggable_name(name);
             tracing::warn!(peer = %address, ?user, %error, "HTTP login refused");
         }
         Ok(logged_in?)

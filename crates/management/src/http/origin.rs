@@ -32,5 +32,9 @@ pub(super) fn is_remote_page(headers: &HeaderMap) -> bool {
             || host.ends_with(".localhost")
             || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     };
+    // A same-origin GET has no `Origin`, but its `Host` is the site's name. An address is no such name.
+    let host = headers.get(header::HOST).and_then(|host| Uri::try_from(host.as_bytes()).ok());
+    let is_name = |host: &str| !is_local(host) && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err();
     origin(headers).is_some_and(|origin| !origin.host().is_some_and(is_local))
+        || host.is_some_and(|host| host.host().is_some_and(is_name))
 }

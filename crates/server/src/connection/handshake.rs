@@ -213,7 +213,7 @@ async fn log_in(
         }
         _ => error.to_string(),
     };
-    tracing::warn!(%peer, user = ?name, reason, "login refused");
+    tracing::warn!(%peer, user = broker.loggable_name(&name), reason, "login refused");
     let advice = match error {
         LoginError::Credentials => "For details see the broker logfile.".into(),
         // The password was right, so this gives nothing away.

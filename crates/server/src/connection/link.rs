@@ -119,8 +119,8 @@ impl Link {
         }
     }
 
-    pub(crate) fn collect_mail(&mut self) {
-        let mail = self.session.client().mailbox.collect();
+    pub(crate) fn collect_mail(&mut self, makes_room: bool) {
+        let mail = self.session.client().mailbox.collect(makes_room);
         self.runs.extend(mail.runs);
         self.starved.extend(mail.starved);
         self.events.extend(mail.events);
@@ -128,7 +128,7 @@ impl Link {
 
     /// Takes out all mail for a consumer that has left its queue, so that its id can be used again.
     pub(crate) fn withdraw_mail(&mut self, consumer: ConsumerId) -> Vec<Vec<Delivery>> {
-        self.collect_mail();
+        self.collect_mail(false);
         self.starved.retain(|starved| *starved != consumer);
         self.events.retain(|event| !matches!(event, Event::Cancelled(cancelled) if *cancelled == consumer));
         self.runs

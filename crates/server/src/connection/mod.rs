@@ -292,7 +292,10 @@ impl Driver {
     fn check_timer(&mut self, context: &mut Context<'_>, is_listening: bool) -> Result<(), Ending> {
         while self.timer_set_for != Some(self.protocol.link.timeout_check) || self.timer.is_elapsed() {
             let now = Instant::now();
-            match self.heartbeat.check(now, self.received, self.sent, is_listening) {
+            // A client that is not read because it does not read shows that it lives by taking some of its output.
+            let is_choked = self.protocol.link.is_choked();
+            let signs_of_life = self.received + if is_choked { self.sent } else { 0 };
+            match self.heartbeat.check(now, signs_of_life, self.sent, is_listening || is_choked) {
                 Beat::PeerIsDead => return Err(Ending::Dropped("missed heartbeats from the client".into())),
                 Beat::Send if self.protocol.link.output.frames.is_empty() => {
                     encode::heartbeat(self.protocol.link.out())

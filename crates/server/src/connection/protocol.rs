@@ -142,7 +142,7 @@ impl Protocol {
 
     pub(super) fn handle_events(&mut self) -> Result<(), Ending> {
         if self.link.session.client().mailbox.has_events() {
-            self.link.collect_mail();
+            self.link.collect_mail(false);
         }
         while let Some(event) = self.link.events.pop_front() {
             match event {
@@ -182,7 +182,7 @@ impl Protocol {
                     channel.deliver(run, link);
                 }
             } else if link.session.client().mailbox.has_deliveries() {
-                link.collect_mail();
+                link.collect_mail(true);
             } else if link.starved.is_empty() {
                 break;
             } else {
