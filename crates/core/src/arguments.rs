@@ -1,6 +1,5 @@
 //! The argument table of a queue, exchange, binding, consumer or policy.
 
-use std::mem::discriminant;
 use std::sync::Arc;
 
 use leveret_codec::{Exception, FieldTable, FieldValue, Table, Value, decode_field_table, encode_field_table};
@@ -50,8 +49,8 @@ impl Arguments {
         };
         match (self.get(key), current.get(key)) {
             (received, current) if received == current => Ok(()),
-            (Some(received), Some(current)) if discriminant(&received) == discriminant(&current) => {
-                resource.require_same(key, show(received), show(current))
+            (Some(received), Some(current)) => {
+                Err(resource.inequivalent(key, format!("'{}'", show(received)), format!("'{}'", show(current))))
             }
             (received, current) => Err(resource.inequivalent(key, typed(received), typed(current))),
         }

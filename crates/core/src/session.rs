@@ -168,6 +168,8 @@ impl Session {
             return self.find_queue(&spec.name, now);
         }
         spec.name = without_line_breaks(&spec.name);
+        // As in RabbitMQ, the flag means nothing on a queue that ends with its connection.
+        spec.durable &= !spec.exclusive;
         let is_server_named = spec.name.is_empty();
         if is_server_named {
             spec.name = generate_name("amq.gen-").into();
@@ -181,7 +183,6 @@ impl Session {
         // A default type applies only to the queues that it can suit.
         let suits_default = spec.is_stored() && !spec.auto_delete && !is_server_named;
         let default_type = if suits_default { self.vhost.default_queue_type() } else { QueueType::Classic };
-        let requested_type = || QueueType::requested(&spec.arguments, default_type, resource);
         loop {
             let Done { value: found, durable_at } = self.vhost.find_queue(&spec.name);
             if let Some(queue) = found {
@@ -192,7 +193,7 @@ impl Session {
                 }
                 resource.require_same("durable", spec.durable, current.durable)?;
                 resource.require_same("auto_delete", spec.auto_delete, current.auto_delete)?;
-                let requested = (requested_type()?, &spec.arguments);
+                let requested = (default_type, &spec.arguments);
                 let agrees_with =
                     |arguments| settings::require_equivalent(requested, (queue.queue_type(), arguments), resource);
                 // Applications that do not know of an update keep working.
@@ -208,7 +209,7 @@ impl Session {
 
             check_name("queue name", &spec.name)?;
             self.require_dead_lettering(&spec.arguments, resource)?;
-            let queue_type = requested_type()?;
+            let queue_type = QueueType::requested(&spec.arguments, default_type, resource)?;
             if is_server_named && queue_type != QueueType::Classic {
                 return Err(refusal(format!(
                     "Cannot declare a server-named queue for type rabbit_{}_queue",

@@ -5,9 +5,10 @@ import itertools
 import time
 from dataclasses import dataclass
 
+from .deliberate import History, excuse
 from .generator import generate
 from .player import Outcome, Player
-from .step import PREFIX, Script, Step, Table
+from .step import PREFIX, Mismatch, Script, Step, Table
 
 # These move no message and remove no queue, so their reply is all there is to see.
 INERT = {"Exchange.Declare", "Exchange.Bind", "Queue.Bind", "Queue.Declare"}
@@ -31,8 +32,10 @@ CAREFUL = Patience(quiet_rounds=3, pause_seconds=0.003, agreement_seconds=0.5)
 class Difference:
     steps: list[Step]
     kind: str
-    a: str
-    b: str
+    rabbitmq: str
+    leveret: str
+    # The deliberate difference that this is, if it is one.
+    excuse: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ class Result:
 def check(urls: tuple[str, str], seed: int) -> Result:
     script = generate(seed)
     first = _compare(urls, script, BRISK)
-    if first is None:
-        return Result(seed, None)
+    if first is None or first.excuse:
+        return Result(seed, first)
     second = _compare(urls, script, CAREFUL)
     # A lost connection or a missing reply is never a matter of timing.
     if second is None and first.kind.startswith("failure"):
@@ -64,16 +67,17 @@ def _compare(urls: tuple[str, str], script: Script, patience: Patience) -> Diffe
         a, b = players
         for count, step in enumerate(script.steps, 1):
             try:
-                a.play(step)
-                b.play(step)
-                if step.method not in INERT:
+                was_sent = a.play(step) | b.play(step)
+                if was_sent and step.method not in INERT:
                     _settle(a, b, patience)
             except OSError as error:
                 kind = f"failure in {step.method}: {error}"
                 return Difference(script.steps[:count], kind, _show(a.outcome), _show(b.outcome))
             if found := _first_difference(a.outcome, b.outcome):
-                what, left, right = found
-                return Difference(script.steps[:count], _kind(script, step, what), left, right)
+                sides = [f"[{found.source}] {_show(e)}" for e in (found.rabbitmq, found.leveret)]
+                kind = _kind(script, step, str(found))
+                allowed = excuse(found, History(script, step, a.requeued))
+                return Difference(script.steps[:count], kind, sides[0], sides[1], allowed)
             if not a.is_connected:
                 break
     return None
@@ -101,22 +105,14 @@ def _settle(a: Player, b: Player, patience: Patience) -> None:
         time.sleep(patience.pause_seconds if agree else 0.005)
 
 
-def _first_difference(a: Outcome, b: Outcome) -> tuple[str, str, str] | None:
-    """Returns what differs, and how it looks on each side."""
+def _first_difference(a: Outcome, b: Outcome) -> Mismatch | None:
     # Counts come last, as they mostly follow from an event that says more.
     for source in sorted(a.keys() | b.keys(), key=lambda name: (name == "counts", name)):
         nothing: Table = {"method": "nothing"}
         pairs = itertools.zip_longest(a.get(source, []), b.get(source, []), fillvalue=nothing)
         for left, right in pairs:
-            if left == right:
-                continue
-            if left["method"] != right["method"]:
-                what = f"{left['method']} against {right['method']}"
-            else:
-                keys = [key for key in left | right if left.get(key) != right.get(key)]
-                subject = "counts" if source == "counts" else left["method"]
-                what = f"{subject} {'body' if 'body' in keys else keys[0]}"
-            return what, f"[{source}] {_show(left)}", f"[{source}] {_show(right)}"
+            if left != right:
+                return Mismatch(source, left, right)
     return None
 
 

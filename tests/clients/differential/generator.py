@@ -12,7 +12,7 @@ import random
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .deliberate import is_comparable
+from .deliberate import adapt
 from .step import PREFIX, Queue, Script, Step, Table
 
 T = TypeVar("T")
@@ -107,7 +107,8 @@ class _Generator:
             channel = f"drain-{queue.name.removeprefix(PREFIX)}"
             self.add(channel, "Basic.Consume", queue, consumer_tag="drain", **fields)
         exchanges = names + [f"{queue.name}-dlx" for queue in self.queues]
-        return Script([step for step in self.steps if is_comparable(step)], queues, exchanges)
+        steps = (adapt(step, queues) for step in self.steps)
+        return Script([step for step in steps if step], queues, exchanges)
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -298,8 +299,11 @@ class _Generator:
                 "mandatory": self.chance(0.5),
             }
             body = f"m{len(self.steps)}".encode() + b"." * self.pick([0, 0, 3, 12])
+            properties = self.properties(keys)
+            content = {"properties": properties, "body": body}
+            is_faulty = properties in WRONG_PROPERTIES
             self.steps.append(
-                Step(channel, "Basic.Publish", fields, properties=self.properties(keys), body=body)
+                Step(channel, "Basic.Publish", fields, is_faulty=is_faulty, **content)
             )
         self.maybe_end_transaction(channel)
 

@@ -1,5 +1,6 @@
 """Plays steps against one broker and records what comes back."""
 
+import collections
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pika.spec
 
 from .client import Client
-from .deliberate import normalise_headers
+from .deliberate import normalise_consumer_count, normalise_death, normalise_headers
 from .step import PREFIX, Script, Step, Table
 
 spec: Any = pika.spec
@@ -24,18 +25,35 @@ def unique_prefix() -> str:
     return "d" + uuid.uuid4().hex[: len(PREFIX) - 1]
 
 
+@dataclass(frozen=True, order=True)
+class Held:
+    """A delivery that is not settled yet."""
+
+    tag: int
+    body: bytes
+    # None after a `basic.get`.
+    consumer: str | None
+
+
 @dataclass
 class Channel:
     name: str
     number: int
     is_open: bool = True
+    # The queue that it receives from.
+    queue: str = ""
     # For each reply that is due, in order: the list that it goes to.
     awaited: list[list[Table]] = field(default_factory=list)
     # Each consumer tag, and whether it is no-ack.
     consumers: dict[str, bool] = field(default_factory=dict)
+    cancelled: set[str] = field(default_factory=set)
     last_get_needs_ack: bool = False
-    unsettled: list[int] = field(default_factory=list)
-    uncommitted: list[int] = field(default_factory=list)
+    unsettled: list[Held] = field(default_factory=list)
+    uncommitted: list[Held] = field(default_factory=list)
+
+    def holds_without_consumer(self) -> bool:
+        holders = {held.consumer for held in self.unsettled + self.uncommitted}
+        return self.is_open and bool(holders & {None, *self.cancelled})
 
 
 class Player:
@@ -52,16 +70,17 @@ class Player:
         self._has_fence = False
         self.is_connected = True
         self.outcome: Outcome = {}
+        self.requeued: dict[str, set[bytes]] = collections.defaultdict(set)
 
-    def play(self, step: Step) -> None:
-        """Starts a new outcome with the broker's direct answer to `step`."""
+    def play(self, step: Step) -> bool:
+        """Starts a new outcome with the answer to `step`. False if there is nothing to settle."""
         self.outcome = {}
         channel = self._channel(step.channel)
         fields = dict(step.fields)
         if step.pick is not None:
             if not channel.unsettled:
-                return
-            fields["delivery_tag"] = self._take_tags(channel, step.pick, fields.get("multiple"))
+                return False
+            fields["delivery_tag"] = self._take_tags(channel, step.pick, fields)
         self._track(channel, step)
 
         class_name, method_name = step.method.split(".")
@@ -75,6 +94,7 @@ class Player:
         else:
             self._ping(channel)
         self._await_replies()
+        return True
 
     def observe(self) -> None:
         """Makes a round trip through every queue and consumer, and adds what shows up."""
@@ -149,24 +169,33 @@ class Player:
                 self._request(channel, spec.Confirm.Select(), [])
         return channel
 
-    @staticmethod
-    def _take_tags(channel: Channel, pick: int, multiple: bool | None) -> int:
+    def _take_tags(self, channel: Channel, pick: int, fields: Table) -> int:
         index = pick % len(channel.unsettled)
-        taken = slice(0 if multiple else index, index + 1)
-        tag = channel.unsettled[index]
-        channel.uncommitted += channel.unsettled[taken]
+        taken = slice(0 if fields.get("multiple") else index, index + 1)
+        tag = channel.unsettled[index].tag
+        if fields.get("requeue"):
+            self._note_requeued(channel, channel.unsettled[taken])
+        if channel.name.startswith("tx"):
+            channel.uncommitted += channel.unsettled[taken]
         del channel.unsettled[taken]
         return tag
 
-    @staticmethod
-    def _track(channel: Channel, step: Step) -> None:
+    def _note_requeued(self, channel: Channel, deliveries: list[Held]) -> None:
+        self.requeued[channel.queue].update(held.body for held in deliveries)
+
+    def _track(self, channel: Channel, step: Step) -> None:
         """Keeps up with which deliveries the channel can still settle."""
         match step.method:
             case "Basic.Consume":
+                channel.queue = step.fields["queue"]
                 channel.consumers[step.fields["consumer_tag"]] = step.fields["no_ack"]
+            case "Basic.Cancel":
+                channel.cancelled.add(step.fields["consumer_tag"])
             case "Basic.Get":
+                channel.queue = step.fields["queue"]
                 channel.last_get_needs_ack = not step.fields["no_ack"]
             case "Basic.Recover":
+                self._note_requeued(channel, channel.unsettled)
                 channel.unsettled.clear()
             case "Tx.Rollback":
                 channel.unsettled = sorted(channel.unsettled + channel.uncommitted)
@@ -203,6 +232,7 @@ class Player:
         if method.NAME.startswith("Channel.Close"):
             is_probe = channel.name == "probe"
             (channel.awaited[0] if is_probe else self._events(channel.name)).append(event)
+            self._note_requeued(channel, channel.unsettled + channel.uncommitted)
             channel.is_open = False
             channel.awaited.clear()
         elif method.NAME in UNSOLICITED or not channel.awaited:
@@ -215,7 +245,7 @@ class Player:
         elif (method.NAME == "Basic.GetOk" and channel.last_get_needs_ack) or (
             method.NAME == "Basic.Deliver" and not channel.consumers.get(method.consumer_tag)
         ):
-            channel.unsettled.append(method.delivery_tag)
+            channel.unsettled.append(Held(method.delivery_tag, body, event.get("consumer_tag")))
 
     def _describe(self, method: Any, properties: Any, body: bytes) -> Table:
         event: Table = {"method": method.NAME} | vars(method)
@@ -224,6 +254,11 @@ class Player:
             vhost = self._client.vhost
             text = method.reply_text.replace(f"vhost '{vhost}'", "vhost V")
             event["reply_text"] = text.replace(f'resource,<<"{vhost}">>', "resource,V")
+        if method.NAME == "Queue.DeclareOk" and (queue := self._script.queue(method.queue)):
+            receivers = [other for other in self._channels.values() if other.queue == queue.name]
+            has_others = any(receiver.holds_without_consumer() for receiver in receivers)
+            count = normalise_consumer_count(method.consumer_count, queue, has_others)
+            event["consumer_count"] = count
         if method.NAME in SETTLEMENTS:
             # With one publish in flight, the flags of a confirm mean nothing.
             return {"method": method.NAME, "delivery_tag": method.delivery_tag}
@@ -232,7 +267,8 @@ class Player:
             event |= {key: value for key, value in vars(properties).items() if value is not None}
             for name, value in normalise_headers(event.pop("headers", {})).items():
                 if name == "x-death":
-                    value = [dict(sorted((death | {"time": None}).items())) for death in value]
+                    deaths = (normalise_death(d, self._script.publish_of(body)) for d in value)
+                    value = [dict(sorted((death | {"time": None}).items())) for death in deaths]
                 # As text, because Python takes 1 and True for equal.
                 event[f"header {name}"] = repr(value)
         return event

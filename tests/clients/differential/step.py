@@ -41,6 +41,22 @@ class Step:
     body: bytes = b""
     # For a settlement: an index, which wraps, into the channel's unsettled deliveries.
     pick: int | None = None
+    # For a publish: whether its properties are meant to be refused.
+    is_faulty: bool = False
+
+    @property
+    def visible_keys(self) -> set[str]:
+        return {self.fields["routing_key"], *self._header("CC")}
+
+    @property
+    def blind_keys(self) -> set[str]:
+        return set(self._header("BCC"))
+
+    def may_reach(self, queue: Queue) -> bool:
+        return bool(self.fields["exchange"]) or queue.name in self.visible_keys | self.blind_keys
+
+    def _header(self, name: str) -> list[str]:
+        return (self.properties or {}).get("headers", {}).get(name, [])
 
     def __str__(self) -> str:
         shown = {key: value for key, value in self.fields.items() if value not in (False, None, {})}
@@ -58,3 +74,35 @@ class Script:
     steps: list[Step]
     queues: list[Queue]
     exchanges: list[str]
+
+    def queue(self, name: str) -> Queue | None:
+        return next((queue for queue in self.queues if queue.name == name), None)
+
+    def publish_of(self, body: bytes) -> Step:
+        return next(step for step in self.steps if step.body == body)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first pair of events that differ. `source` is a channel's name, or "counts"."""
+
+    source: str
+    rabbitmq: Table
+    leveret: Table
+
+    @property
+    def keys(self) -> list[str]:
+        """The fields that differ."""
+        both = self.rabbitmq | self.leveret
+        return [key for key in both if self.rabbitmq.get(key) != self.leveret.get(key)]
+
+    def is_about(self, queue: Queue) -> bool:
+        """Whether the events come from `queue` or its dead-letter queue, which share a label."""
+        subject = self.rabbitmq.get("queue", "") if self.source == "counts" else self.source
+        return queue.name.removeprefix(PREFIX) in subject
+
+    def __str__(self) -> str:
+        if "method" in self.keys:
+            return f"{self.rabbitmq['method']} against {self.leveret['method']}"
+        subject = "counts" if self.source == "counts" else self.rabbitmq["method"]
+        return f"{subject} {'body' if 'body' in self.keys else self.keys[0]}"

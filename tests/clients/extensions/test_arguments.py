@@ -200,3 +200,19 @@ def test_bad_consumer_argument_is_named(channel, fresh, queue_type):
     for name, value in [("x-priority", "high"), ("x-stream-offset", "first")]:
         with channel_error(406, f"invalid arg '{name}'"):
             Consumer(fresh(), "q", arguments={name: value})
+
+
+def test_redeclare_with_a_wrong_value_shows_both_values(fresh):
+    declare(fresh(), "q", dead_letter_exchange="x")
+    with channel_error(406, "received '1' but current is 'x'"):
+        declare(fresh(), "q", dead_letter_exchange=1)
+    with channel_error(406, "received 'ring' but current is 'classic'"):
+        declare(fresh(), "q", "ring", dead_letter_exchange="x")
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_exclusive_queue_ignores_its_durable_flag(channel, durable):
+    channel.queue_declare("q", exclusive=True, durable=durable)
+    publish(channel, "q", b"m")
+    redeclared = channel.queue_declare("q", exclusive=True, durable=not durable)
+    assert redeclared.method.message_count == 1

@@ -147,3 +147,14 @@ def test_user_id_must_be_the_logged_in_user(broker, channel):
         publish(channel, "q", b"forged", user_id="other")
     [message] = drain(broker.channel(), "q")
     assert (message.body, message.properties.user_id) == (b"honest", broker.user)
+
+
+def test_prefetch_for_each_consumer_lifts_the_shared_one(channel):
+    declare(channel, "q")
+    publish(channel, "q", *numbered(3))
+    channel.basic_qos(prefetch_count=1, global_qos=True)
+    consumer = Consumer(channel, "q")
+    consumer.wait(1)
+    assert ready_count(channel, "q") == 2
+    channel.basic_qos(prefetch_count=5)
+    assert bodies(consumer.wait(3)) == numbered(3)

@@ -181,3 +181,11 @@ def test_stored_backlog_expires_in_order(broker, channel):
     assert get(channel, "q", auto_ack=True).body == b"head"
     wait_for_count(channel, "dead", len(backlog))
     assert bodies(Consumer(channel, "dead", auto_ack=True).wait(len(backlog))) == backlog
+
+
+def test_get_does_not_count_what_expired_behind_its_message(channel):
+    declare(channel, "q")
+    publish(channel, "q", b"first")
+    publish(channel, "q", b"expired", expiration="0")
+    publish(channel, "q", b"last")
+    assert get(channel, "q").method.message_count == 1

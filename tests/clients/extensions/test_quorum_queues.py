@@ -4,7 +4,7 @@ import pytest
 
 from harness import Consumer, bodies, channel_error, connection_error, drain, get
 
-from .steps import declare, is_accepted, numbered, publish
+from .steps import declare, is_accepted, numbered, publish, reject_next
 
 
 @pytest.mark.parametrize("queue_type", ["quorum", "stream"])
@@ -45,6 +45,15 @@ def test_two_high_priority_messages_go_for_each_other_one(channel):
     assert [body for body in served if body.startswith(b"n")] == b"n1 n2 n3".split()
     for start in (0, 3, 6):
         assert sum(body.startswith(b"h") for body in served[start : start + 3]) == 2
+
+
+def test_every_third_turn_is_for_normal_priority_whatever_went_before(channel):
+    declare(channel, "q", "quorum")
+    publish(channel, "q", b"n1", b"n2")
+    reject_next(channel, "q", requeue=True)
+    assert get(channel, "q").body == b"n1"
+    publish(channel, "q", b"h1", b"h2", priority=9)
+    assert bodies(drain(channel, "q")) == [b"h1", b"n2", b"h2"]
 
 
 def test_reject_publish_admits_one_over_the_limit(channel):

@@ -48,12 +48,13 @@ impl Lane {
 pub(super) struct Lanes {
     /// Lowest priority first. Empty once the queue is deleted.
     pub(super) all: Vec<Lane>,
-    /// A quorum queue serves two high-priority messages for each normal one. This counts the high ones in a row.
-    high_streak: Option<u8>,
+    /// A quorum queue goes round three turns, whatever it serves. High priority goes first in all but the last.
+    turn: Option<u8>,
 }
 
 impl Lanes {
     const QUORUM_NORMAL_PRIORITY: u8 = 4;
+    const TURNS: u8 = 3;
 
     pub(super) fn count(queue_type: QueueType, max_priority: u8) -> u64 {
         if queue_type == QueueType::Quorum { 2 } else { u64::from(max_priority) + 1 }
@@ -71,12 +72,12 @@ impl Lanes {
             front_deadline: None,
             front_arrival: None,
         };
-        Self { all: ids.map(open).collect(), high_streak: (queue_type == QueueType::Quorum).then_some(0) }
+        Self { all: ids.map(open).collect(), turn: (queue_type == QueueType::Quorum).then_some(0) }
     }
 
     #[inline]
     pub(super) fn for_priority(&mut self, priority: u8) -> &mut Log {
-        let lane = match self.high_streak {
+        let lane = match self.turn {
             Some(_) => usize::from(priority > Self::QUORUM_NORMAL_PRIORITY),
             None => usize::from(priority).min(self.all.len() - 1),
         };
@@ -92,7 +93,7 @@ impl Lanes {
     #[inline]
     pub(super) fn front(&self) -> Option<usize> {
         let has_ready = |lane: &Lane| lane.log.ready().count > 0;
-        if self.high_streak == Some(2) && self.all.first().is_some_and(has_ready) {
+        if self.turn == Some(Self::TURNS - 1) && self.all.first().is_some_and(has_ready) {
             return Some(0);
         }
         self.all.iter().rposition(has_ready)
@@ -101,11 +102,8 @@ impl Lanes {
     /// Takes the message that has just been peeked at.
     #[inline]
     pub(super) fn take(&mut self, ticket: Ticket, hold: bool) -> leveret_store::Taken {
-        let lane = ticket.lane();
-        if let Some(streak) = &mut self.high_streak {
-            *streak = if lane == 0 { 0 } else { (*streak + 1).min(2) };
-        }
-        let lane = &mut self.all[lane];
+        self.turn = self.turn.map(|turn| (turn + 1) % Self::TURNS);
+        let lane = &mut self.all[ticket.lane()];
         lane.forget_front();
         lane.log.take(ticket.seq(), hold)
     }
@@ -115,6 +113,8 @@ impl Lanes {
     }
 
     pub(super) fn put_back(&mut self, ticket: Ticket) {
+        // It gives its turn back, so that going out again does not cost a second one.
+        self.turn = self.turn.map(|turn| (turn + Self::TURNS - 1) % Self::TURNS);
         let lane = &mut self.all[ticket.lane()];
         lane.forget_front();
         lane.log.put_back(ticket.seq());

@@ -383,7 +383,7 @@ impl Queue {
                 return Err(ReplyCode::ResourceLocked
                     .because(format!("cannot obtain access to locked {}. {why}", self.resource())));
             }
-            let got = state.get(consumer, !no_ack, now).map(|got| got.map(|delivery| (delivery, state.ready_count())));
+            let got = state.get(consumer, !no_ack, now);
             if got.is_pending() {
                 inner.getters.add(waker);
             }

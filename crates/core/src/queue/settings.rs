@@ -3,7 +3,7 @@
 use leveret_codec::{Exception, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::arguments::{Fault, boolean, choice, integer, interval, number, short_text, text};
+use crate::arguments::{Fault, boolean, choice, integer, interval, number, short_text, show, text};
 use crate::message::MAX_TTL_MS;
 use crate::names::refusal;
 use crate::{Arguments, Millis, Name, Resource};
@@ -23,9 +23,13 @@ impl QueueType {
         Self::ALL[self as usize].0
     }
 
+    fn named_in(arguments: &Arguments) -> Option<Value<'_>> {
+        arguments.get(QUEUE_TYPE).filter(|value| *value != Value::String(b"undefined"))
+    }
+
     pub(crate) fn requested(arguments: &Arguments, default: Self, queue: Resource<'_>) -> Result<Self, Exception> {
-        match arguments.get(QUEUE_TYPE) {
-            None | Some(Value::String(b"undefined")) => Ok(default),
+        match Self::named_in(arguments) {
+            None => Ok(default),
             Some(value) => choice(value, &Self::ALL, "\"unsupported queue type '{}'\"")
                 .map_err(|fault| queue.invalid_argument(QUEUE_TYPE, fault)),
         }
@@ -266,8 +270,9 @@ pub(crate) fn validate_policy_key(name: &str, value: Value<'_>, is_operator: boo
         .map(|key| (key.set)(&mut Settings::default(), value))
 }
 
+/// Compares a redeclare with the queue that exists. Its values are not validated: a wrong one merely differs.
 pub(crate) fn require_equivalent(
-    (received_type, received): (QueueType, &Arguments),
+    (default_type, received): (QueueType, &Arguments),
     (current_type, current): (QueueType, &Arguments),
     queue: Resource<'_>,
 ) -> Result<(), Exception> {
@@ -276,6 +281,7 @@ pub(crate) fn require_equivalent(
             .filter(|key| key.is_compared)
             .try_for_each(|key| received.require_same(current, key.name, queue))?;
     }
+    let received_type = QueueType::named_in(received).map_or_else(|| default_type.as_str().into(), show);
     queue.require_same(QUEUE_TYPE, received_type.as_str(), current_type.as_str())
 }
 

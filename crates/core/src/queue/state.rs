@@ -278,13 +278,18 @@ impl State {
         }
     }
 
-    /// `basic.get`. It waits rather than call a queue empty whose first message is on disk.
-    pub(super) fn get(&mut self, consumer: ConsumerId, hold: bool, now: Millis) -> Poll<Option<Delivery>> {
+    /// `basic.get`, with how many are left. It waits rather than call a queue empty whose first message is on disk.
+    pub(super) fn get(&mut self, consumer: ConsumerId, hold: bool, now: Millis) -> Poll<Option<(Delivery, u64)>> {
         self.expiry.note_use(now);
         if !self.drop_excess(now) {
             return Poll::Pending;
         }
-        self.next_deliverable(now).map(|ticket| ticket.map(|ticket| self.take(ticket, consumer, hold)))
+        Poll::Ready(std::task::ready!(self.next_deliverable(now)).map(|ticket| {
+            let delivery = self.take(ticket, consumer, hold);
+            // Messages that expired behind this one are not left.
+            self.expire(now);
+            (delivery, self.ready_count())
+        }))
     }
 
     /// The message that can go out now. Its body is in memory.

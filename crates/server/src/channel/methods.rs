@@ -93,11 +93,14 @@ impl Channel {
         use basic::AMQPMethod::*;
         match method {
             Qos(qos) => {
-                if qos.global {
-                    self.handle.set_global_prefetch_count(qos.prefetch_count);
-                    self.sources.resume_all(link.now);
-                } else {
+                if !qos.global {
                     self.handle.prefetch_count.store(qos.prefetch_count.into(), Relaxed);
+                }
+                // As in RabbitMQ, a limit for each consumer lifts the one that they shared.
+                let shared = if qos.global { qos.prefetch_count } else { 0 };
+                if self.handle.global_prefetch_count() != u32::from(shared) {
+                    self.handle.set_global_prefetch_count(shared);
+                    self.sources.resume_all(link.now);
                 }
                 at_once(Control::Basic(QosOk(basic::QosOk {})))
             }
