@@ -76,8 +76,10 @@ def _compare(urls: tuple[str, str], script: Script, patience: Patience) -> Diffe
             if found := _first_difference(a.outcome, b.outcome):
                 sides = [f"[{found.source}] {_show(e)}" for e in (found.rabbitmq, found.leveret)]
                 kind = _kind(script, step, str(found))
-                allowed = excuse(found, History(script, step, a.requeued))
-                return Difference(script.steps[:count], kind, sides[0], sides[1], allowed)
+                played = script.steps[:count]
+                history = History(script, played, a.requeued, a.settled_together, a.held_twice)
+                allowed = excuse(found, history)
+                return Difference(played, kind, sides[0], sides[1], allowed)
             if not a.is_connected:
                 break
     return None

@@ -6,6 +6,7 @@ A script must have one right outcome, so its shape rules out the races that AMQP
 - Competing consumers have different priorities, or only one of them is active.
 - Each queue has a dead-letter queue of its own, which nothing else routes to.
 - A TTL is either 0 or far longer than the script.
+- A quorum queue with a length limit has no TTL of 0, as a millisecond decides which comes first.
 """
 
 import random
@@ -107,8 +108,7 @@ class _Generator:
             channel = f"drain-{queue.name.removeprefix(PREFIX)}"
             self.add(channel, "Basic.Consume", queue, consumer_tag="drain", **fields)
         exchanges = names + [f"{queue.name}-dlx" for queue in self.queues]
-        steps = (adapt(step, queues) for step in self.steps)
-        return Script([step for step in steps if step], queues, exchanges)
+        return Script(adapt(self.steps, queues), queues, exchanges)
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -178,6 +178,8 @@ class _Generator:
                 arguments["x-overflow"] = self.pick(modes)
         if self.chance(0.2):
             arguments["x-message-ttl"] = self.pick([0, 0, HOUR_MS, 2**33])
+            if quorum and any("length" in key for key in arguments):
+                arguments["x-message-ttl"] += HOUR_MS
         if self.chance(0.15):
             arguments["x-single-active-consumer"] = True
         if self.chance(0.15):

@@ -8,7 +8,12 @@ from typing import Any
 import pika.spec
 
 from .client import Client
-from .deliberate import normalise_consumer_count, normalise_death, normalise_headers
+from .deliberate import (
+    normalise_commit,
+    normalise_consumer_count,
+    normalise_death,
+    normalise_headers,
+)
 from .step import PREFIX, Script, Step, Table
 
 spec: Any = pika.spec
@@ -48,6 +53,7 @@ class Channel:
     consumers: dict[str, bool] = field(default_factory=dict)
     cancelled: set[str] = field(default_factory=set)
     last_get_needs_ack: bool = False
+    has_outlived_queue: bool = False
     unsettled: list[Held] = field(default_factory=list)
     uncommitted: list[Held] = field(default_factory=list)
 
@@ -71,6 +77,8 @@ class Player:
         self.is_connected = True
         self.outcome: Outcome = {}
         self.requeued: dict[str, set[bytes]] = collections.defaultdict(set)
+        self.settled_together: list[set[bytes]] = []
+        self.held_twice: set[str] = set()
 
     def play(self, step: Step) -> bool:
         """Starts a new outcome with the answer to `step`. False if there is nothing to settle."""
@@ -111,7 +119,7 @@ class Player:
                 if reply["method"] == "Queue.DeclareOk":
                     counts.append(reply)
                 else:
-                    self._declared.discard(name)
+                    self._note_deleted(name)
         if not self.is_connected:
             return
         self.outcome["counts"] = counts
@@ -177,11 +185,23 @@ class Player:
             self._note_requeued(channel, channel.unsettled[taken])
         if channel.name.startswith("tx"):
             channel.uncommitted += channel.unsettled[taken]
+        else:
+            self._note_settled(channel.unsettled[taken])
         del channel.unsettled[taken]
         return tag
 
     def _note_requeued(self, channel: Channel, deliveries: list[Held]) -> None:
         self.requeued[channel.queue].update(held.body for held in deliveries)
+
+    def _note_deleted(self, queue: str) -> None:
+        self._declared.discard(queue)
+        for channel in self._channels.values():
+            if channel.queue == queue and (channel.unsettled or channel.uncommitted):
+                channel.has_outlived_queue = True
+
+    def _note_settled(self, deliveries: list[Held]) -> None:
+        if len({held.consumer for held in deliveries}) > 1:
+            self.settled_together.append({held.body for held in deliveries})
 
     def _track(self, channel: Channel, step: Step) -> None:
         """Keeps up with which deliveries the channel can still settle."""
@@ -201,6 +221,7 @@ class Player:
                 channel.unsettled = sorted(channel.unsettled + channel.uncommitted)
                 channel.uncommitted.clear()
             case "Tx.Commit":
+                self._note_settled(channel.uncommitted)
                 channel.uncommitted.clear()
 
     def _events(self, channel: str) -> list[Table]:
@@ -240,12 +261,16 @@ class Player:
         else:
             channel.awaited.pop(0).append(event)
 
-        if method.NAME == "Queue.DeclareOk" and method.queue != FENCE:
+        if method.NAME == "Tx.CommitOk":
+            normalise_commit(self._events(channel.name))
+        elif method.NAME == "Queue.DeclareOk" and method.queue != FENCE:
             self._declared.add(method.queue)
         elif (method.NAME == "Basic.GetOk" and channel.last_get_needs_ack) or (
             method.NAME == "Basic.Deliver" and not channel.consumers.get(method.consumer_tag)
         ):
             channel.unsettled.append(Held(method.delivery_tag, body, event.get("consumer_tag")))
+            if channel.has_outlived_queue:
+                self.held_twice.add(channel.queue)
 
     def _describe(self, method: Any, properties: Any, body: bytes) -> Table:
         event: Table = {"method": method.NAME} | vars(method)

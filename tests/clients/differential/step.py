@@ -24,6 +24,10 @@ class Queue:
     def is_quorum(self) -> bool:
         return self.arguments.get("x-queue-type") == "quorum"
 
+    @property
+    def is_limited(self) -> bool:
+        return any("length" in key for key in self.arguments)
+
 
 @dataclass(frozen=True)
 class Step:
@@ -95,6 +99,17 @@ class Mismatch:
         """The fields that differ."""
         both = self.rabbitmq | self.leveret
         return [key for key in both if self.rabbitmq.get(key) != self.leveret.get(key)]
+
+    @property
+    def bodies(self) -> list[bytes]:
+        """RabbitMQ's body and Leveret's, if the events are two different messages."""
+        bodies = [event["body"] for event in (self.rabbitmq, self.leveret) if "body" in event]
+        return bodies if len(set(bodies)) == 2 else []
+
+    @property
+    def is_higher_count_on_rabbitmq(self) -> bool:
+        key = "message_count"
+        return self.keys == [key] and self.rabbitmq[key] > self.leveret[key]
 
     def is_about(self, queue: Queue) -> bool:
         """Whether the events come from `queue` or its dead-letter queue, which share a label."""

@@ -56,6 +56,14 @@ def test_every_third_turn_is_for_normal_priority_whatever_went_before(channel):
     assert bodies(drain(channel, "q")) == [b"h1", b"n2", b"h2"]
 
 
+def test_requeued_message_reaches_a_consumer_before_the_limit_drops_it(channel):
+    declare(channel, "q", "quorum", max_length_bytes=1)
+    consumer = Consumer(channel, "q")
+    publish(channel, "q", b"too long")
+    channel.basic_nack(consumer.wait(1)[0].method.delivery_tag)
+    assert bodies(consumer.wait(2)) == [b"too long"] * 2
+
+
 def test_reject_publish_admits_one_over_the_limit(channel):
     declare(channel, "q", "quorum", max_length=2, overflow="reject-publish")
     assert [is_accepted(channel, "q", body) for body in numbered(5)] == [True] * 3 + [False] * 2

@@ -205,7 +205,8 @@ impl State {
     fn put_back(&mut self, ticket: Ticket) {
         self.lanes.put_back(ticket);
         self.groups.iter_mut().for_each(|groups| groups.note_returned(ticket));
-        self.is_untidy = true;
+        // As in RabbitMQ, a quorum queue offers it to a consumer before the length limit counts it.
+        self.is_untidy |= self.queue_type != QueueType::Quorum;
     }
 
     fn has_dead_letter_exchange(&self) -> bool {
