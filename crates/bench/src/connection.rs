@@ -20,12 +20,13 @@ pub(crate) const CHANNEL: u16 = 1;
 const FRAME_MAX_BYTES: u32 = 128 << 10;
 
 /// `method!(Queue, queue::Purge { .. })` is that method as a `Control`.
+#[macro_export]
 macro_rules! method {
     ($class:ident, $module:ident::$method:ident $fields:tt) => {
         leveret_codec::Control::$class($module::AMQPMethod::$method($module::$method $fields))
     };
 }
-pub(crate) use method;
+pub use method;
 
 pub(crate) struct Broker {
     uri: AMQPUri,
@@ -33,6 +34,7 @@ pub(crate) struct Broker {
     /// Looked up once, so that connecting does not time the resolver.
     addresses: Vec<SocketAddr>,
     pub(crate) timeout: Duration,
+    pub(crate) product: &'static str,
 }
 
 impl Broker {
@@ -45,7 +47,7 @@ impl Broker {
         let vhost = ShortString::try_new(uri.vhost.as_str()).map_err(|error| bad_url(error.to_string()))?;
         let addresses = (uri.authority.host.trim_matches(['[', ']']), uri.authority.port).to_socket_addrs();
         let addresses = addresses.map_err(|source| cannot_connect(&uri, source))?.collect();
-        Ok(Self { uri, vhost, addresses, timeout })
+        Ok(Self { uri, vhost, addresses, timeout, product: "leveret bench" })
     }
 
     /// Connects, logs in and opens the channel.
@@ -82,7 +84,7 @@ impl Broker {
             capabilities.insert(name.into(), FieldValue::Boolean(true));
         }
         let mut client_properties = FieldTable::default();
-        client_properties.insert("product".into(), text("leveret bench"));
+        client_properties.insert("product".into(), text(self.product));
         client_properties.insert("capabilities".into(), FieldValue::FieldTable(capabilities));
         let user = &self.uri.authority.userinfo;
         let response = format!("\0{}\0{}", user.username, user.password).into();
@@ -208,7 +210,7 @@ fn is_get_ok(method: &Control) -> bool {
     matches!(method, Control::Basic(basic::AMQPMethod::GetOk(_)))
 }
 
-fn is_close(method: &Control) -> bool {
+pub(crate) fn is_close(method: &Control) -> bool {
     matches!(
         method,
         Control::Connection(connection::AMQPMethod::Close(_)) | Control::Channel(channel::AMQPMethod::Close(_))

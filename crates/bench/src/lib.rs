@@ -5,6 +5,7 @@
 
 mod body;
 mod churn;
+pub mod client;
 mod connection;
 mod consumer;
 mod delivery;

@@ -43,7 +43,7 @@ impl Remote {
     pub(crate) fn client(&self, location: &Location) -> Result<Client, Failure> {
         match &self.url {
             Some(url) => Client::remote(url, self.ca_file.as_deref()),
-            None => Client::new(Target::Local(location.data_dir()?)),
+            None => Client::local(location.data_dir()?),
         }
     }
 }
@@ -90,6 +90,10 @@ impl Client {
     fn new(target: Target) -> Result<Self, Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
         Ok(Self { timeout: USUAL_TIMEOUT, target, runtime })
+    }
+
+    pub(crate) fn local(data_dir: PathBuf) -> Result<Self, Failure> {
+        Self::new(Target::Local(data_dir))
     }
 
     /// A URL that names no user logs in as `guest`. No error repeats the URL, which holds a password.

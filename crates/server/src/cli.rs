@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use crate::ctl::{self, Tool};
 use crate::settings::{Flags, Location};
-use crate::{Failure, check, commands, daemon};
+use crate::{Failure, backup, check, commands, daemon, foreign_data, migrate};
 
 /// A fast, durable AMQP 0-9-1 message broker. Without a command, runs the broker.
 #[derive(Parser)]
@@ -23,12 +23,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Copy the data of the running broker to a folder that a broker can start from
+    Backup(backup::Options),
     /// Put load on any AMQP 0-9-1 broker, and measure it
     Bench(Box<leveret_bench::Options>),
     /// Verify the data directory of a stopped broker
     Check(check::Options),
     #[command(flatten)]
     Repair(commands::Command),
+    /// Fail if a start would be refused for finding RabbitMQ's data. For the image's entry point.
+    #[command(hide = true)]
+    CheckVolume,
+    /// Take the definitions and messages of a running RabbitMQ to a running Leveret
+    Migrate(migrate::Options),
     /// Print completions for a shell
     Completions {
         shell: Shell,
@@ -76,9 +83,12 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<(), Failure> {
     match cli.command {
         None => daemon::run(&cli.flags),
+        Some(Command::Backup(options)) => backup::run(cli.flags.location.data_dir()?, &options),
         Some(Command::Bench(options)) => Ok(leveret_bench::run(*options).map_err(|error| error.to_string())?),
         Some(Command::Check(options)) => check::run(&cli.flags.location.data_dir()?, &options),
         Some(Command::Repair(command)) => command.run(&cli.flags.location),
+        Some(Command::CheckVolume) => foreign_data::refuse(&cli.flags.location.data_dir()?),
+        Some(Command::Migrate(options)) => migrate::run(&cli.flags.location, &options),
         Some(Command::Completions { shell, link }) => {
             let (mut command, mut script) = (definition(link.as_deref().and_then(linked_tool)), Vec::new());
             clap_complete::generate(shell, &mut command, link.as_deref().unwrap_or("leveret"), &mut script);

@@ -1,6 +1,7 @@
 //! The `leveret` program: its command line, settings, listeners, connections and channels.
 
 mod api_client;
+mod backup;
 mod channel;
 mod check;
 mod cli;
@@ -8,9 +9,11 @@ mod commands;
 mod connection;
 mod ctl;
 mod daemon;
+mod foreign_data;
 mod http;
 mod listener;
 mod logging;
+mod migrate;
 mod operator_socket;
 mod plugins;
 mod resources;

@@ -18,7 +18,7 @@ pub(crate) use self::phase::{PROCESS_PATH, Phase, Status};
 use self::services::Services;
 use crate::operator_socket::OperatorSocket;
 use crate::settings::{Flags, Settings};
-use crate::{Failure, logging, resources};
+use crate::{Failure, foreign_data, logging, resources};
 
 pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
     // Asked now, as the answer is useless once an upgrade has replaced the file.
@@ -68,6 +68,7 @@ fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failu
     for setting in &settings.ignored {
         tracing::warn!(setting, "this setting of RabbitMQ's has no effect here");
     }
+    foreign_data::refuse(&settings.data_dir)?;
     let disk = Arc::new(RealDisk::create(&settings.data_dir)?);
     warn_unless_private(&settings.data_dir);
     // It is open for as long as the store is, so a command that comes during recovery or the last checkpoint waits.

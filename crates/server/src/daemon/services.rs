@@ -15,7 +15,7 @@ use crate::listener::Listener;
 use crate::operator_socket::OperatorSocket;
 use crate::settings::{Address, ConnectionLimits, Settings, TlsSettings};
 use crate::tls::Tls;
-use crate::{Failure, connection, http, resources};
+use crate::{Failure, backup, connection, http, resources};
 
 /// How long clients get to acknowledge a shutdown.
 pub(super) const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -85,6 +85,7 @@ impl Services {
             tasks.spawn(server.clone().serve_network(listener, management.metrics_router()));
         }
         if let Some(socket) = socket {
+            let router = backup::router(broker.clone(), settings.data_dir.clone(), router);
             tasks.spawn(server.clone().serve_operator(socket.listener()?, control.router(router)));
         }
         tasks.spawn(management.sample());

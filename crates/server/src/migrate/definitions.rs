@@ -1,0 +1,231 @@
+//! Cuts the source's definitions down to what Leveret takes, and reports each cut.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leveret_codec::{FieldTable, FieldValue, ShortString};
+use leveret_core::{AppliesTo, Arguments, EXCHANGE_TYPES, Pattern, Policy, PolicyKind, QueueType};
+use serde_json::{Value, json};
+
+use super::Options;
+use super::endpoint::{TEMPORARY_USER, items, text};
+use super::report::{Finding, Report};
+use crate::Failure;
+
+/// Each list, what one of its items is called, and the fields that identify it.
+const LISTS: [(&str, &str, &[&str]); 10] = [
+    ("vhosts", "vhost", &["name"]),
+    ("users", "user", &["name"]),
+    ("permissions", "permission of", &["user", "vhost"]),
+    ("topic_permissions", "topic permission of", &["user", "vhost", "exchange"]),
+    ("global_parameters", "global parameter", &["name"]),
+    ("parameters", "parameter", &["name", "vhost", "component"]),
+    ("policies", "policy", &["name", "vhost"]),
+    ("exchanges", "exchange", &["name", "vhost"]),
+    ("queues", "queue", &["name", "vhost"]),
+    ("bindings", "binding", &[]),
+];
+/// The fields in which a difference between the two brokers is worth a line.
+const COMPARED: [&str; 10] =
+    ["password_hash", "configure", "write", "read", "value", "pattern", "definition", "type", "durable", "auto_delete"];
+
+/// `existing` is the target's definitions. They are kept, so that a run neither locks the operator out nor undoes what
+/// was mended since the last one.
+pub(super) fn adapt(all: &mut Value, existing: &Value, options: &Options, report: &mut Report) -> Result<(), Failure> {
+    if !all["vhosts"].is_array() {
+        return Err("the source's definitions list no vhosts".into());
+    }
+    if let Some(name) = options.vhosts.iter().find(|name| !items(&all["vhosts"]).any(|own| own["name"] == **name)) {
+        return Err(format!("the source has no vhost {name:?}").into());
+    }
+    keep(all, "vhosts", |vhost| options.covers(text(&vhost["name"])));
+    for (list, ..) in LISTS {
+        keep(all, list, |item| item["vhost"].as_str().is_none_or(|vhost| options.covers(vhost)));
+    }
+    keep(all, "global_parameters", |it| {
+        !matches!(text(&it["name"]), "internal_cluster_id" | "imported_definition_hash")
+    });
+    keep(all, "users", |user| user["name"] != TEMPORARY_USER);
+    keep(all, "permissions", |permission| permission["user"] != TEMPORARY_USER);
+    adapt_users(all, report);
+    adapt_policies(all, report);
+    adapt_topology(all, report);
+
+    let count = |(list, ..): (&str, _, _)| (items(&all[list]).count(), list.replace('_', " "));
+    let counts = LISTS.map(count).into_iter().filter(|(count, _)| *count > 0);
+    report.add(Finding::Planned, Vec::from_iter(counts.map(|(count, list)| format!("{list}: {count}"))).join(", "));
+
+    for (list, noun, fields) in LISTS.into_iter().filter(|(.., fields)| !fields.is_empty()) {
+        let key = |item: &Value| Vec::from_iter(fields.iter().map(|field| text(&item[field]).to_owned()));
+        let present: BTreeMap<_, _> = items(&existing[list]).map(|item| (key(item), item)).collect();
+        keep(all, list, |item| {
+            let Some(other) = present.get(&key(item)) else { return true };
+            let differs =
+                |field: &&str| !item[field].is_null() && !other[field].is_null() && item[field] != other[field];
+            if let Some(field) = COMPARED.into_iter().find(differs) {
+                let (name, field) = (named(item), field.trim_end_matches("_hash"));
+                report.add(Finding::Change, format!("{noun} {name} exists at the target, and keeps its own {field}"));
+            }
+            // A vhost's default queue type decides what the applications' declares mean.
+            list == "vhosts"
+        });
+    }
+    Ok(())
+}
+
+fn keep(all: &mut Value, list: &str, is_kept: impl FnMut(&mut Value) -> bool) {
+    if let Some(items) = all.get_mut(list).and_then(Value::as_array_mut) {
+        items.retain_mut(is_kept);
+    }
+}
+
+fn named(item: &Value) -> String {
+    let name = item["name"].as_str().unwrap_or_else(|| text(&item["user"]));
+    item["vhost"].as_str().map_or_else(|| format!("{name:?}"), |vhost| format!("{name:?} in {vhost:?}"))
+}
+
+fn adapt_users(all: &mut Value, report: &mut Report) {
+    keep(all, "users", |user| {
+        let hashing = text(&user["hashing_algorithm"]);
+        if !(hashing.is_empty() || ["_sha256", "_sha512", "_argon2"].iter().any(|known| hashing.ends_with(known))) {
+            report.add(Finding::LeftBehind, format!("the password of user {}, hashed with {hashing}", named(user)));
+            (user["password_hash"], user["hashing_algorithm"]) = (json!(""), Value::Null);
+        }
+        true
+    });
+}
+
+fn adapt_policies(all: &mut Value, report: &mut Report) {
+    keep(all, "policies", |policy| {
+        let name = named(policy);
+        adapt_policy(policy.get_mut("definition"), PolicyKind::Regular, &name, report);
+        true
+    });
+    keep(all, "parameters", |parameter| {
+        let name = named(parameter);
+        match text(&parameter["component"]) {
+            "vhost-limits" => {}
+            "operator_policy" => {
+                adapt_policy(parameter.pointer_mut("/value/definition"), PolicyKind::Operator, &name, report);
+            }
+            other => {
+                report.add(Finding::LeftBehind, format!("the {other} {name}"));
+                return false;
+            }
+        }
+        true
+    });
+}
+
+fn adapt_policy(definition: Option<&mut Value>, kind: PolicyKind, name: &str, report: &mut Report) {
+    let Some(keys) = definition.and_then(Value::as_object_mut) else { return };
+    keys.retain(|key, value| {
+        let checked = check_policy_key(key, value, kind);
+        checked.inspect_err(|why| report.add(Finding::LeftBehind, format!("a key of policy {name}: {why}"))).is_ok()
+    });
+    // A policy with nothing left still shields its queues from those of lower priority. This key has no effect.
+    if keys.is_empty() {
+        keys.insert("target-group-size".into(), 1.into());
+    }
+}
+
+fn check_policy_key(key: &str, value: &Value, kind: PolicyKind) -> Result<(), String> {
+    let value = match value {
+        Value::String(text) => FieldValue::LongString(text.as_str().into()),
+        other => other.as_i64().map_or(FieldValue::Void, FieldValue::LongLongInt),
+    };
+    let mut table = FieldTable::default();
+    table.insert(ShortString::truncated(key), value);
+    let validate = || {
+        let (pattern, definition) = (Pattern::new("")?, Arguments::new(&table)?);
+        Policy { name: "any".into(), pattern, applies_to: AppliesTo::All, priority: 0, definition }.validate(kind)
+    };
+    validate().map_err(|error| error.detail.into_string())
+}
+
+/// Why Leveret cannot have this queue.
+pub(super) fn queue_objection(name: &str, kind: &str) -> Option<String> {
+    if name.starts_with("amq.") {
+        return Some("only a broker can give such a name".into());
+    }
+    (!QueueType::ALL.iter().any(|(own, _)| *own == kind)).then(|| format!("its type is {kind}"))
+}
+
+fn adapt_topology(all: &mut Value, report: &mut Report) {
+    let key = |kind: &str, item: &Value, field| [kind, text(&item["vhost"]), text(&item[field])].map(String::from);
+    let mut present = BTreeSet::new();
+    keep(all, "exchanges", |exchange| {
+        let (name, kind) = (named(exchange), text(&exchange["type"]));
+        let routing = exchange["arguments"]["x-delayed-type"].as_str().filter(|_| kind == "x-delayed-message");
+        if let Some(unknown) = [kind].into_iter().chain(routing).find(|kind| !EXCHANGE_TYPES.contains(kind)) {
+            report.add(Finding::LeftBehind, format!("exchange {name} and its bindings: its type is {unknown}"));
+            return false;
+        }
+        if routing.is_some() {
+            report.add(
+                Finding::LeftBehind,
+                format!("messages that exchange {name} is still delaying: let them fall due"),
+            );
+        }
+        present.insert(key("exchange", exchange, "name"))
+    });
+    // The survey reports these, with their messages.
+    keep(all, "queues", |queue| {
+        let kind = queue["type"].as_str().unwrap_or("classic");
+        queue_objection(text(&queue["name"]), kind).is_none() && present.insert(key("queue", queue, "name"))
+    });
+    keep(all, "bindings", |binding| {
+        [("exchange", "source"), (text(&binding["destination_type"]), "destination")].into_iter().all(
+            |(kind, field)| {
+                let name = text(&binding[field]);
+                if kind == "exchange" && name.starts_with("amq.rabbitmq.") && name != "amq.rabbitmq.trace" {
+                    let destination = &binding["destination"];
+                    report.add(
+                        Finding::LeftBehind,
+                        format!("the binding of {destination} to {name}, which Leveret lacks"),
+                    );
+                    return false;
+                }
+                present.contains(&key(kind, binding, field)) || kind == "exchange" && name.starts_with("amq.")
+            },
+        )
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn what_leveret_lacks_is_cut_out() {
+        let mut all = json!({
+            "vhosts": [{ "name": "/" }],
+            "users": [{ "name": "old", "password_hash": "AAAA", "hashing_algorithm": "rabbit_password_hashing_md5" }],
+            "parameters": [{ "vhost": "/", "component": "shovel", "name": "s", "value": {} }],
+            "policies": [
+                { "vhost": "/", "name": "mixed", "definition": { "ha-mode": "all", "max-length": 5 } },
+                { "vhost": "/", "name": "federated", "definition": { "federation-upstream-set": "all" } },
+            ],
+            "exchanges": [{ "vhost": "/", "name": "dice", "type": "x-random" }],
+            "queues": [{ "vhost": "/", "name": "q" }, { "vhost": "/", "name": "m", "type": "rabbit_mqtt_qos0_queue" }],
+            "bindings": [
+                { "vhost": "/", "source": "dice", "destination": "q", "destination_type": "queue" },
+                { "vhost": "/", "source": "amq.topic", "destination": "m", "destination_type": "queue" },
+                { "vhost": "/", "source": "amq.rabbitmq.event", "destination": "q", "destination_type": "queue" },
+                { "vhost": "/", "source": "amq.topic", "destination": "q", "destination_type": "queue" },
+            ],
+        });
+        let matches = Options::augment_args(clap::Command::new("migrate")).get_matches_from(["migrate", "--from", "x"]);
+        let options = Options::from_arg_matches(&matches).unwrap();
+        let kept_binding = all["bindings"][3].clone();
+        adapt(&mut all, &Value::Null, &options, &mut Report::default()).unwrap();
+
+        assert_eq!(all["users"][0]["password_hash"], "");
+        assert_eq!((&all["parameters"], &all["exchanges"]), (&json!([]), &json!([])));
+        assert_eq!(all["policies"][0]["definition"], json!({ "max-length": 5 }));
+        assert_eq!(all["policies"][1]["definition"], json!({ "target-group-size": 1 }));
+        assert_eq!(all["queues"], json!([{ "vhost": "/", "name": "q" }]));
+        assert_eq!(all["bindings"], json!([kept_binding]));
+    }
+}

@@ -1,0 +1,85 @@
+//! The way into one queue of the target, and into no other.
+//!
+//! A message's own exchange would route it to the queue's siblings too, and the default exchange would follow its `CC`
+//! header and replace its routing key. A fanout exchange with one binding does neither.
+
+use leveret_bench::client::{Client as Amqp, Message, method};
+use leveret_codec::methods::{exchange, queue, tx};
+use leveret_codec::{Control, Properties};
+
+use super::endpoint::Endpoint;
+use super::queue::{Amount, Queue};
+use crate::Failure;
+
+const EXCHANGE: &str = "leveret.moved";
+/// Exclusive, so that a second run cannot bind [`EXCHANGE`] to another queue meanwhile.
+const LOCK: &str = "leveret.moving";
+
+pub(super) struct Inlet<'a> {
+    target: &'a Endpoint,
+    queue: &'a Queue,
+    pub(super) amqp: Amqp,
+    is_limited: bool,
+}
+
+fn delete_exchange() -> Control {
+    method!(Exchange, exchange::Delete { exchange: EXCHANGE.into(), ..Default::default() })
+}
+
+impl<'a> Inlet<'a> {
+    pub(super) fn open(target: &'a Endpoint, queue: &'a Queue) -> Result<Self, Failure> {
+        let mut amqp = target.connect(&queue.vhost)?;
+        amqp.call(&method!(Queue, queue::Declare { queue: LOCK.into(), exclusive: true, ..Default::default() }))
+            .map_err(|error| format!("is another migration running? {error}"))?;
+        // A killed run leaves its binding.
+        amqp.call(&delete_exchange())?;
+        let (exchange, kind, name) = (EXCHANGE.into(), "fanout".into(), queue.name.as_str().into());
+        amqp.call(&method!(Exchange, exchange::Declare { exchange, kind, auto_delete: true, ..Default::default() }))?;
+        amqp.call(&method!(Queue, queue::Bind { queue: name, exchange: EXCHANGE.into(), ..Default::default() }))?;
+        amqp.call(&method!(Tx, tx::Select {}))?;
+        let is_limited = target.queue(&queue.vhost, &queue.name)?.capacity().less(Amount::UNLIMITED).is_none();
+        Ok(Self { target, queue, amqp, is_limited })
+    }
+
+    /// How many of `messages` the queue takes without dropping or refusing any.
+    pub(super) fn room_for(&self, messages: &[Message]) -> Result<usize, Failure> {
+        if !self.is_limited {
+            return Ok(messages.len());
+        }
+        let now = self.target.queue(&self.queue.vhost, &self.queue.name)?;
+        let mut room = now.capacity().less(now.ready());
+        let fits = |message: &&Message| {
+            room = room.and_then(|room| room.less(Amount { messages: 1, body_bytes: message.body.len() as u64 }));
+            room.is_some()
+        };
+        Ok(messages.iter().take_while(fits).count())
+    }
+
+    /// Returns once `messages`, and whatever else was published before, are on the target's disk.
+    pub(super) fn commit(&mut self, messages: &[Message]) -> Result<(), Failure> {
+        for message in messages {
+            let exchange = if self.came_straight(message) { "" } else { EXCHANGE };
+            self.amqp.publish(exchange.as_bytes(), &message.routing_key, &message.properties, &message.body);
+        }
+        match self.amqp.call(&method!(Tx, tx::Commit {}))? {
+            Control::Tx(tx::AMQPMethod::CommitOk(_)) => Ok(()),
+            _ => Err("the target returned a message: was the queue deleted?".into()),
+        }
+    }
+
+    /// Whether the default exchange took it to this queue alone, and so can again.
+    fn came_straight(&self, message: &Message) -> bool {
+        let headers = Properties::read(&message.properties).and_then(|properties| properties.headers);
+        message.exchange.is_empty()
+            && message.routing_key == self.queue.name.as_bytes()
+            && headers.is_none_or(|headers| headers.iter().all(|(key, _)| !matches!(key, b"CC" | b"BCC")))
+    }
+
+    /// Lets go of the lock before it returns, whatever state the channel is in.
+    pub(super) fn close(mut self, is_healthy: bool) {
+        if is_healthy {
+            let _ = self.amqp.call(&delete_exchange());
+        }
+        let _ = self.amqp.close();
+    }
+}
