@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use leveret_codec::Value;
-use leveret_store::{BodyId, Group, Host, Log, LogId, Next, Payload};
+use leveret_store::{BodyId, Group, Host, Load, Log, LogId, Next, Payload};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +89,8 @@ struct Wheel {
     heap: BinaryHeap<Reverse<(Millis, Millis, Span, u64)>>,
     timer: Timer,
     is_loading: bool,
+    /// What the last batch weighed on. No further one is moved while the disk is behind with it.
+    load: Load,
     browsers: Waiters,
 }
 
@@ -102,6 +104,7 @@ impl Delays {
                 heap: BinaryHeap::new(),
                 timer,
                 is_loading: false,
+                load: Load::default(),
                 browsers: Waiters::default(),
             }));
             Self {
@@ -221,8 +224,12 @@ impl Delays {
         )
     }
 
-    fn remove_empty_buckets(&self, wheel: &mut Wheel) {
-        for (span, log) in wheel.buckets.extract_if(.., |_, log| log.ready().count + log.held().count == 0) {
+    /// A bucket stays until it opens, so that the ids of cancelled messages are not given to new ones.
+    fn remove_empty_buckets(&self, wheel: &mut Wheel, now: Millis) {
+        for (span, log) in wheel
+            .buckets
+            .extract_if(.., |span, log| span.opens_at() <= now && log.ready().count + log.held().count == 0)
+        {
             if self.is_stored {
                 self.context.store.define(vec![self.key(span).remove()]);
             }
@@ -298,6 +305,10 @@ fn released(payload: &Payload, now: Millis) -> Message {
 impl Timed for Delays {
     fn on_timer(self: Arc<Self>, now: Millis) {
         let (store, Some(vhost)) = (&self.context.store, self.vhost.upgrade()) else { return };
+        if let Some(wheel) = self.wheel.lock().as_mut().filter(|wheel| store.is_congested(wheel.load)) {
+            wheel.timer.clear();
+            return wheel.timer.fire_by(now + CONGESTION_PAUSE_MS);
+        }
         let group = store.group();
         let opened = self.wheel.lock().as_mut().map(|wheel| {
             wheel.is_loading = false;
@@ -319,12 +330,12 @@ impl Timed for Delays {
             run.iter().for_each(|(_, seq, _)| log.settle(*seq));
             log.commit(true);
         }
-        self.remove_empty_buckets(wheel);
+        self.remove_empty_buckets(wheel, now);
         wheel.heap.shrink_to(2 * wheel.heap.len());
         wheel.timer.clear();
+        wheel.load = effects.load;
         if !wheel.is_loading {
-            let earliest = if store.is_congested(effects.load) { now + CONGESTION_PAUSE_MS } else { now };
-            wheel.timer.fire_by(wheel.next_deadline().max(earliest));
+            wheel.timer.fire_by(wheel.next_deadline().max(now));
         }
     }
 }
@@ -340,9 +351,6 @@ impl Shelf for Delays {
         {
             let waker = visit(span.start * LEVELS + u64::from(span.level), log);
             effects.commit(log, span.opens_at() <= self.context.clock.now());
-            if log.ready().count == 0 {
-                wheel.timer.fire_by(0);
-            }
             waker.iter().for_each(|waker| wheel.browsers.add(waker));
         }
         effects

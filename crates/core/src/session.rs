@@ -25,6 +25,7 @@ pub struct Session {
     /// `None` for the broker's operator, who may do anything.
     pub(crate) user: Option<(Arc<User>, Arc<RwLock<Grants>>)>,
     pub(crate) client: Option<Arc<Client>>,
+    pub(crate) uncommitted_bytes: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +74,12 @@ impl Session {
         }
         let (right, resource, user) = (right.as_str(), self.vhost.resource(kind, name), &user.name);
         Err(ReplyCode::AccessRefused.because(format!("{right} access to {resource} refused for user '{user}'")))
+    }
+
+    /// A passive declare needs no particular right, but the user must still be let into the vhost.
+    fn require_admission(&self, kind: Kind, name: &str) -> Result<(), Exception> {
+        let is_admitted = self.user.as_ref().is_none_or(|(_, grants)| grants.read().permission.is_some());
+        if is_admitted { Ok(()) } else { self.require(Right::Configure, kind, name) }
     }
 
     fn require_topic(&self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Exception> {
@@ -148,6 +155,7 @@ impl Session {
     pub fn find_exchange(&self, name: &str) -> Result<Done<ExchangeSpec>, Exception> {
         let name = without_line_breaks(name);
         Self::refuse_default_exchange(&name)?;
+        self.require_admission(Kind::Exchange, &name)?;
         self.vhost.find_exchange(&name).ok_or_else(|| self.vhost.resource(Kind::Exchange, &name).not_found())
     }
 
@@ -274,6 +282,7 @@ impl Session {
     /// A passive declare.
     pub fn find_queue(&self, name: &str, now: Millis) -> Result<Done<Declared>, Exception> {
         let name = without_line_breaks(name);
+        self.require_admission(Kind::Queue, &name)?;
         let Done { value: queue, durable_at } = self.vhost.find_queue(&name);
         queue.iter().try_for_each(|queue| queue.require_owner(self.client_id()))?;
         let counts = queue

@@ -1,6 +1,7 @@
 //! A transaction's publishes. They are routed as they arrive, and reach their queues with its settlements at commit.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use leveret_codec::Exception;
 
@@ -14,7 +15,19 @@ const OVERHEAD_BYTES: u64 = 64;
 #[derive(Default)]
 pub struct Transaction {
     batches: Vec<(Vec<Publication>, Plan)>,
+    charge: Option<Charge>,
+}
+
+/// A share of what the connection's open transactions hold. The limit is on their sum.
+struct Charge {
+    total: Arc<AtomicU64>,
     bytes: u64,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Relaxed);
+    }
 }
 
 impl Transaction {
@@ -22,10 +35,14 @@ impl Transaction {
         let mut plan = Plan::default();
         session.route(&mut batch, &mut plan).map_err(|(_, error)| error)?;
         let bytes: u64 = batch.iter().map(|publication| publication.message.size() as u64 + OVERHEAD_BYTES).sum();
-        self.bytes += bytes + plan.deliveries() * OVERHEAD_BYTES;
+        let bytes = bytes + plan.deliveries() * OVERHEAD_BYTES;
+        let charge = self.charge.get_or_insert_with(|| Charge { total: session.uncommitted_bytes.clone(), bytes: 0 });
+        charge.bytes += bytes;
         let most = session.broker().config().max_transaction_bytes;
-        if self.bytes > most {
-            return Err(refusal(format!("the transaction is larger than configured max size {most}")));
+        if charge.total.fetch_add(bytes, Relaxed) + bytes > most {
+            return Err(refusal(format!(
+                "the open transactions of this connection are larger than configured max size {most}"
+            )));
         }
         self.batches.push((batch, plan));
         Ok(())
@@ -49,6 +66,9 @@ impl Transaction {
         let group = session.broker().store().group();
         for (batch, plan) in &mut self.batches {
             effects |= plan.deliver(batch, &group, now);
+            // A duplicate adds nothing, and still waits for its original.
+            effects.durable_at =
+                batch.iter().map(|publication| publication.durable_at).fold(effects.durable_at, Ord::max);
         }
         for (queue, deliveries) in settlements {
             effects |= queue.apply_settlements(deliveries, now);

@@ -79,7 +79,8 @@ impl Store {
             }
             ReadJob::Scan(log, plan, slot) => {
                 let chunk = shared.read_chunk(&mut reader, &log, &plan)?;
-                log.visit(|_| *slot.lock() = Some(chunk));
+                *slot.lock() = Some(chunk);
+                log.visit(|_| ());
             }
         }
         Ok(true)

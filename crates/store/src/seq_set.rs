@@ -35,8 +35,13 @@ impl SeqSet {
         self.0.insert(start, end);
     }
 
-    pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        self.0.iter().map(|(&start, &end)| start..end)
+    /// The ranges, cut down to `bounds`.
+    pub(crate) fn within(&self, bounds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let first = self.0.range(..=bounds.start).next_back().map_or(bounds.start, |(&start, _)| start);
+        let overlapping = self.0.range(first..).take_while(move |(start, _)| **start < bounds.end);
+        overlapping
+            .map(move |(&start, &end)| start.max(bounds.start)..end.min(bounds.end))
+            .filter(|range| !range.is_empty())
     }
 
     /// Drops the ranges that lie wholly below `seq`.
@@ -68,7 +73,8 @@ mod tests {
                 plain.extend(start..start + len);
             }
             prop_assert!((0..70).all(|seq| set.contains(seq) == plain.contains(&seq)));
-            prop_assert!(set.ranges().zip(set.ranges().skip(1)).all(|(first, second)| first.end < second.start));
+            prop_assert!(set.within(9..45).flatten().eq(plain.range(9..45).copied()));
+            prop_assert!(set.within(0..70).zip(set.within(0..70).skip(1)).all(|(first, second)| first.end < second.start));
         }
     }
 }

@@ -237,7 +237,7 @@ impl Broker {
             return Err(ReplyCode::NotAllowed.because(detail));
         }
         let user = user.map(|user| (user.clone(), vhost.grants_cell(&user.name)));
-        Ok(Session { broker: self.clone(), vhost, user, client: None })
+        Ok(Session { broker: self.clone(), vhost, user, client: None, uncommitted_bytes: Arc::default() })
     }
 
     /// A session for a connection, which the broker lists until the session is dropped.

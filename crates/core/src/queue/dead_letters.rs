@@ -1,14 +1,16 @@
 //! Moving dead messages to the dead-letter exchange.
 //!
 //! A dead message stays in its queue, held, until the atomic group that adds it to its targets also settles it. One
-//! drainer at a time does that, so dead letters keep their order, and it never holds two queues' locks.
+//! drainer at a time does that, so dead letters that can be delivered keep their order, and it never holds two queues' locks.
 
 use std::collections::VecDeque;
 
-use leveret_store::{Log, Next};
+use leveret_store::{Load, Log, Next};
 
 use super::death::{Reason, dead_letter};
 use super::lanes::Lanes;
+use super::settings::Settings;
+use super::state::State;
 use super::{Effects, Queue, Ticket};
 use crate::vhost::{Entry, Plan, Publication};
 use crate::{DropReason, Message, Millis, NEVER};
@@ -33,6 +35,8 @@ pub(super) struct DeadLetters {
     /// Finished dead letters that no target could take, under `at-least-once`.
     pub(super) undeliverable: Option<Box<Log>>,
     retry_at: Millis,
+    /// What the last batch weighed on. No further one is moved while the disk is behind with it.
+    load: Load,
     paused_until: Millis,
     is_draining: bool,
     is_loading: bool,
@@ -51,7 +55,11 @@ impl DeadLetters {
 
     /// The messages that are on their way out.
     pub(super) fn len(&self) -> u64 {
-        self.pending.len() as u64 + self.undeliverable.as_ref().map_or(0, |log| log.ready().count)
+        self.pending.len() as u64 + self.kept()
+    }
+
+    pub(super) fn kept(&self) -> u64 {
+        self.undeliverable.as_ref().map_or(0, |log| log.ready().count)
     }
 
     #[inline]
@@ -108,94 +116,125 @@ impl DeadLetters {
     }
 }
 
+/// What becomes of a letter once its targets have been tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    /// Delivered, or dropped.
+    Done,
+    /// To the back of the undeliverable letters.
+    Kept,
+    /// Left at their front, because there is no other for it to hold up.
+    LeftInPlace,
+}
+
+impl Source {
+    /// The message as it goes out under today's settings, which may have been corrected since it died.
+    fn letter(&self, message: &Message, queue: &str, settings: &Settings, now: Millis) -> Publication {
+        let routing_key = settings.dead_letter_routing_key.as_deref();
+        Publication::dead_letter(match (self, settings.dead_letter_exchange.as_deref()) {
+            (_, None) => message.clone(),
+            (Self::Dead(_, reason), Some(exchange)) => {
+                dead_letter(message, queue, *reason, (exchange, routing_key), now)
+            }
+            (Self::Undeliverable(_), Some(exchange)) => {
+                message.parts().into_dead_letter(exchange.as_bytes(), routing_key.map(str::as_bytes)).to_message(now)
+            }
+        })
+    }
+
+    fn fate(&self, letter: &Publication, settings: &Settings, has_more_kept: bool) -> Fate {
+        let has_failed = letter.is_refused || !letter.is_routed && !letter.is_looping;
+        let (keeps, has_exchange) =
+            (settings.keeps_undeliverable_dead_letters, settings.dead_letter_exchange.is_some());
+        match self {
+            Self::Dead(..) if has_failed && keeps && has_exchange => Fate::Kept,
+            Self::Undeliverable(_) if has_failed && (keeps || !has_exchange) => {
+                if has_more_kept {
+                    Fate::Kept
+                } else {
+                    Fate::LeftInPlace
+                }
+            }
+            _ => Fate::Done,
+        }
+    }
+}
+
 impl Queue {
     /// Moves one batch, unless someone else is doing so. Returns `None` if it had nothing to move.
     pub(crate) fn move_dead_letters(&self, now: Millis) -> Option<Effects> {
-        let vhost = self.vhost.upgrade()?;
-        let (batch, settings) = self
-            .change(now, |state| {
-                let is_due = state.dead_letters.next_due(now) <= now;
-                is_due.then(|| (state.dead_letters.take_batch(&mut state.lanes, now), state.settings.clone()))
-            })?
-            .0?;
-        if batch.is_empty() {
-            return None;
-        }
+        let (vhost, store) = (self.vhost.upgrade()?, &self.context.store);
+        let take = |state: &mut State| {
+            let dead = &mut state.dead_letters;
+            if store.is_congested(dead.load) {
+                dead.paused_until = now + CONGESTION_PAUSE_MS;
+            }
+            let batch = (dead.next_due(now) <= now).then(|| dead.take_batch(&mut state.lanes, now))?;
+            (!batch.is_empty()).then(|| (batch, state.settings.clone(), dead.kept() > 0))
+        };
+        let (batch, settings, has_more_kept) = self.change(now, take)?.0?;
+        let mut letters: Vec<_> =
+            batch.iter().map(|(source, message)| source.letter(message, self.name(), &settings, now)).collect();
 
-        let (sources, mut letters): (Vec<_>, Vec<_>) = batch
-            .into_iter()
-            .map(|(source, message)| {
-                let letter = match (&source, &settings.dead_letter_exchange) {
-                    (Source::Dead(_, reason), Some(exchange)) => {
-                        let address = (&**exchange, settings.dead_letter_routing_key.as_deref());
-                        dead_letter(&message, self.name(), *reason, address, now)
-                    }
-                    _ => message.arriving_at(now),
-                };
-                (source, Publication::dead_letter(letter))
-            })
-            .unzip();
-        let keeps = settings.keeps_undeliverable_dead_letters && settings.dead_letter_exchange.is_some();
         let mut plan = Plan::default();
-        // A policy that named the exchange may have been removed since these died.
-        if settings.dead_letter_exchange.is_some() {
-            vhost.route_internally(&mut letters, Entry::DeadLetter, &mut plan);
-        }
         let has_exchange =
             settings.dead_letter_exchange.as_ref().is_some_and(|name| vhost.find_exchange(name).is_some());
-        if keeps {
+        if has_exchange {
+            vhost.route_internally(&mut letters, Entry::DeadLetter, &mut plan);
+        }
+        if settings.keeps_undeliverable_dead_letters {
             plan.withhold_from_full_queues(&mut letters);
         }
 
-        let store = &self.context.store;
         let group = store.group();
         let mut effects = plan.deliver(&mut letters, &group, now);
-        let is_kept = |letter: &Publication| keeps && (letter.is_refused || !letter.is_routed && !letter.is_looping);
-        let has_more = self
-            .change(now, |state| state.dead_letters.undeliverable.as_ref().is_some_and(|log| log.ready().count > 0));
-        // With more behind it, a letter that fails again goes to the back, so that it cannot block the rest.
-        let stays =
-            |source: &Source| matches!(source, Source::Undeliverable(_)) && !matches!(has_more, Some((true, _)));
-        let to_store = sources.iter().zip(&mut letters).filter(|(source, letter)| is_kept(letter) && !stays(source));
-        let to_store = to_store.filter(|(_, letter)| self.is_stored() && self.persists(&letter.message));
-        group.put_bodies(to_store.map(|(_, letter)| (letter.message.payload(), &mut letter.body)));
-
-        for letter in letters.iter().filter(|letter| !letter.is_routed && !is_kept(letter)) {
-            let parts = letter.message.parts();
-            let reason = if letter.is_looping {
-                DropReason::DeadLetterCycle
-            } else if has_exchange {
-                DropReason::UnroutableDeadLetter
-            } else {
-                DropReason::MissingDeadLetterExchange
-            };
-            vhost.drops.record(reason, Some(self.name()), Some(parts), now);
-        }
+        let fates: Vec<_> = batch
+            .iter()
+            .zip(&letters)
+            .map(|((source, _), letter)| source.fate(letter, &settings, has_more_kept))
+            .collect();
+        let to_store = letters
+            .iter_mut()
+            .zip(&fates)
+            .filter(|(letter, fate)| **fate == Fate::Kept && self.persists(&letter.message));
+        group.put_bodies(to_store.map(|(letter, _)| (letter.message.payload(), &mut letter.body)));
         let finished = self.change(now, |state| {
-            for (source, letter) in sources.iter().zip(&letters) {
-                if is_kept(letter) {
-                    state.dead_letters.retry_at = now + UNDELIVERABLE_RETRY_MS;
-                }
-                let log = &mut state.dead_letters.undeliverable;
-                if is_kept(letter) && !stays(source) {
-                    let body = letter.body.filter(|_| self.persists(&letter.message));
-                    log.get_or_insert_with(|| self.open_undeliverable()).push(letter.message.payload().clone(), body);
-                }
-                match (source, log) {
-                    (Source::Dead(Some(ticket), _), _) => state.lanes.log_of(*ticket).settle(ticket.seq()),
-                    (Source::Undeliverable(seq), Some(log)) if is_kept(letter) && stays(source) => log.put_back(*seq),
-                    (Source::Undeliverable(seq), Some(log)) => log.settle(*seq),
-                    _ => {}
-                }
+            for (((source, _), letter), fate) in batch.iter().zip(&letters).zip(&fates) {
+                self.conclude(state, source, letter, *fate, now);
             }
-            state.dead_letters.is_draining = false;
-            state.dead_letters.pending.shrink_to(2 * state.dead_letters.pending.len());
-            if store.is_congested(effects.load) {
-                state.dead_letters.paused_until = now + CONGESTION_PAUSE_MS;
-            }
+            let dead = &mut state.dead_letters;
+            (dead.is_draining, dead.load) = (false, effects.load);
+            dead.pending.shrink_to(2 * dead.pending.len());
         });
+        drop(group);
+
+        for (letter, _) in letters.iter().zip(fates).filter(|(letter, fate)| !letter.is_routed && *fate == Fate::Done) {
+            let reason = match (has_exchange, letter.is_looping) {
+                (false, _) => DropReason::MissingDeadLetterExchange,
+                (_, true) => DropReason::DeadLetterCycle,
+                (_, false) => DropReason::UnroutableDeadLetter,
+            };
+            vhost.drops.record(reason, Some(self.name()), Some(letter.message.parts()), now);
+        }
         effects |= finished.map(|(_, effects)| effects).unwrap_or_default();
         Some(effects)
+    }
+
+    fn conclude(&self, state: &mut State, source: &Source, letter: &Publication, fate: Fate, now: Millis) {
+        let dead = &mut state.dead_letters;
+        if fate != Fate::Done {
+            dead.retry_at = now + UNDELIVERABLE_RETRY_MS;
+        }
+        if fate == Fate::Kept {
+            let log = dead.undeliverable.get_or_insert_with(|| self.open_undeliverable());
+            log.push(letter.message.payload().clone(), letter.body.filter(|_| self.persists(&letter.message)));
+        }
+        match (source, &mut dead.undeliverable) {
+            (Source::Dead(Some(ticket), _), _) => state.lanes.log_of(*ticket).settle(ticket.seq()),
+            (Source::Undeliverable(seq), Some(log)) if fate == Fate::LeftInPlace => log.put_back(*seq),
+            (Source::Undeliverable(seq), Some(log)) => log.settle(*seq),
+            _ => {}
+        }
     }
 
     /// Lets whoever caused dead letters pay for moving them, so that they cannot pile up. What is left, and what dies

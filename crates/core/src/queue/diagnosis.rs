@@ -67,7 +67,7 @@ impl Queue {
         }
         let retries = state.retries.len();
         note(retries > 0, "waiting_for_retry", format!("{retries} messages wait for a delayed retry"));
-        let kept = state.dead_letters.undeliverable.as_ref().map_or(0, |log| log.ready().count);
+        let kept = state.dead_letters.kept();
         note(
             kept > 0,
             "dead_letters_kept",

@@ -13,7 +13,7 @@ use leveret_codec::Value;
 use leveret_store::{Next, Payload};
 
 use super::Ticket;
-use super::lanes::Lanes;
+use super::lanes::{Lane, Lanes};
 use crate::{Name, Parts};
 
 /// How far the queue looks ahead for a key that is free.
@@ -31,6 +31,9 @@ pub(super) struct Groups {
     /// The groups that have messages and are not busy.
     turns: VecDeque<u64>,
     busy: HashMap<Ticket, u64>,
+    /// The keys of messages that were out, or set aside, before this header was chosen are not known. Until those are
+    /// settled, the whole queue goes one at a time.
+    is_taking_over: bool,
 }
 
 #[derive(Default)]
@@ -40,18 +43,9 @@ struct Group {
 }
 
 impl Groups {
-    pub(super) fn new(header: Name, lanes: &Lanes) -> Self {
-        let mut groups = Self {
-            header,
-            hasher: RandomState::default(),
-            groups: HashMap::default(),
-            turns: VecDeque::new(),
-            busy: HashMap::default(),
-        };
-        for (index, lane) in lanes.all.iter().enumerate() {
-            lane.log.aside().iter().for_each(|seq| groups.add(UNCONSTRAINED, Ticket::new(index, *seq), lanes));
-        }
-        groups
+    pub(super) fn new(header: Name) -> Self {
+        let (hasher, groups, turns, busy) = Default::default();
+        Self { header, hasher, groups, turns, busy, is_taking_over: true }
     }
 
     /// How many keys have a message out, and others waiting for it.
@@ -102,6 +96,14 @@ impl Groups {
 
     /// The first message of the key whose turn it is.
     pub(super) fn next(&mut self, lanes: &mut Lanes) -> Poll<Option<Ticket>> {
+        if self.is_taking_over {
+            let first_aside = |(index, lane): (usize, &Lane)| Some(Ticket::new(index, *lane.log.aside().first()?));
+            match lanes.all.iter().enumerate().rev().find_map(first_aside) {
+                _ if lanes.held().count > 0 => return Poll::Ready(None),
+                Some(ticket) => return Poll::Ready(Some(ticket)),
+                None => self.is_taking_over = false,
+            }
+        }
         loop {
             let is_loading = self.look_ahead(lanes);
             let Some(key) = self.turns.front() else {
@@ -119,6 +121,9 @@ impl Groups {
 
     /// The message that [`Self::next`] has just chosen is out. If it is `held`, its key is busy until it is settled.
     pub(super) fn note_taken(&mut self, held: bool) {
+        if self.is_taking_over {
+            return;
+        }
         let key = self.turns.pop_front().expect("one was chosen");
         let group = self.groups.get_mut(&key).expect("a turn has its group");
         let ticket = group.waiting.pop_front().expect("one was chosen");
@@ -142,6 +147,9 @@ impl Groups {
 
     /// A message that has been put back is again the first of its key.
     pub(super) fn note_returned(&mut self, ticket: Ticket) {
+        if self.is_taking_over {
+            return;
+        }
         let key = self.busy.get(&ticket).copied().unwrap_or(UNCONSTRAINED);
         let group = self.groups.entry(key).or_insert_with(|| {
             self.turns.push_back(key);

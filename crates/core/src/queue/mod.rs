@@ -314,15 +314,17 @@ impl Queue {
             }
             state.dedup.iter_mut().for_each(|dedup| dedup.log_new(group, now));
         });
-        let effects = changed.map(|(_, effects)| effects).unwrap_or_default();
-        if effects.load.journal {
+        // If the queue has just been deleted, a crash could still bring it back without these messages.
+        let durable_at = changed
+            .map_or(group.map(Group::position), |(_, effects)| effects.load.journal.then_some(effects.durable_at));
+        if let Some(durable_at) = durable_at {
             for index in indices {
                 if self.persists(&batch[index].message) {
-                    batch[index].durable_at = effects.durable_at;
+                    batch[index].durable_at = durable_at;
                 }
             }
         }
-        effects
+        changed.map(|(_, effects)| effects).unwrap_or_default()
     }
 
     /// Marks as refused those of the messages at `indices` that would not fit.
@@ -526,7 +528,9 @@ impl Queue {
         let Inner { state, is_abandoned, .. } = slot.as_ref().ok_or_else(|| queue.not_found())?;
         let (count, is_used) = (state.ready_count(), !state.consumers.is_empty());
         match condition {
-            Condition::Requested { if_empty: true, .. } if count + state.retries.len() as u64 > 0 => {
+            Condition::Requested { if_empty: true, .. }
+                if count + state.retries.len() as u64 + state.dead_letters.kept() > 0 =>
+            {
                 Err(format!("{queue} not empty"))
             }
             Condition::Requested { if_unused: true, .. } if is_used => Err(format!("{queue} in use")),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use leveret_store::{Mark, Next, Position, Taken};
+use leveret_store::{Log, Mark, Next, Position, Taken};
 
 use super::consumers::{ConsumerKey, Consumers};
 use super::dead_letters::{Corpse, DeadLetters};
@@ -98,7 +98,7 @@ impl State {
             self.expiry.note_use(now);
         }
         if settings.group_header != self.settings.group_header {
-            self.groups = settings.group_header.clone().map(|header| Box::new(Groups::new(header, &self.lanes)));
+            self.groups = settings.group_header.clone().map(|header| Box::new(Groups::new(header)));
         }
         self.settings = settings;
     }
@@ -132,9 +132,11 @@ impl State {
             return;
         }
         self.dedup.as_mut().zip(id).into_iter().for_each(|(dedup, id)| dedup.remember(id, persists));
+        // A priority would let a message overtake an earlier one of its key.
+        let priority = if self.groups.is_some() { 0 } else { parts.priority };
         self.expiry.has_expiring_messages |= parts.ttl.is_some();
         self.lanes
-            .for_priority(parts.priority)
+            .for_priority(priority)
             .push(publication.message.payload().clone(), publication.body.filter(|_| persists));
         self.counters.published += 1;
     }
@@ -240,7 +242,9 @@ impl State {
         let count = self.ready_count() + self.retries.len() as u64;
         self.retries.take_all().for_each(|ticket| self.put_back(ticket));
         self.lanes.forget_deadlines();
-        (count, self.lanes.all.iter_mut().map(|lane| lane.log.purge()).max().unwrap_or_default())
+        let logs =
+            self.lanes.all.iter_mut().map(|lane| &mut lane.log).chain(self.dead_letters.undeliverable.as_deref_mut());
+        (count, logs.map(Log::purge).max().unwrap_or_default())
     }
 
     /// Does whatever the latest change has made possible, and returns when to look again.

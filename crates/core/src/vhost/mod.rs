@@ -226,13 +226,15 @@ impl Vhost {
         if topology.is_deleted {
             return Err(ReplyCode::ConnectionForced.because(format!("vhost '{}' is deleted", self.name)));
         }
+        // The change takes effect before it is journalled, and no sync or checkpoint may come between the two.
+        let group = self.context.store.group();
         let value = change(&mut topology, &mut edit)?;
         let concerns_stored = concerns_stored || !edit.changes.is_empty();
         if !edit.changes.is_empty() {
             topology.durable_at = self.context.store.define(edit.changes);
         }
         let durable_at = if concerns_stored { topology.durable_at } else { Position::default() };
-        drop(topology);
+        drop((group, topology));
         edit.dead_logs.into_iter().for_each(Log::destroy);
         Ok(Done { value, durable_at })
     }

@@ -76,6 +76,9 @@ impl Vhost {
         admit: impl Fn(&str) -> Result<Option<Check>, Exception>,
     ) -> Result<(), (usize, Exception)> {
         self.routing(plan, false, |mut routing| {
+            // A crash could still undo an unbind that a message is routed by, so its confirm waits for that too.
+            let unsynced_change =
+                Some(routing.topology.durable_at).filter(|change| *change > self.context.store.synced());
             let mut index = 0;
             while let Some(first) = batch.get(index) {
                 let name = String::from_utf8_lossy(first.message.parts().exchange);
@@ -92,6 +95,9 @@ impl Vhost {
                         parts.keys().try_for_each(|key| check(&exchange.spec, key)).map_err(|error| (index, error))?;
                     }
                     (publication.is_routed, _) = routing.route(slot, &parts, index);
+                    if let Some(change) = unsynced_change.filter(|_| publication.message.is_persistent()) {
+                        publication.durable_at = change;
+                    }
                     index += 1;
                 }
                 exchange.published_in.fetch_add((index - start) as u64, Relaxed);

@@ -293,7 +293,7 @@ impl Channel {
     /// Cancels each consumer that has held a delivery for too long, and requeues all that it holds.
     pub(crate) fn check_timeouts(&mut self, link: &mut Link) {
         let mut late = Vec::new();
-        for delivery in self.unacked.iter_mut() {
+        for delivery in self.unacked.iter() {
             let Some(timeout) = self.sources.get(delivery.source).timeout else { continue };
             match delivery.delivered_at + timeout {
                 deadline if deadline > link.now => {
@@ -317,10 +317,8 @@ impl Channel {
                     .expect("it closes only the channel");
             }
             self.revoke(slot, link);
-            for delivery in self.unacked.iter_mut().filter(|delivery| delivery.source == slot) {
-                self.settlements.push(Settled { delivery: *delivery, how: Settlement::Requeue(Return::Declined) });
-                delivery.state = State::Lapsed;
-            }
+            let how = Settlement::Requeue(Return::Declined);
+            self.unacked.lapse(slot, |delivery| self.settlements.push(Settled { delivery, how }));
             self.flush_settlements(link);
         }
     }

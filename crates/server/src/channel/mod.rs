@@ -175,21 +175,19 @@ impl Channel {
     #[inline]
     fn handle_method(&mut self, method: Method<'_>, link: &mut Link) -> Result<bool, Exception> {
         self.content.require_none()?;
-        match method {
-            Method::Publish(_) if link.session.broker().alarms.is_raised() => self.wait = Some(Wait::Alarm),
-            Method::Publish(publish) => return self.content.begin(&publish).map(|()| true),
-            Method::Settle(settle) => return self.handle_settle(settle).map(|()| true),
+        let wait = match &method {
+            Method::Publish(_) if link.session.broker().alarms.is_raised() => Some(Wait::Alarm),
+            Method::Publish(publish) => return self.content.begin(publish).map(|()| true),
+            Method::Settle(settle) => return self.handle_settle(*settle).map(|()| true),
             Method::Deliver(_) => return Err(methods::unimplemented()),
-            Method::Control(_) if link.is_choked() => self.wait = Some(Wait::Output),
-            Method::Control(control) => {
-                self.flush(link).or_else(|exception| self.fail(exception, link))?;
-                // If the batch has closed the channel, the method is looked at again in that light.
-                return if self.phase == Phase::Open {
-                    self.handle_control(*control, link).map(|()| true)
-                } else {
-                    Ok(false)
-                };
-            }
+            Method::Control(_) => link.is_choked().then_some(Wait::Output),
+        };
+        self.flush(link).or_else(|exception| self.fail(exception, link))?;
+        match (self.phase, wait, method) {
+            (Phase::Open, None, Method::Control(control)) => return self.handle_control(*control, link).map(|()| true),
+            (Phase::Open, wait, _) => self.wait = wait,
+            // The batch has closed the channel, and the method is looked at again in that light.
+            _ => {}
         }
         Ok(false)
     }

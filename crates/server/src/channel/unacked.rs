@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 
 use leveret_core::{Millis, Ticket};
 
+/// Beyond this many, the tags of deliveries that timed out are forgotten at the next timeout.
+const MOST_LAPSED: usize = 65_536;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Outstanding {
     pub(super) tag: u64,
@@ -28,6 +31,7 @@ pub(super) enum State {
 pub(super) struct Unacked {
     slots: VecDeque<Outstanding>,
     settled: usize,
+    lapsed: usize,
     last_tag: u64,
 }
 
@@ -44,11 +48,25 @@ impl Unacked {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.slots.len() - self.settled
+        self.slots.len() - self.settled - self.lapsed
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Outstanding> {
-        self.slots.iter_mut().filter(|delivery| delivery.state == State::Held)
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Outstanding> {
+        self.slots.iter().filter(|delivery| delivery.state == State::Held)
+    }
+
+    /// Takes back the deliveries of a source.
+    pub(super) fn lapse(&mut self, source: u16, mut each: impl FnMut(Outstanding)) {
+        if self.lapsed > MOST_LAPSED {
+            self.slots.retain(|delivery| delivery.state != State::Lapsed);
+            self.lapsed = 0;
+        }
+        for delivery in
+            self.slots.iter_mut().filter(|delivery| delivery.state == State::Held && delivery.source == source)
+        {
+            each(*delivery);
+            (delivery.state, self.lapsed) = (State::Lapsed, self.lapsed + 1);
+        }
     }
 
     #[inline]
@@ -74,6 +92,7 @@ impl Unacked {
             if delivery.state == State::Held {
                 each(*delivery);
             }
+            self.lapsed -= usize::from(delivery.state == State::Lapsed);
             self.settled += usize::from(std::mem::replace(&mut delivery.state, State::Settled) != State::Settled);
         }
         while self.slots.pop_front_if(|delivery| delivery.state == State::Settled).is_some() {

@@ -98,6 +98,11 @@ pub struct Group<'a> {
 }
 
 impl Group<'_> {
+    /// When all that has been journalled, and will be in this group, is durable. The group must journal something.
+    pub fn position(&self) -> Position {
+        self.journal.open.lock().position
+    }
+
     /// Journals each payload once, however many logs will take it.
     pub fn put_bodies<'p>(&self, bodies: impl IntoIterator<Item = (&'p Payload, &'p mut Option<BodyId>)>) {
         self.journal.extend(|open| {

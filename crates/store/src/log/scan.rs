@@ -13,6 +13,9 @@ use crate::error::Result;
 use crate::paging::ReadJob;
 use crate::segment::{Chunk, ReadPlan, SegmentId, Stored};
 
+/// Or a client could have a file made for each message.
+const SMALLEST_SEGMENT_BYTES: u64 = 64 * 1024;
+
 /// A reader's place among the ready entries of one log. It buffers at most one small chunk.
 pub struct Scanner {
     /// The next entry is the first ready one at or after this.
@@ -50,9 +53,7 @@ impl Log {
     pub fn scan<'a>(&'a self, scanner: &'a mut Scanner) -> Next<Scanned<'a>> {
         if let Some((plan, slot)) = &scanner.reading {
             let Some(chunk) = slot.lock().take() else { return Next::Loading };
-            let was_deleted =
-                !chunk.damage.is_empty() && self.chain.segments.iter().all(|kept| kept.id != plan.segment);
-            if !was_deleted {
+            if self.chain.from(plan.seqs.start).first().is_some_and(|segment| segment.id == plan.segment) {
                 scanner.resume = Some((plan.segment, Cursor { seq: chunk.next_seq, offset: chunk.next_offset }));
                 scanner.buffer = chunk.records.into();
             }
@@ -98,7 +99,7 @@ impl Log {
         }
         let known = resume.into_iter().chain([from]).filter(|cursor| cursor.seq > segment.seqs.start);
         let offset = known.map(|cursor| cursor.offset).max().unwrap_or(0);
-        let (plan, slot) = (segment.read_plan(offset, self.most_to_read() / 2), Arc::default());
+        let (plan, slot) = (segment.read_plan(offset, self.most_to_read() / 4), Arc::default());
         self.shared.reads.lock().push_back(ReadJob::Scan(self.this.clone(), plan.clone(), Arc::clone(&slot)));
         self.shared.read_wanted.raise();
         scanner.reading = Some((plan, slot));
@@ -133,7 +134,8 @@ impl Log {
 
     /// Makes segments smaller than usual, so that [`Log::trim`] works in finer steps.
     pub fn limit_segment_bytes(&mut self, bytes: u64) {
-        self.chain.segment_bytes = bytes.clamp(1, self.shared.config.segment_bytes.into()) as u32;
+        self.chain.segment_bytes =
+            bytes.max(SMALLEST_SEGMENT_BYTES).min(self.shared.config.segment_bytes.into()) as u32;
     }
 
     /// Drops whole segments from the front of a log that nothing is taken from, but never the last.

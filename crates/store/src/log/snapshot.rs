@@ -1,11 +1,12 @@
 //! A log's part in a checkpoint.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Cursor, Segment};
-use super::entry::{Entry, position};
+use super::entry::{Entry, State, position};
 use super::{Log, Mark};
 use crate::segment::{ReadPlan, SegmentId, Stored};
 use crate::seq_set::SeqSet;
@@ -37,14 +38,15 @@ impl Log {
         last.map_or(0, |entry| entry.seq + 1)
     }
 
-    /// The numbers that are dead on disk, if the entries that `counts` are the live ones among those taken.
-    fn settled(&self, counts: impl Fn(&Entry) -> bool) -> SeqSet {
-        let live = self.taken.iter().filter(|entry| counts(entry)).map(|entry| entry.seq);
+    /// The numbers that are dead on disk, if the entries that `counts` are the live ones among those taken. The set is
+    /// right only within `seqs`.
+    fn settled(&self, seqs: Range<u64>, counts: impl Fn(&Entry) -> bool) -> SeqSet {
+        let taken =
+            self.entries_from(seqs.start).take_while(|entry| entry.state != State::Fresh && entry.seq < seqs.end);
+        let live = taken.filter(|entry| counts(entry)).map(|entry| entry.seq);
         let fresh_start = self.fresh_start();
         let mut settled = SeqSet::below(fresh_start.min(self.chain.end), live);
-        // Numbers beyond what is written may be used again after a restart.
-        let skipped = self.skipped.ranges().map(|range| range.start.max(fresh_start)..range.end.min(self.chain.end));
-        skipped.filter(|range| !range.is_empty()).for_each(|range| settled.insert(range));
+        self.skipped.within(fresh_start.max(seqs.start)..seqs.end).for_each(|range| settled.insert(range));
         settled
     }
 
@@ -80,7 +82,8 @@ impl Log {
             end,
             segments,
             start: first_in_memory.or(self.gap).or(self.tail.front().map(Cursor::from)).unwrap_or_default(),
-            settled: self.settled(|entry| entry.persistent),
+            // Numbers beyond what is written may be used again after a restart.
+            settled: self.settled(0..self.chain.end, |entry| entry.persistent),
             marks: self.marks.range(..end).map(|(&seq, &mark)| (seq, mark)).collect(),
             taken_before: self
                 .taken_before
@@ -98,7 +101,7 @@ impl Log {
     /// How to read the segment, and which of its records to keep.
     pub(crate) fn plan_rewrite(&mut self, id: SegmentId) -> Option<(ReadPlan, impl Fn(&Stored) -> bool + use<>)> {
         let plan = self.chain.by_id(id)?.read_plan(0, self.shared.config.chunk_bytes);
-        let (settled, restart_seq) = (self.settled(|entry| plan.seqs.contains(&entry.seq)), self.restart_seq);
+        let (settled, restart_seq) = (self.settled(plan.seqs.clone(), |_| true), self.restart_seq);
         let is_live =
             move |record: &Stored| (record.persistent || record.seq >= restart_seq) && !settled.contains(record.seq);
         Some((plan, is_live))
