@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use leveret_core::{Arguments, Binding, ExchangeSpec, Kind, Name, Policy, VhostSpec};
+use leveret_core::{Arguments, Binding, ExchangeSpec, Kind, Name, Policy, QueueType, VhostSpec};
 use serde_json::{Map, Value, json};
 
 use crate::json::Shown;
@@ -20,11 +20,12 @@ fn fields(own: Value, arguments: Option<&Arguments>) -> Fields {
     arguments.map(table).into_iter().flatten().chain(own).collect()
 }
 
-pub(super) fn vhost(spec: &VhostSpec) -> Fields {
+/// An export names the default queue type even if the vhost only inherits it, which is no difference.
+pub(super) fn vhost(spec: &VhostSpec, inherited: QueueType) -> Fields {
     let own = json!({
         "description": Some(&spec.description).filter(|text| !text.is_empty()),
         "tags": Some(&spec.tags).filter(|tags| !tags.is_empty()),
-        "default_queue_type": spec.default_queue_type.map(|queue_type| queue_type.as_str()),
+        "default_queue_type": spec.default_queue_type.unwrap_or(inherited).as_str(),
         "tracing": spec.is_tracing,
         "max-connections": spec.limits.max_connections,
         "max-queues": spec.limits.max_queues,

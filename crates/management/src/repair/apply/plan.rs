@@ -86,9 +86,8 @@ impl<'a> Plan<'a> {
         let (broker, current) = (self.broker, current.map(Vhost::spec));
         let mut wanted = current.clone().unwrap_or_default();
         drop(given.apply(&mut wanted));
-        if let Some((action, detail)) =
-            Self::action_for(current.as_ref().map(describe::vhost), &describe::vhost(&wanted))
-        {
+        let fields = |spec| describe::vhost(spec, broker.config().default_queue_type);
+        if let Some((action, detail)) = Self::action_for(current.as_ref().map(fields), &fields(&wanted)) {
             let item = Item { action: Some(action), vhost: None, ..self.item("vhost", &given.name, detail) };
             let put = move || Ok(broker.put_vhost(&given.name, |spec| drop(given.apply(spec)))?.durable_at);
             self.changes.push((item, Box::new(put)));

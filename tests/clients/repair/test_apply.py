@@ -1,0 +1,177 @@
+"""`leveret apply`: the topology becomes what a definitions file says."""
+
+import json
+
+import pytest
+
+from extensions.steps import HOUR_MS, declare, declare_bound, publish
+from harness import bodies, drain, get, queue_exists, wait_for
+from repair.commands import as_json, leveret, rows, start
+
+
+def queue(name, vhost="/", **arguments):
+    arguments = {"x-" + key.replace("_", "-"): value for key, value in arguments.items()}
+    return {"vhost": vhost, "name": name, "durable": True, "arguments": arguments}
+
+
+def exchange(name, **more):
+    return {"vhost": "/", "name": name, "type": "topic", "durable": True} | more
+
+
+def binding(source, destination, key=""):
+    ends = {"source": source, "destination": destination, "destination_type": "queue"}
+    return {"vhost": "/", "routing_key": key} | ends
+
+
+SHOP = {
+    "vhosts": [{"name": "staging"}],
+    "policies": [{"vhost": "/", "name": "cap", "pattern": "", "definition": {"max-length": 9}}],
+    "exchanges": [exchange("shop")],
+    "queues": [queue("orders", message_ttl=HOUR_MS), queue("orders", "staging")],
+    "bindings": [binding("shop", "orders", "order.#")],
+}
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(definitions, encoding="utf-8"):
+        path = tmp_path / "definitions.json"
+        path.write_text(json.dumps(definitions), encoding)
+        return path
+
+    return write
+
+
+def summary(items):
+    return [" ".join(filter(None, (i.get("action"), i["kind"], i["name"]))) for i in items]
+
+
+def test_a_file_is_rehearsed_applied_durably_and_then_changes_nothing(broker, api, file):
+    before = api.get("definitions")
+    rehearsal = rows(leveret(broker, "apply", file(SHOP), "--dry-run"))
+    assert rehearsal[0] == "Would make 6 changes:"
+    assert "create queue orders in / durable, x-message-ttl: 3600000" in rehearsal
+    assert api.get("definitions") == before
+    assert rows(leveret(broker, "apply", file(SHOP))) == ["Made 6 changes:", *rehearsal[1:]]
+
+    broker.restart(kill=True)
+    assert leveret(broker, "apply", file(SHOP, "utf-16"), "--prune") == "Nothing to change.\n"
+    channel = broker.channel(confirm=True)
+    publish(channel, "order.created", "1", exchange="shop")
+    assert bodies(drain(channel, "orders")) == [b"1"]
+
+
+def test_an_export_is_no_different_from_what_clients_declared(broker, channel, api, file):
+    declare(channel, "orders", "quorum", max_length=5)
+    channel.queue_bind("orders", "amq.headers", "", {"tier": 2, "x-match": "all"})
+    answer = as_json(broker, "apply", file(api.get("definitions")), "--prune")
+    assert (answer["changes"], answer["ignored"]) == ([], ["permissions", "users"])
+    one_vhost = file(api.get("definitions/%2F"))
+    assert "--vhost" in leveret(broker, "apply", one_vhost, status=1)
+    assert as_json(broker, "apply", one_vhost, "--prune", "-p", "/")["changes"] == []
+
+
+def test_arguments_change_in_place(broker, channel, file):
+    declare(channel, "orders", message_ttl=HOUR_MS, max_length=5)
+    publish(channel, "orders", "kept")
+    wanted = file({"queues": [queue("orders", max_length=2)]})
+    assert rows(leveret(broker, "apply", wanted))[1] == (
+        "update queue orders in / x-max-length: 5 -> 2, x-message-ttl: 3600000 -> not set"
+    )
+    assert as_json(broker, "apply", wanted)["changes"] == []
+    declare(channel, "orders", max_length=2)
+    assert bodies(drain(channel, "orders")) == [b"kept"]
+
+
+def test_what_cannot_be_changed_is_listed_and_stops_the_rest(broker, channel, api, file):
+    channel.exchange_declare("shop", "direct", durable=True)
+    declare(channel, "typed")
+    declare(channel, "ranked")
+    queues = [queue("new"), queue("typed", queue_type="quorum"), queue("ranked", max_priority=3)]
+    before = api.get("definitions")
+    wanted = file({"exchanges": [exchange("shop")], "queues": queues})
+    shown = leveret(broker, "apply", wanted, status=1)
+    assert 'type: "direct" -> "topic"' in shown
+    assert 'x-queue-type: "classic" -> "quorum"' in shown
+    assert "x-max-priority: not set -> 3" in shown
+    assert "nothing was changed, because of 3 conflicts" in shown
+    assert api.get("definitions") == before
+
+
+def test_a_bad_file_changes_nothing(broker, api, file, tmp_path):
+    before = api.get("definitions")
+    for mistake, cause in [
+        ({"bindings": [binding("shop", "absent")]}, "bindings[0]: no queue 'absent'"),
+        ({"queues": [queue("a"), queue("b", max_length=-1)]}, "queues[1]: invalid arg"),
+        ({"queues": [queue("a"), queue("a", max_length=1)]}, "defined differently"),
+        ({"queues": [queue("a", "absent")]}, "absent"),
+        ({"queues": [], "queus": [queue("a")]}, "no list called 'queus'"),
+        ({"queues": "orders"}, "invalid JSON"),
+    ]:
+        assert cause in leveret(broker, "apply", file(SHOP | mistake), "--prune", status=1)
+    assert "cannot read" in leveret(broker, "apply", tmp_path / "absent.json", status=1)
+    assert api.request("POST", "leveret/apply?dry_run=yes", SHOP).status == 400
+    assert api.get("definitions") == before
+
+
+def test_pruning_spares_what_a_file_cannot_define_and_other_vhosts(broker, channel, api, file):
+    api.put("vhosts/other")
+    api.put("queues/other/untouched", {})
+    api.put("policies/%2F/old", {"pattern": "", "definition": {"max-length": 9}})
+    channel.exchange_declare("old")
+    declare_bound(channel, "old", "amq.topic", "old")
+    declare_bound(channel, "orders", "amq.topic", "stale")
+    channel.queue_declare("mine", exclusive=True)
+    spared = ["mine", channel.queue_declare("").method.queue]
+    for name in spared:
+        channel.queue_bind(name, "amq.topic", "#")
+    wanted = file({"queues": [queue("orders")]})
+    surplus = ["binding amq.topic -> queue old", "binding amq.topic -> queue orders"]
+    surplus += ["queue old", "exchange old", "policy old"]
+
+    answer = as_json(broker, "apply", wanted)
+    assert (answer["changes"], summary(answer["kept"])) == ([], surplus)
+    changes = as_json(broker, "apply", wanted, "--prune")["changes"]
+    assert summary(changes) == [f"delete {item}" for item in surplus]
+    assert {queue["name"] for queue in api.get("queues")} == {*spared, "orders", "untouched"}
+    publish(channel, "stale", "1", exchange="amq.topic")
+    assert [len(drain(channel, name)) for name in [*spared, "orders"]] == [1, 1, 0]
+    assert leveret(broker, "apply", wanted, "--prune") == "Nothing to change.\n"
+
+
+def test_what_holds_messages_is_pruned_only_by_force(broker, channel, file):
+    channel.exchange_declare("later", "x-delayed-message", arguments={"x-delayed-type": "direct"})
+    publish(channel, "", "1", exchange="later", headers={"x-delay": HOUR_MS})
+    for name in ("ready", "unacked"):
+        declare(channel, name)
+        publish(channel, name, "1")
+    get(channel, "unacked")
+    prune = ("apply", file({"vhosts": [{"name": "/"}]}), "--prune")
+    refused = as_json(broker, *prune, status=1)["conflicts"]
+    assert summary(refused) == ["queue ready", "queue unacked", "exchange later"]
+    assert queue_exists(channel.connection, "ready")
+    assert len(as_json(broker, *prune, "--force")["changes"]) == 3
+    assert not queue_exists(channel.connection, "ready")
+
+
+def test_pruning_does_not_take_away_what_the_file_needs(broker, channel, file):
+    channel.exchange_declare("shop", "topic", durable=True, auto_delete=True)
+    declare_bound(channel, "orders", "shop", "stale")
+    undefined = file({"bindings": [binding("amq.topic", "orders")]})
+    assert "does not define it" in leveret(broker, "apply", undefined, "--prune", status=1)
+    wanted = file({"exchanges": [exchange("shop", auto_delete=True)], "queues": [queue("orders")]})
+    leveret(broker, "apply", wanted, "--prune")
+    assert leveret(broker, "apply", wanted, "--prune") == "Nothing to change.\n"
+
+
+def test_applying_again_finishes_what_a_kill_interrupted(broker, channel, file):
+    names = [f"q{number:04}" for number in range(2000)]
+    bindings = [binding("amq.direct", name) for name in names]
+    wanted = file({"queues": [queue(name) for name in names], "bindings": bindings})
+    with start(broker, "apply", wanted) as apply:
+        wait_for(lambda: queue_exists(channel.connection, names[0]))
+        broker.kill()
+        apply.communicate()
+    broker.start()
+    leveret(broker, "apply", wanted)
+    assert leveret(broker, "apply", wanted, "--prune") == "Nothing to change.\n"
