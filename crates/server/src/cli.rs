@@ -30,7 +30,7 @@ enum Command {
     /// Verify the data directory of a stopped broker
     Check(check::Options),
     #[command(flatten)]
-    Repair(commands::Command),
+    Repair(Box<commands::Command>),
     /// Fail if a start would be refused for finding RabbitMQ's data. For the image's entry point.
     #[command(hide = true)]
     CheckVolume,
