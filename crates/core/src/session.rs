@@ -188,9 +188,7 @@ impl Session {
         }
         self.require(Right::Configure, Kind::Queue, &spec.name)?;
         self.vhost.context.churn.queues_declared.fetch_add(1, Relaxed);
-        // A default type applies only to the queues that it can suit.
-        let suits_default = spec.is_stored() && !spec.auto_delete && !is_server_named;
-        let default_type = if suits_default { self.vhost.default_queue_type() } else { QueueType::Classic };
+        let default_type = spec.default_type(self.vhost.default_queue_type());
         loop {
             let Done { value: found, durable_at } = self.vhost.find_queue(&spec.name);
             if let Some(queue) = found {

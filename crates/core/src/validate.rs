@@ -6,11 +6,11 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use leveret_codec::{Exception, ReplyCode};
 
-use crate::names::{RESERVED_PREFIX, check_name, refusal};
+use crate::names::{check_name, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::settings;
 use crate::routing::{Route, Router, Target, require_known_type};
-use crate::vhost::TRACE_EXCHANGE;
+use crate::vhost::BUILT_IN_EXCHANGES;
 use crate::{
     Binding, Broker, ExchangeSpec, Kind, Name, Queue, QueueSpec, QueueType, Resource, TopicPermission, Vhost, VhostSpec,
 };
@@ -63,11 +63,7 @@ impl Planned {
 
 /// One of those that a new vhost starts with.
 fn built_in_exchange(name: &str) -> Option<ExchangeSpec> {
-    let kind = match name.strip_prefix(RESERVED_PREFIX)? {
-        kind @ ("direct" | "fanout" | "headers" | "topic") => kind,
-        "match" => "headers",
-        _ => (name == TRACE_EXCHANGE).then_some("topic")?,
-    };
+    let (_, kind) = BUILT_IN_EXCHANGES.into_iter().find(|(built_in, _)| *built_in == name)?;
     Some(ExchangeSpec { kind: kind.into(), ..ExchangeSpec::default() })
 }
 
@@ -151,10 +147,7 @@ impl<'a> DryRun<'a> {
         if planned.queue(&spec.name).is_some() {
             return Ok(());
         }
-        let default_type = match spec.is_stored() && !spec.auto_delete {
-            true => planned.spec.default_queue_type.unwrap_or(broker_default),
-            false => QueueType::Classic,
-        };
+        let default_type = spec.default_type(planned.spec.default_queue_type.unwrap_or(broker_default));
         settings::dead_letter_exchange(&spec.arguments, queue)?;
         spec.validate(QueueType::requested(&spec.arguments, default_type, queue)?, queue)?;
         planned.queue_count += u64::from(planned.new_queues.insert(spec.name.clone()));

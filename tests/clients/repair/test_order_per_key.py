@@ -129,3 +129,20 @@ def test_many_consumers_that_requeue_keep_each_key_in_order_across_a_kill(broker
     broker.restart(kill=True)
     work(len(keys) * each)
     assert bodies(drain(broker.channel(), "jobs")) == []
+
+
+def test_priority_does_not_overtake_within_a_key(channel):
+    declare(channel, "jobs", "quorum", group_header="tenant")
+    publish(channel, "jobs", "a1", headers={"tenant": "a"}, priority=0)
+    publish(channel, "jobs", "a2", headers={"tenant": "a"}, priority=9)
+    assert list(hold_all(channel)) == ["a1"]
+
+
+def test_setting_the_header_waits_for_what_is_already_out(broker, channel):
+    declare(channel, "jobs")
+    publish_keyed(channel, "a1", "a2", "b1")
+    first, _, _ = channel.basic_get("jobs")
+    leveret(broker, "update", "jobs", "--set", "x-group-header=tenant")
+    assert hold_all(channel) == {}
+    channel.basic_ack(first.delivery_tag)
+    assert list(hold_all(channel)) == ["a2", "b1"]

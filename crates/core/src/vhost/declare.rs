@@ -10,7 +10,7 @@ use leveret_store::{LogId, Position, StoreError};
 use super::topology::{Edit, Exchange, QueueNode, Topology};
 use super::{Done, ExchangeSpec, Vhost};
 use crate::delay::{Delays, Span};
-use crate::names::refusal;
+use crate::names::{RESERVED_PREFIX, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::{Condition, QueueRecord, settings};
 use crate::routing::{DELAYED_TYPE, Router};
@@ -35,6 +35,12 @@ impl ExchangeSpec {
 }
 
 impl QueueSpec {
+    /// The vhost's default type applies only to the queues that it can suit.
+    pub(crate) fn default_type(&self, vhost_default: QueueType) -> QueueType {
+        let suits = self.is_stored() && !self.auto_delete && !self.name.starts_with(RESERVED_PREFIX);
+        if suits { vhost_default } else { QueueType::Classic }
+    }
+
     /// Checks a queue that does not exist yet.
     pub(crate) fn validate(&self, queue_type: QueueType, queue: Resource<'_>) -> Result<(), Exception> {
         settings::validate(queue_type, &self.arguments, queue)?;

@@ -34,7 +34,7 @@ use crate::queue::Condition;
 use crate::stored::Key;
 use crate::{Applied, Binding, Counters, Grants, Kind, Name, Policy, PolicyKind, Queue, QueueType, Resource};
 
-const BUILT_IN_EXCHANGES: [(&str, &str); 7] = [
+pub(crate) const BUILT_IN_EXCHANGES: [(&str, &str); 7] = [
     ("", "direct"),
     ("amq.direct", "direct"),
     ("amq.fanout", "fanout"),

@@ -1,0 +1,18 @@
+"""Dead letters that `at-least-once` has kept can be set on their way again."""
+
+from extensions.steps import declare, publish
+from harness import channel_error, wait_for
+from repair.commands import leveret
+
+
+def test_kept_letters_follow_a_corrected_exchange(broker, channel):
+    declare(channel, "dead")
+    route = {"dead_letter_exchange": "typo", "dead_letter_routing_key": "dead"}
+    declare(channel, "q", message_ttl=0, dead_letter_strategy="at-least-once", **route)
+    publish(channel, "q", b"kept")
+    wait_for(lambda: "dead letters are kept" in leveret(broker, "why", "--queue", "q"))
+    with channel_error(406):
+        broker.channel().queue_delete("q", if_empty=True)
+
+    leveret(broker, "update", "q", "--set", "x-dead-letter-exchange=")
+    assert wait_for(lambda: channel.basic_get("dead")[2]) == b"kept"
