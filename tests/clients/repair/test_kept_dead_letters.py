@@ -10,9 +10,9 @@ def test_kept_letters_follow_a_corrected_exchange(broker, channel):
     route = {"dead_letter_exchange": "typo", "dead_letter_routing_key": "dead"}
     declare(channel, "q", message_ttl=0, dead_letter_strategy="at-least-once", **route)
     publish(channel, "q", b"kept")
-    wait_for(lambda: "dead letters are kept" in leveret(broker, "why", "--queue", "q"))
+    wait_for(lambda: "dead letters are kept" in leveret(broker, "why", "q"))
     with channel_error(406):
         broker.channel().queue_delete("q", if_empty=True)
 
-    leveret(broker, "update", "q", "--set", "x-dead-letter-exchange=")
+    leveret(broker, "update", "q", "x-dead-letter-exchange=")
     assert wait_for(lambda: channel.basic_get("dead")[2]) == b"kept"

@@ -142,7 +142,7 @@ def test_setting_the_header_waits_for_what_is_already_out(broker, channel):
     declare(channel, "jobs")
     publish_keyed(channel, "a1", "a2", "b1")
     first, _, _ = channel.basic_get("jobs")
-    leveret(broker, "update", "jobs", "--set", "x-group-header=tenant")
+    leveret(broker, "update", "jobs", "x-group-header=tenant")
     assert hold_all(channel) == {}
     channel.basic_ack(first.delivery_tag)
     assert list(hold_all(channel)) == ["a2", "b1"]
