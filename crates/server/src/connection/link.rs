@@ -114,7 +114,7 @@ impl Link {
 
     /// Has the connection woken when `position` is durable.
     pub(crate) fn await_sync(&mut self, position: Position) {
-        if std::mem::replace(&mut self.awaited, position) != position {
+        if std::mem::replace(&mut self.awaited, position) != position || position <= self.synced() {
             self.session.broker().store().wake_when_synced(position, &self.waker);
         }
     }
