@@ -22,6 +22,7 @@ from harness import (
     wait_until_ready,
 )
 from management.client import Api
+from moving.relay import stalling_relay
 from operations.tools import port, run
 
 QUORUM = {"x-queue-type": "quorum"}
@@ -49,9 +50,16 @@ class Move:
 
     def kill_once_begun(self, queue):
         Api(self.target).do("POST", "definitions", Api(self.source).get("definitions"))
-        with subprocess.Popen(self.command, env=clean_environment()) as process:
-            wait_for(lambda: ready_count(self.new, queue))
-            process.kill()
+        with (
+            stalling_relay(self.source.port, 200_000) as relay,
+            subprocess.Popen(
+                [*self.command, "--from-amqp", relay], env=clean_environment()
+            ) as process,
+        ):
+            try:
+                wait_for(lambda: ready_count(self.new, queue))
+            finally:
+                process.kill()
         wait_for(lambda: all(len(Api(end).get("connections")) == 1 for end in self.brokers))
 
 
@@ -187,25 +195,25 @@ def test_a_target_that_is_out_of_disk_stops_the_run(start_broker):
 
 
 def test_a_killed_run_loses_nothing(move):
-    move.fill("orders", numbered(12_000), arguments=QUORUM)
+    move.fill("orders", numbered(5000), arguments=QUORUM)
     move.kill_once_begun("orders")
     assert ready_count(move.old, "orders") > 0
     move()
     arrived = Consumer(move.new, "orders").wait(ready_count(move.new, "orders"))
-    assert list(dict.fromkeys(bodies(arrived))) == numbered(12_000)
+    assert list(dict.fromkeys(bodies(arrived))) == numbered(5000)
     assert all(message.properties.headers is None for message in arrived)
 
 
 def test_a_stream_is_copied_exactly_once_across_runs(move):
-    move.fill("events", numbered(8000), arguments=STREAM)
+    move.fill("events", numbered(5000), arguments=STREAM)
     move.kill_once_begun("events")
-    assert ready_count(move.new, "events") < 8000
-    publish_all(move.old, "events", numbered(8000, 8005))
-    wait_until_ready(move.old, "events", 8005)
+    assert ready_count(move.new, "events") < 5000
+    publish_all(move.old, "events", numbered(5000, 5005))
+    wait_until_ready(move.old, "events", 5005)
     move()
     assert "copied 0" in move()
-    assert bodies(read_stream(move.target, "events")) == numbered(8005)
-    assert ready_count(move.old, "events") == 8005
+    assert bodies(read_stream(move.target, "events")) == numbered(5005)
+    assert ready_count(move.old, "events") == 5005
 
 
 def test_a_wrong_password_is_named_and_not_repeated(move):
