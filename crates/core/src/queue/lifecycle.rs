@@ -1,0 +1,158 @@
+//! Opening a queue, changing its settings, and closing it.
+
+use super::dedup::Dedup;
+use super::lanes::Lanes;
+use super::settings::Settings;
+use super::state::State;
+use super::stream::Stream;
+use super::{Inner, Queue, QueueRecord, QueueType};
+use crate::names::refusal;
+use crate::policy::Applied;
+use crate::time::Timer;
+use crate::waiters::Waiters;
+use crate::{Arguments, ClientId, Millis, Vhost};
+use leveret_codec::Exception;
+use leveret_store::{Host, Log, LogId, Position, StoreError};
+use parking_lot::{Mutex, RwLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+
+/// When a queue may be deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Requested { if_unused: bool, if_empty: bool },
+    Expired,
+    Abandoned,
+}
+
+impl Condition {
+    pub(crate) const ALWAYS: Self = Self::Requested { if_unused: false, if_empty: false };
+}
+
+impl Queue {
+    pub(crate) fn open(
+        vhost: &Arc<Vhost>,
+        record: QueueRecord,
+        owner: Option<ClientId>,
+        policies: Applied,
+    ) -> Arc<Self> {
+        let (context, queue_type) = (vhost.context.clone(), record.queue_type);
+        let queue = Arc::new_cyclic(|this| Self {
+            arguments: RwLock::new(record.updated_arguments.clone().unwrap_or_else(|| record.spec.arguments.clone())),
+            record,
+            owner,
+            vhost: Arc::downgrade(vhost),
+            vhost_name: vhost.name().clone(),
+            context: context.clone(),
+            this: this.clone(),
+            has_dead_letters: AtomicBool::new(false),
+            inner: Mutex::new(None),
+        });
+        let (now, host, logs) = (context.clock.now(), queue.this.clone() as Weak<dyn Host>, &queue.record.logs);
+        // Locked first, because the store's workers may visit a recovered log as soon as it is open.
+        let mut inner = queue.inner.lock();
+        let lanes = Lanes::open(
+            &context.store,
+            logs.start..queue.record.undeliverable_log().0,
+            queue_type,
+            queue.is_stored(),
+            &host,
+        );
+        let settings = Settings::resolve(queue_type, &queue.arguments(), policies.definitions());
+        let (mut state, timer) = (
+            State::new(queue.name().clone(), vhost.drops.clone(), queue_type, settings, lanes, now),
+            Timer::new(&context.timers, queue.this.clone()),
+        );
+        if queue_type == QueueType::Stream {
+            state.stream = Some(Box::new(Stream::new(&state.lanes.all[0].log, timer.waker())));
+        }
+        queue.open_dedup_if_needed(&mut state);
+        if context.store.has_recovered(queue.record.undeliverable_log()) {
+            state.dead_letters.undeliverable = Some(queue.open_undeliverable());
+        }
+        queue.finish_change(
+            inner.insert(Inner { state, policies, timer, getters: Waiters::default(), is_abandoned: false }),
+            now,
+            false,
+        );
+        drop(inner);
+        queue
+    }
+
+    pub(super) fn open_undeliverable(&self) -> Box<Log> {
+        Box::new(self.open_log(self.record.undeliverable_log()))
+    }
+
+    pub(super) fn open_log(&self, id: LogId) -> Log {
+        self.context.store.open_log(id, self.is_stored(), self.this.clone())
+    }
+
+    pub(crate) fn apply_policies(&self, policies: Applied, now: Millis) {
+        self.change_inner(now, |inner| {
+            if std::mem::replace(&mut inner.policies, policies) != inner.policies {
+                self.reconfigure(inner, now);
+            }
+        });
+    }
+
+    /// Changes the arguments, which have been validated, and returns what to store.
+    pub(crate) fn update(&self, arguments: Arguments, now: Millis) -> Result<QueueRecord, Exception> {
+        self.request(now, |inner| {
+            *self.arguments.write() = arguments.clone();
+            self.reconfigure(inner, now);
+            Ok(QueueRecord { updated_arguments: Some(arguments), ..self.record.clone() })
+        })
+    }
+
+    fn reconfigure(&self, Inner { state, policies, .. }: &mut Inner, now: Millis) {
+        state.configure(Settings::resolve(self.queue_type(), &self.arguments(), policies.definitions()), now);
+        self.open_dedup_if_needed(state);
+    }
+
+    fn open_dedup_if_needed(&self, state: &mut State) {
+        let id = self.record.dedup_log();
+        if state.dedup.is_none() && (state.settings.dedup_window.is_some() || self.context.store.has_recovered(id)) {
+            state.dedup = Some(Box::new(Dedup::new(self.open_log(id))));
+        }
+    }
+
+    /// Reads the ids that were remembered before a restart.
+    pub(crate) fn load_dedup_ids(&self) -> Result<(), StoreError> {
+        self.inner.lock().iter_mut().filter_map(|inner| inner.state.dedup.as_mut()).try_for_each(|dedup| dedup.load())
+    }
+
+    pub(super) fn delete_itself(&self, condition: Condition) -> Position {
+        self.vhost
+            .upgrade()
+            .and_then(|vhost| vhost.delete_queue(self, condition).ok())
+            .map(|done| done.durable_at)
+            .unwrap_or_default()
+    }
+
+    /// Stops the queue if `condition` holds. The caller removes its definition, and then destroys the logs.
+    pub(crate) fn close(&self, condition: Condition, now: Millis) -> Result<(u64, Vec<Log>), Exception> {
+        let (mut slot, queue) = (self.inner.lock(), self.resource());
+        let Inner { state, is_abandoned, .. } = slot.as_ref().ok_or_else(|| queue.not_found())?;
+        let (count, is_used) = (state.ready_count(), !state.consumers.is_empty());
+        match condition {
+            Condition::Requested { if_empty: true, .. }
+                if count + state.retries.len() as u64 + state.dead_letters.kept() > 0 =>
+            {
+                Err(format!("{queue} not empty"))
+            }
+            Condition::Requested { if_unused: true, .. } if is_used => Err(format!("{queue} in use")),
+            Condition::Expired if state.expiry.queue_deadline(&state.settings, is_used) > now => {
+                Err(format!("{queue} in use"))
+            }
+            Condition::Abandoned if !is_abandoned => Err(format!("{queue} in use")),
+            _ => Ok(()),
+        }
+        .map_err(refusal)?;
+
+        let Inner { mut state, .. } = slot.take().expect("checked above");
+        state.consumers.cancel_all();
+        let logs =
+            state.lanes.all.into_iter().map(|lane| lane.log).chain(state.dead_letters.undeliverable.map(|log| *log));
+        Ok((count, logs.chain(state.dedup.map(|dedup| dedup.log)).collect()))
+    }
+}

@@ -1,0 +1,121 @@
+//! Publishing, consuming and purging, and asking where messages have gone.
+
+use super::Session;
+use crate::names::refusal;
+use crate::vhost::Plan;
+use crate::{
+    ConsumerId, ConsumerSpec, Done, Draft, Dropped, ExchangeSpec, Hindrance, Kind, Millis, Publication, Queue,
+    REPLY_QUEUE, ReplyAddress, Right, Subscription,
+};
+use leveret_codec::{Exception, Properties};
+use leveret_store::Load;
+use std::sync::Arc;
+
+impl Session {
+    /// Checks what a message's header says, before anything is allocated for its body.
+    #[inline]
+    pub fn begin_message(
+        &self,
+        (exchange, routing_key): (&[u8], &[u8]),
+        encoded_properties: &[u8],
+        body_size: u64,
+        reply_address: Option<&ReplyAddress>,
+    ) -> Result<Draft, Exception> {
+        let most = self.vhost.context.config.max_message_bytes;
+        if body_size > most {
+            return Err(refusal(format!("message size {body_size} is larger than configured max size {most}")));
+        }
+        let properties = Properties::decode(encoded_properties)?;
+        if let (Some(claimed), Some((user, _))) = (properties.user_id, &self.user)
+            && claimed != user.name.as_bytes()
+            && !user.has_tag("impersonator")
+        {
+            let (claimed, user) = (String::from_utf8_lossy(claimed), &user.name);
+            return Err(refusal(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")));
+        }
+        if properties.reply_to != Some(REPLY_QUEUE.as_bytes()) {
+            return Draft::new(exchange, routing_key, &properties, encoded_properties, body_size as usize);
+        }
+        let address = reply_address.ok_or_else(|| refusal("fast reply consumer does not exist"))?;
+        let (properties, mut encoded) =
+            (Properties { reply_to: Some(address.as_str().as_bytes()), ..properties }, Vec::new());
+        properties.encode(&mut encoded);
+        Draft::new(exchange, routing_key, &properties, &encoded, body_size as usize)
+    }
+
+    pub(crate) fn route(&self, batch: &mut [Publication], plan: &mut Plan) -> Result<(), (usize, Exception)> {
+        self.vhost.route(batch, plan, |exchange| {
+            self.require(Right::Write, Kind::Exchange, exchange)?;
+            let limits_keys = self.user.as_ref().is_some_and(|(_, grants)| grants.read().topics.contains_key(exchange));
+            Ok(limits_keys
+                .then_some(|exchange: &ExchangeSpec, key: &[u8]| self.require_topic(Right::Write, &exchange.name, key)))
+        })
+    }
+
+    /// Publishes the batch, and notes in each publication what became of it.
+    ///
+    /// If a message is refused with an error, those before it are published, and the batch is cut down to them.
+    #[inline]
+    pub fn publish(&self, channel: u16, batch: &mut Vec<Publication>, now: Millis) -> (Load, Result<(), Exception>) {
+        let mut plan = Plan::for_batch(batch.len());
+        let routed = self.route(batch, &mut plan).map_err(|(index, error)| {
+            batch.truncate(index);
+            error
+        });
+        let mut load = plan.deliver_alone(batch, self.broker.store(), now).load;
+        load |= plan.drain_dead_letters(now);
+        self.vhost.drops.record_unroutable(batch, now);
+        if self.vhost.is_tracing() {
+            self.trace_publishes(channel, batch, &plan, now);
+        }
+        (load, routed)
+    }
+
+    /// A queue that this session may take messages from.
+    pub fn readable_queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
+        self.require(Right::Read, Kind::Queue, name)?;
+        let queue = self.vhost.queue(name).ok_or_else(|| self.vhost.resource(Kind::Queue, name).not_found())?;
+        queue.require_owner(self.client_id())?;
+        Ok(queue)
+    }
+
+    pub fn consume(
+        &self,
+        queue: &str,
+        consumer: ConsumerSpec,
+        now: Millis,
+    ) -> Result<(Arc<Queue>, Subscription), Exception> {
+        let queue = self.readable_queue(queue)?;
+        queue.subscribe(consumer, now).map(|subscription| (queue, subscription))
+    }
+
+    pub fn consume_replies(&self, consumer: ConsumerId) -> ReplyAddress {
+        ReplyAddress::new(&self.vhost, self.client().clone(), consumer)
+    }
+
+    pub fn purge_queue(&self, name: &str, now: Millis) -> Result<Done<u64>, Exception> {
+        let (value, durable_at) = self.readable_queue(name)?.purge(now)?;
+        Ok(Done { value, durable_at })
+    }
+
+    /// What holds a queue's messages back. It needs the right to consume.
+    pub fn diagnose_queue(&self, name: &str) -> Result<Vec<Hindrance>, Exception> {
+        self.require(Right::Read, Kind::Queue, name)?;
+        let queue = self.vhost.queue(name).ok_or_else(|| self.vhost.resource(Kind::Queue, name).not_found())?;
+        Ok(queue.diagnose(self.broker.alarms.resources().shortage()))
+    }
+
+    /// Newest first: the drops from queues that this session may read, and of messages to exchanges that it may write.
+    pub fn recent_drops(&self) -> Vec<Dropped> {
+        let may_see = |dropped: &Dropped| {
+            let may_write = |(exchange, _): &(Vec<u8>, _)| {
+                self.require(Right::Write, Kind::Exchange, &String::from_utf8_lossy(exchange)).is_ok()
+            };
+            dropped.queue.as_ref().map_or_else(
+                || dropped.address.iter().all(may_write),
+                |queue| self.require(Right::Read, Kind::Queue, queue).is_ok(),
+            )
+        };
+        self.vhost.drops.recent().into_iter().filter(may_see).collect()
+    }
+}
