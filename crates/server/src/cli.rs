@@ -35,7 +35,7 @@ enum Command {
     #[command(hide = true)]
     CheckVolume,
     /// Take the definitions and messages of a running RabbitMQ to a running Leveret
-    Migrate(migrate::Options),
+    Migrate(Box<migrate::Options>),
     /// Print completions for a shell
     Completions {
         shell: Shell,
