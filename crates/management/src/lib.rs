@@ -1,6 +1,7 @@
 //! The HTTP API and the metrics: a thin view over `leveret-core`. The caller owns the sockets.
 
 mod api;
+mod console;
 mod definitions;
 mod http;
 mod json;

@@ -5,7 +5,7 @@ use crate::api::{
     permissions, policies, queues, users, vhosts,
 };
 use crate::http::{Access, Call, Handler, Reply, Result, Route, Routes};
-use crate::{definitions, metrics, repair};
+use crate::{console, definitions, metrics, repair};
 
 const SMALL_BODY: usize = 8 * 1024;
 const USUAL_BODY: usize = 1024 * 1024;
@@ -160,6 +160,7 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Monitoring    GET    "/api/federation-links/{name}" => run features::none;
     Administrator POST   "/api/rebalance/queues" => run features::rebalance;
 
+    Anyone        GET    "/api/leveret/session" => run login::show_session, SMALL_BODY;
     Anyone        POST   "/api/leveret/session" => await login::open_session, SMALL_BODY;
     Anyone        DELETE "/api/leveret/session" => run login::close_session, SMALL_BODY;
     Administrator POST   "/api/leveret/authenticate" => await login::authenticate, SMALL_BODY;
@@ -180,6 +181,10 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Monitoring    GET    "/metrics" => run metrics::configured;
     Monitoring    GET    "/metrics/per-object" => run metrics::per_object;
     Monitoring    GET    "/metrics/detailed" => run metrics::detailed;
+
+    Anyone        GET    "/" => run console::page, SMALL_BODY;
+    Anyone        GET    "/console/{file}" => run console::file, SMALL_BODY;
+    Anyone        GET    "/console/{folder}/{file}" => run console::file, SMALL_BODY;
 }};
 
 #[rustfmt::skip]

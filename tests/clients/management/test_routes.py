@@ -75,7 +75,8 @@ administrator PUT,DELETE operator-policies/{vhost}/{name} global-parameters/{nam
 administrator DELETE topic-permissions/{vhost}/{user}/{exchange}
 administrator GET,PUT,DELETE permissions/{vhost}/{user} topic-permissions/{vhost}/{user}
 administrator GET,PUT,DELETE users/{user}
-anyone POST,DELETE leveret/session
+anyone GET,POST,DELETE leveret/session
+anyone GET / /console/{file} /console/{folder}/{file}
 """
 
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use leveret_core::{Pattern, Permission};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -20,6 +21,19 @@ fn describe(caller: &Caller) -> Reply {
 
 pub(crate) fn whoami(call: &Call) -> Result<Reply> {
     Ok(describe(&call.caller))
+}
+
+/// Whose the cookie is, and what they may do. Being logged out is an answer here, not an error.
+pub(crate) fn show_session(call: &Call) -> Result<Reply> {
+    let Some(user) = call.session_user().filter(|user| Caller::User(user.clone()).has(Access::Management)) else {
+        return Ok(Reply::json(json!({ "name": null })));
+    };
+    let permissions = call.broker().vhosts().into_iter().filter_map(|vhost| {
+        let Permission { configure, write, read } = vhost.grants().remove(&user.name)?.permission?;
+        let [configure, write, read] = [&configure, &write, &read].map(Pattern::as_str);
+        Some(json!({ "vhost": vhost.name(), "configure": configure, "write": write, "read": read }))
+    });
+    Ok(Reply::json(json!({ "name": user.name, "tags": user.spec().tags, "permissions": Vec::from_iter(permissions) })))
 }
 
 pub(crate) async fn open_session(call: Arc<Call>) -> Result<Reply> {

@@ -106,6 +106,12 @@ impl Call {
         self.log_in(&name, &password).await.map(Caller::User)
     }
 
+    /// The user whose session the request's cookie names, if they are still admitted from here.
+    pub(crate) fn session_user(&self) -> Option<Arc<User>> {
+        let user = self.management.sessions.user(self.headers(), self.broker().now())?;
+        self.broker().admit(user, self.is_loopback()).ok()
+    }
+
     fn basic_credentials(&self) -> Option<(String, Vec<u8>)> {
         let (scheme, encoded) = self.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let mut name = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;

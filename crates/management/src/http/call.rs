@@ -45,7 +45,7 @@ impl Call {
         &self.head.headers
     }
 
-    pub(super) fn path(&self) -> &str {
+    pub(crate) fn path(&self) -> &str {
         self.head.uri.path()
     }
 

@@ -31,7 +31,7 @@ pub(crate) struct Route {
 impl Route {
     fn parameters(&self, path: &str) -> Option<Parameters> {
         let (mut given, mut parameters) = (path.split('/'), Vec::new());
-        for expected in self.path.split('/') {
+        for expected in self.path.trim_end_matches('/').split('/') {
             let segment = given.next()?;
             match expected.strip_prefix('{').and_then(|name| name.strip_suffix('}')) {
                 Some(name) => parameters.push((name, percent_decode_str(segment).decode_utf8().ok()?.into())),
