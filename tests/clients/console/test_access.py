@@ -128,3 +128,11 @@ def test_files_come_with_a_strict_policy_and_are_revalidated(api):
     assert anyone.request("GET", "/console/lib/api.js", if_none_match=tag).status == 200
     for missing in ("biome.json", "nothing.js", "lib/..%2Fmain.js"):
         assert anyone.request("GET", f"/console/{missing}").status == 404
+
+
+def test_a_monitoring_user_is_told_which_vhosts_the_findings_leave_out(visitor, api):
+    api.put("vhosts/other")
+    api.add_user("watcher", "monitoring", "other")
+    visitor.take_cookie("watcher")
+    visitor.open()
+    expect(visitor.card("Needs attention")).to_contain_text("This leaves out 1 vhost")

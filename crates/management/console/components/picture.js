@@ -63,7 +63,9 @@ function linesBySource(bindings, trace) {
 function gather(root, bindings, trace) {
   const bySource = linesBySource(bindings, trace);
   /** @type {Map<string, Stop>} */
-  const stops = new Map();
+  const originals = new Map();
+  /** @type {Stop[]} */
+  const stops = [];
   /** @param {string} name @param {boolean} isQueue @param {number} depth */
   function place(name, isQueue, depth) {
     const visited = isQueue ? undefined : trace?.exchanges.find((exchange) => exchange.name === name);
@@ -76,12 +78,14 @@ function gather(root, bindings, trace) {
     const state = visited || (isQueue && trace?.queues.includes(name)) ? "taken" : "idle";
     /** @type {Stop} */
     const stop = { name, isQueue, note, state, depth, y: 0, edges: [] };
-    stops.set(`${isQueue}:${name}`, stop);
+    if (originals.has(`${isQueue}:${name}`)) stop.note = `the same ${isQueue ? "queue" : "exchange"}`;
+    else originals.set(`${isQueue}:${name}`, stop);
+    stops.push(stop);
     return stop;
   }
   let [drawn, omitted] = [0, 0];
   place(root.name, false, 0);
-  for (const stop of stops.values()) {
+  for (const stop of originals.values()) {
     const all = (!stop.isQueue && bySource.get(stop.name)) || [];
     const ranked = all.toSorted((one, other) => RANK[one.state] - RANK[other.state]);
     const kept = new Set(
@@ -90,13 +94,15 @@ function gather(root, bindings, trace) {
     [drawn, omitted] = [drawn + kept.size, omitted + all.length - kept.size];
     for (const { destination, destination_type, label, state } of all.filter((line) => kept.has(line))) {
       const isQueue = destination_type === "queue";
-      const known = stops.get(`${isQueue}:${destination}`);
+      const original = originals.get(`${isQueue}:${destination}`);
+      // Lines only go to the next column. What stands in another is drawn again, as an end.
+      const known = original?.depth === stop.depth + 1 ? original : undefined;
       const to = known ?? place(destination, isQueue, stop.depth + 1);
       if (state === "near" && to.state === "idle") to.state = "near";
       stop.edges.push({ label, state, to, y: 0, isFirstWay: !known });
     }
   }
-  return { stops: [...stops.values()], omitted };
+  return { stops, omitted };
 }
 
 /** Gives each edge a row of its own, so that no labels collide. Returns the next free row. @param {Stop} stop @param {number} row */
@@ -152,7 +158,7 @@ function drawEdge(columns, from, { label, state, to, y }) {
   const [start, end] = [left + width, columns[to.depth].left];
   const [bend, straightEnd] = [start + 44, start + gap - 28];
   const outward = `M${start} ${from.y}C${start + 26} ${from.y} ${start + 18} ${y} ${bend} ${y}H${straightEnd}`;
-  const reach = end > straightEnd ? (end - straightEnd) / 2 : 60;
+  const reach = (end - straightEnd) / 2;
   const inward = `C${straightEnd + reach} ${y} ${end - reach} ${to.y} ${end - 5} ${to.y}`;
   return svg(
     "g",

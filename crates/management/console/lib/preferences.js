@@ -25,4 +25,4 @@ export const chosenVhost = () => session.vhosts.find((name) => name === sessionS
 export const chooseVhost = (vhost) => sessionStorage.setItem("leveret-vhost", vhost);
 
 /** Whether a list can hold things from several vhosts, and so must say which. */
-export const spansVhosts = () => session.vhosts.length > 1 && !chosenVhost();
+export const spansVhosts = () => session.vhosts.length + session.closedVhostCount > 1 && !chosenVhost();

@@ -7,8 +7,10 @@ const SESSION = "leveret/session";
 export const session = {
   /** @type {Login} */
   login: { name: null },
-  /** @type {string[]} */
+  /** Those whose queues and exchanges the user can see. @type {string[]} */
   vhosts: [],
+  /** Those of which a monitoring user sees only the clients and the totals. */
+  closedVhostCount: 0,
 };
 
 /** Returns whether anyone is logged in. */
@@ -16,7 +18,8 @@ export async function loadSession() {
   session.login = await get(SESSION);
   /** @type {Vhost[]} */
   const vhosts = session.login.name === null ? [] : await get("vhosts", { columns: "name" });
-  session.vhosts = vhosts.map(({ name }) => name);
+  session.vhosts = vhosts.map(({ name }) => name).filter((name) => is("administrator") || grantIn(name));
+  session.closedVhostCount = vhosts.length - session.vhosts.length;
   return session.login.name !== null;
 }
 

@@ -128,6 +128,11 @@ export function attentionCard(visit) {
         content,
         findings.length ? h("ul", { class: "findings" }, findings.map(line)) : calm,
         hasMore && div("footnote", deepest),
+        session.closedVhostCount > 0 &&
+          div(
+            "footnote",
+            `This leaves out ${plural(session.closedVhostCount, "vhost")} in which you have no permissions.`,
+          ),
       );
       patch(total, findings.length > 0 && badge(findings.length, findings[0].tone));
     },

@@ -8,7 +8,7 @@ import { address, go } from "../lib/router.js";
 
 const TAGS = {
   management: "Uses the console, in own vhosts",
-  monitoring: "Also sees every vhost and client",
+  monitoring: "Also sees all clients and totals",
   policymaker: "Also sets policies",
   administrator: "Does everything",
 };
