@@ -117,7 +117,13 @@ type Message = {
   payload_encoding: "string" | "base64";
   payload_bytes: number;
 };
-type Browsed = { messages: Message[]; scanned: number; next: MessageId | null };
+type Browsed = {
+  messages: Message[];
+  scanned: number;
+  next: MessageId | null;
+  filter_errors?: number;
+  first_filter_error?: string | null;
+};
 type Repaired = {
   scanned: number;
   done: number;

@@ -94,6 +94,7 @@ def test_dead_letters_are_noticed_filtered_replayed_moved_and_deleted(console, a
     expect(console.main.get_by_role("alert")).to_contain_text("expected a value")
     expression.fill("body.n == 2")
     expression.press("Enter")
+    expect(console.main).to_contain_text("could not be evaluated for 1 message")
     console.button("Replay matching").click()
     expect(console.dialog).to_contain_text(f"1 message will be replayed1 to {work}")
     console.submit("Replay")

@@ -5,7 +5,7 @@ import { div, fill, h, span } from "../lib/dom.js";
 import { bytes, clock, count, exchangeName, fieldValue, moment, plural, reason } from "../lib/format.js";
 import { current, remember } from "../lib/router.js";
 import { bodyViewer, indented } from "./body.js";
-import { badge, button, code, empty, facts, muted, notice } from "./parts.js";
+import { badge, button, code, empty, facts, muted, notice, prose } from "./parts.js";
 import { messagesPath, repair } from "./repair.js";
 
 const PAGE_SIZE = 50;
@@ -79,6 +79,7 @@ export function messageBrowser(visit, holder, isReadOnly = false) {
   /** @type {Set<MessageId>} */
   const selected = new Set();
   let [filter, scanned, hasDeadLetters, latest] = ["", 0, false, 0];
+  let [failures, firstFailure] = [0, ""];
 
   function showActions() {
     if (isReadOnly || !list.childElementCount) return fill(actions);
@@ -123,6 +124,8 @@ export function messageBrowser(visit, holder, isReadOnly = false) {
         page = await send("POST", messagesPath(holder, "browse"), request);
         if (turn !== latest || visit.signal.aborted) return;
         scanned += page.scanned;
+        failures += page.filter_errors ?? 0;
+        firstFailure ||= page.first_filter_error ?? "";
       } while (page.next !== null && !page.messages.length);
     } catch (failure) {
       if (turn !== latest) return;
@@ -135,15 +138,18 @@ export function messageBrowser(visit, holder, isReadOnly = false) {
     const [{ next }, shown] = [page, list.childElementCount];
     const extent = `${plural(shown, "message")} shown${filter ? `, of ${count(scanned)} looked at` : ""}`;
     fill(more, shown > 0 && extent, next !== null && button("Show more", () => load(next), "small"));
+    const caveat = `The filter could not be evaluated for ${plural(failures, "message")}, and so did not match. `;
+    fill(status, failures > 0 && div("padded", notice("warning", caveat, prose(firstFailure))));
     if (shown) return;
     if (filter)
-      fill(status, empty("neutral", "No message matches", `The filter was tried on ${plural(scanned, "message")}.`));
-    else fill(status, empty("queue", "No messages are waiting", "Those that a consumer holds are not listed."));
+      status.append(empty("neutral", "No message matches", `The filter was tried on ${plural(scanned, "message")}.`));
+    else status.append(empty("queue", "No messages are waiting", "Those that a consumer holds are not listed."));
   }
 
   function restart() {
     if (visit.signal.aborted) return;
     [filter, scanned, hasDeadLetters] = [filterField.value.trim(), 0, false];
+    [failures, firstFailure] = [0, ""];
     selected.clear();
     for (const part of [list, status, actions]) fill(part);
     remember({ filter });
@@ -158,5 +164,5 @@ export function messageBrowser(visit, holder, isReadOnly = false) {
   visit.onchanged = restart;
   restart();
   const toolbar = h("form", { class: "toolbar", onsubmit }, filterField, h("button", { class: "button" }, "Browse"));
-  return h("section", { class: "card", "aria-label": "Messages" }, toolbar, actions, status, list, more);
+  return h("section", { class: "card", "aria-label": "Messages" }, toolbar, status, actions, list, more);
 }
