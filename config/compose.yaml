@@ -17,7 +17,9 @@ services:
   # The load generator stands in for your applications.
   publisher:
     image: ${LEVERET_IMAGE:-leveret}
-    command: leveret bench backlog-fill --name demo --messages 1000 --url amqp://shop:${BROKER_PASSWORD}@broker
+    command: leveret bench backlog-fill --name demo --messages 1000
+    environment:
+      LEVERET_BENCH_URL: amqp://shop:${BROKER_PASSWORD}@broker
     healthcheck:
       disable: true
     depends_on:
@@ -26,7 +28,9 @@ services:
 
   consumer:
     image: ${LEVERET_IMAGE:-leveret}
-    command: leveret bench backlog-drain --name demo --messages 1000 --url amqp://shop:${BROKER_PASSWORD}@broker
+    command: leveret bench backlog-drain --name demo --messages 1000
+    environment:
+      LEVERET_BENCH_URL: amqp://shop:${BROKER_PASSWORD}@broker
     healthcheck:
       disable: true
     depends_on:

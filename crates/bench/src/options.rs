@@ -21,7 +21,12 @@ pub struct Options {
     #[arg(long)]
     pub(crate) list: bool,
     /// The broker to load
-    #[arg(long, default_value = "amqp://guest:guest@127.0.0.1:5672")]
+    #[arg(
+        long,
+        env = "LEVERET_BENCH_URL",
+        hide_env_values = true,
+        default_value = "amqp://guest:guest@127.0.0.1:5672"
+    )]
     pub(crate) url: String,
     /// Print the result as JSON
     #[arg(long)]

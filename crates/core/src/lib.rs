@@ -60,6 +60,6 @@ pub use time::{Clock, Millis, NEVER};
 pub use transaction::Transaction;
 pub use validate::DryRun;
 pub use vhost::{
-    Cause, Done, ExchangeReport, ExchangeSpec, ExplainedBinding, Explanation, NearMiss, Publication, REPLY_QUEUE,
-    ReplyAddress, Vhost, VhostLimits, VhostSpec, VisitedExchange,
+    Cause, Done, ExchangeReport, ExchangeSpec, ExplainedBinding, Explanation, NearMiss, PolicyChange, Publication,
+    REPLY_QUEUE, ReplyAddress, Vhost, VhostLimits, VhostSpec, VisitedExchange,
 };

@@ -103,8 +103,9 @@ def test_bindings_that_differ_in_their_filter_are_separate(channel):
         ("(" * 2000, "levels deep"),
         (" " * 5000, "longer than 4096 bytes"),
         (7, "expected a UTF-8 string"),
+        ('routing_key.matches(r"(?i)' + r"\p{Any}" * 500 + '")', "ignores case"),
     ],
-    ids=["syntax", "variable", "depth", "size", "type"],
+    ids=["syntax", "variable", "depth", "size", "type", "folding"],
 )
 def test_bad_filter_is_refused_and_binds_nothing(broker, channel, expression, text):
     declare(channel, "q")

@@ -221,3 +221,13 @@ def test_a_wrong_password_is_named_and_not_repeated(move):
     complaint = move(status=1)
     assert "the source" in complaint
     assert "hunter2" not in complaint
+
+
+@pytest.mark.parametrize("key", ["dedup-window", "message-ttl", "expires"])
+def test_nothing_moves_to_a_queue_that_would_drop_it(move, key):
+    move.fill("orders", [b"1", b"2"])
+    Api(move.target).put("policies/%2F/lossy", {"pattern": "", "definition": {key: 60_000}})
+    assert f"{key} at the target" in move(status=1)
+    # Now that the queue exists there, the survey sees it too.
+    assert "Stands in the way" in move("--dry-run", status=1)
+    assert ready_count(move.old, "orders") == 2

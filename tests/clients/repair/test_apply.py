@@ -175,3 +175,41 @@ def test_applying_again_finishes_what_a_kill_interrupted(broker, channel, file):
     broker.start()
     leveret(broker, "apply", wanted)
     assert leveret(broker, "apply", wanted, "--prune") == "Nothing to change.\n"
+
+
+@pytest.mark.parametrize("route", ["leveret/apply", "definitions"])
+def test_a_shadowed_policy_never_applies(channel, api, route):
+    declare(channel, "orders")
+    publish(channel, "orders", "1", "2", "3")
+    policies = [
+        {"vhost": "/", "name": name, "pattern": "", "priority": n, "definition": {"max-length": n}}
+        for name, n in [("a", 1), ("b", 9)]
+    ]
+    api.do("POST", route, {"policies": policies})
+    assert len(api.get("policies")) == 2
+    assert len(drain(channel, "orders")) == 3
+
+
+def test_a_misspelt_rehearsal_is_refused(channel, api):
+    declare(channel, "orders")
+    publish(channel, "orders", "1")
+    delete = "leveret/messages/%2F/queues/orders/delete"
+    for target, body in [
+        ("leveret/apply?prune=true&force=true&dry-run=true", {"vhosts": [{"name": "/"}]}),
+        (delete, {"all": True, "dryrun": True}),
+        (delete + "?dry_run=true", {"all": True}),
+    ]:
+        response = api.request("POST", target, body)
+        assert (response.status, "unknown" in response.text) == (400, True)
+    assert len(drain(channel, "orders")) == 1
+
+
+def test_pruning_a_last_binding_does_not_lose_delayed_messages(broker, channel, file):
+    options = {"auto_delete": True, "arguments": {"x-delayed-type": "direct"}}
+    channel.exchange_declare("later", "x-delayed-message", durable=True, **options)
+    declare_bound(channel, "orders", "later")
+    publish(channel, "", "1", exchange="later", headers={"x-delay": HOUR_MS})
+    later = exchange("later", type="x-delayed-message", **options)
+    prune = ("apply", file({"exchanges": [later], "queues": [queue("orders")]}), "--prune")
+    assert "last binding" in leveret(broker, *prune, status=1)
+    assert as_json(broker, *prune, "--force")["applied"]

@@ -95,3 +95,12 @@ def test_a_kill_in_the_middle_neither_loses_nor_doubles_a_message(broker, channe
     assert ready_count(channel, "dead") == 0
     assert ready_count(channel, "billing") == len(letters)
     assert bodies(Consumer(channel, "billing", auto_ack=True).wait(len(letters))) == letters
+
+
+def test_a_move_pushes_nothing_out_of_a_drop_head_queue(broker, channel):
+    declare(channel, "from")
+    declare(channel, "to", max_length=2)
+    publish(channel, "to", "1")
+    publish(channel, "from", "2", "3")
+    assert "is full" in leveret(broker, "browse", "from", "--move-to", "to", "--all", status=1)
+    assert (ready_count(channel, "from"), ready_count(channel, "to")) == (1, 2)

@@ -12,6 +12,7 @@ mod lexer;
 mod operators;
 mod parser;
 mod pattern;
+mod pattern_cost;
 mod subject;
 mod syntax;
 #[cfg(test)]

@@ -2,6 +2,9 @@
 
 use regex_automata::meta::{BuildError, Regex};
 use regex_automata::util::syntax;
+use regex_syntax::ast::parse::ParserBuilder;
+
+use super::pattern_cost;
 
 const MAX_COMPILED_BYTES: usize = 128 << 10;
 const MAX_CACHE_BYTES: usize = 256 << 10;
@@ -16,11 +19,16 @@ pub(super) struct Pattern {
 
 impl Pattern {
     pub(super) fn compile(source: &str) -> Result<Self, String> {
+        let source = with_ascii_classes(source);
+        // The builder reports what does not parse.
+        if let Ok(parsed) = ParserBuilder::new().nest_limit(MAX_NESTING).build().parse(&source) {
+            pattern_cost::check(&parsed)?;
+        }
         let limits = Regex::config().nfa_size_limit(Some(MAX_COMPILED_BYTES)).hybrid_cache_capacity(MAX_CACHE_BYTES);
         let regex = Regex::builder()
             .configure(limits.onepass(false))
             .syntax(syntax::Config::new().nest_limit(MAX_NESTING))
-            .build(&with_ascii_classes(source))
+            .build(&source)
             .map_err(|error| describe(&error))?;
         Ok(Self { weight: 1 + regex.memory_usage() / 1024, regex })
     }
@@ -50,7 +58,7 @@ fn with_ascii_classes(source: &str) -> String {
             Some('s') => rewritten += r"[\t\n\f\r ]",
             Some('S') => rewritten += r"[^\t\n\f\r ]",
             Some('w') => rewritten += "[[:word:]]",
-            Some('W') => rewritten += "[[:^word:]]",
+            Some('W') => rewritten += "[^[:word:]]",
             Some('b') => rewritten += r"(?-u:\b)",
             Some('B') => rewritten += r"(?-u:\B)",
             escaped => rewritten.extend([character].into_iter().chain(escaped)),

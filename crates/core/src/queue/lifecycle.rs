@@ -20,7 +20,12 @@ use std::sync::{Arc, Weak};
 /// When a queue may be deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
-    Requested { if_unused: bool, if_empty: bool },
+    Requested {
+        if_unused: bool,
+        if_empty: bool,
+    },
+    /// Empty, and with nothing unacknowledged.
+    Drained,
     Expired,
     Abandoned,
 }
@@ -135,11 +140,12 @@ impl Queue {
         let Inner { state, is_abandoned, .. } = slot.as_ref().ok_or_else(|| queue.not_found())?;
         let (count, is_used) = (state.ready_count(), !state.consumers.is_empty());
         match condition {
-            Condition::Requested { if_empty: true, .. }
+            Condition::Requested { if_empty: true, .. } | Condition::Drained
                 if count + state.retries.len() as u64 + state.dead_letters.kept() > 0 =>
             {
                 Err(format!("{queue} not empty"))
             }
+            Condition::Drained if state.lanes.held().count > 0 => Err(format!("{queue} has unacknowledged messages")),
             Condition::Requested { if_unused: true, .. } if is_used => Err(format!("{queue} in use")),
             Condition::Expired if state.expiry.queue_deadline(&state.settings, is_used) > now => {
                 Err(format!("{queue} in use"))

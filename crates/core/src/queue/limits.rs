@@ -41,6 +41,12 @@ impl Limits {
         self.overflow != Overflow::DropHead && self.is_exceeded_by(ready)
     }
 
+    /// Whether taking a message would push another out.
+    pub(super) fn displaces(&self, mut ready: Tally, body_bytes: u32) -> bool {
+        ready += Tally { count: 1, weight: body_bytes.into() };
+        self.must_drop_head(ready)
+    }
+
     /// Messages beyond the limit are as good as gone, even while they are still being read from disk to be dropped.
     pub(super) fn visible_count(&self, ready: Tally) -> u64 {
         if self.overflow == Overflow::DropHead { ready.count.min(self.most.count) } else { ready.count }

@@ -46,7 +46,7 @@ use self::stream::Stream;
 use crate::broker::Context;
 use crate::policy::Applied;
 use crate::time::Timer;
-use crate::vhost::Publication;
+use crate::vhost::{Publication, Sender};
 use crate::waiters::Waiters;
 use crate::{Arguments, ClientId, Kind, Message, Millis, Name, Resource, Vhost};
 
@@ -204,13 +204,14 @@ impl Queue {
         changed.map(|(_, effects)| effects).unwrap_or_default()
     }
 
-    /// Marks as refused those of the messages at `indices` that would not fit.
+    /// Marks as refused those of the messages at `indices` that would not fit. An operator's push none out.
     pub(crate) fn foresee_refusals(&self, batch: &mut [Publication], indices: impl Iterator<Item = usize>) {
         let (inner, mut before) = (self.inner.lock(), Tally::default());
         let Some(Inner { state, .. }) = &*inner else { return };
         for index in indices {
             let publication = &mut batch[index];
-            publication.is_refused |= state.would_refuse(&publication.message, before);
+            publication.is_refused |= state.would_refuse(&publication.message, before)
+                || publication.sender == Sender::Operator && state.would_displace(&publication.message, before);
             if !publication.is_refused {
                 before += Tally { count: 1, weight: publication.message.payload().weight().into() };
             }

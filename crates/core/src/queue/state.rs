@@ -114,6 +114,12 @@ impl State {
         self.limits.is_some_and(|limits| limits.refuses(ready, message.payload().weight()))
     }
 
+    /// Whether `message`, after `before` others, would push the oldest out.
+    pub(super) fn would_displace(&self, message: &Message, mut before: leveret_store::Tally) -> bool {
+        before += self.lanes.ready();
+        self.limits.is_some_and(|limits| limits.displaces(before, message.payload().weight()))
+    }
+
     /// Takes the message, unless it is a duplicate or the queue is full. `persists` says whether it is stored here.
     #[inline]
     pub(super) fn push(&mut self, publication: &mut Publication, persists: bool, now: Millis) {

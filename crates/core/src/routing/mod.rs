@@ -48,6 +48,11 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn new(id: u64, target: Target, binding: Arc<Binding>) -> Result<Self, Exception> {
+        Ok(Self { id, target, filter: Self::filter_of(&binding)?, binding })
+    }
+
+    /// Compiling can take milliseconds, so it is not for under a lock.
+    pub(crate) fn filter_of(binding: &Binding) -> Result<Option<Arc<Filter>>, Exception> {
         // No names are quoted: the reply holds only 255 bytes, and the position and reason must fit.
         let compile = |source: Value<'_>| {
             let text = source.as_string().and_then(|text| str::from_utf8(text).ok()).ok_or_else(|| {
@@ -55,8 +60,7 @@ impl Route {
             })?;
             Filter::compile(text).map(Arc::new).map_err(|error| refusal(format!("invalid {FILTER_ARGUMENT} {error}")))
         };
-        let filter = binding.arguments.get(FILTER_ARGUMENT).map(compile).transpose()?;
-        Ok(Self { id, target, binding, filter })
+        binding.arguments.get(FILTER_ARGUMENT).map(compile).transpose()
     }
 }
 

@@ -181,6 +181,15 @@ impl Session {
 
     /// Returns how many ready messages it had, or `None` if there was no such queue.
     pub fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Done<Option<u64>>, Exception> {
+        self.delete_queue_if(name, Condition::Requested { if_unused, if_empty })
+    }
+
+    /// Unlike AMQP's `if-empty`, this also refuses while a message is unacknowledged.
+    pub fn delete_drained_queue(&self, name: &str) -> Result<Done<Option<u64>>, Exception> {
+        self.delete_queue_if(name, Condition::Drained)
+    }
+
+    fn delete_queue_if(&self, name: &str, condition: Condition) -> Result<Done<Option<u64>>, Exception> {
         let name = without_line_breaks(name);
         self.require(Right::Configure, Kind::Queue, &name)?;
         match self.vhost.find_queue(&name) {
@@ -189,7 +198,7 @@ impl Session {
                 if self.user.is_some() {
                     queue.require_owner(self.client_id())?;
                 }
-                self.vhost.delete_queue(&queue, Condition::Requested { if_unused, if_empty })
+                self.vhost.delete_queue(&queue, condition)
             }
         }
     }

@@ -13,8 +13,8 @@ use crate::delay::{Delays, Span};
 use crate::names::{RESERVED_PREFIX, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::{Condition, QueueRecord, settings};
-use crate::routing::{DELAYED_TYPE, Router};
-use crate::{Applied, Arguments, Binding, ClientId, Kind, Queue, QueueSpec, QueueType, Resource};
+use crate::routing::{DELAYED_TYPE, Route, Router};
+use crate::{Applied, Arguments, Binding, ClientId, Filter, Kind, Queue, QueueSpec, QueueType, Resource};
 
 impl ExchangeSpec {
     pub(crate) fn routes_by_topic(&self) -> bool {
@@ -216,6 +216,7 @@ impl Vhost {
         &self,
         topology: &mut Topology,
         binding: &Binding,
+        filter: Option<Arc<Filter>>,
         may_use: impl Fn(&Queue) -> Result<(), Exception>,
     ) -> Result<bool, Exception> {
         let find = |kind, name: &str| topology.target(kind, name).ok_or_else(|| self.resource(kind, name).not_found());
@@ -224,11 +225,12 @@ impl Vhost {
         if target.kind == Kind::Queue {
             may_use(&topology.queues.slots[target.slot as usize].queue)?;
         }
-        topology.add_binding(source, target, Arc::new(binding.clone()))
+        topology.add_binding(source, target, Arc::new(binding.clone()), filter)
     }
 
     pub(crate) fn restore_binding(&self, binding: &Binding) -> Result<(), Exception> {
-        self.add_binding(&mut self.topology.write(), binding, |_| Ok(())).map(drop)
+        let filter = Route::filter_of(binding)?;
+        self.add_binding(&mut self.topology.write(), binding, filter, |_| Ok(())).map(drop)
     }
 
     pub(crate) fn bind(
@@ -236,8 +238,9 @@ impl Vhost {
         binding: &Binding,
         may_use: impl Fn(&Queue) -> Result<(), Exception>,
     ) -> Result<Done<()>, Exception> {
+        let filter = Route::filter_of(binding)?;
         let done = self.edit(true, |topology, edit| {
-            let (is_new, key) = (self.add_binding(topology, binding, may_use)?, topology.binding_key(binding));
+            let (is_new, key) = (self.add_binding(topology, binding, filter, may_use)?, topology.binding_key(binding));
             edit.changes.extend(key.as_ref().filter(|_| is_new).map(|key| key.set(&())));
             Ok(key.is_some())
         })?;

@@ -45,6 +45,9 @@ pub(crate) const BUILT_IN_EXCHANGES: [(&str, &str); 7] = [
 ];
 pub(crate) const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
 
+/// The policy that a name is to have, or `None` to remove it.
+pub type PolicyChange = (PolicyKind, Name, Option<Policy>);
+
 /// An operation's result, which must not be reported before `durable_at` is synced.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
@@ -188,23 +191,38 @@ impl Vhost {
 
     /// Sets or removes a policy, and applies the result to every queue and exchange. Returns whether there was one.
     pub fn set_policy(&self, kind: PolicyKind, name: &str, policy: Option<Policy>) -> Result<Done<bool>, Exception> {
-        policy.as_ref().map(|policy| policy.validate(kind)).transpose()?;
+        self.set_policies(vec![(kind, name.into(), policy)])
+    }
+
+    /// Makes several changes at once. One at a time, a policy that another is to shadow would apply for a moment, and
+    /// could drop messages. Returns whether any of them existed.
+    pub fn set_policies(&self, changes: Vec<PolicyChange>) -> Result<Done<bool>, Exception> {
+        if changes.is_empty() {
+            return Ok(Done::default());
+        }
+        changes.iter().try_for_each(|(kind, _, policy)| policy.iter().try_for_each(|policy| policy.validate(*kind)))?;
         self.edit(true, |topology, edit| {
-            let key = Key::Policy { vhost: self.name.clone(), kind, name: name.into() };
-            edit.changes.push(policy.as_ref().map_or_else(|| key.remove(), |policy| key.set(policy)));
-            let existed = topology.policies.0[kind as usize].remove(name).is_some();
-            self.add_policy(topology, kind, policy);
+            let mut existed = false;
+            for (kind, name, policy) in changes {
+                let policies = &mut topology.policies.0[kind as usize];
+                existed |= policies.remove(&name).is_some();
+                let key = Key::Policy { vhost: self.name.clone(), kind, name };
+                edit.changes.push(policy.as_ref().map_or_else(|| key.remove(), |policy| key.set(policy)));
+                policies.extend(policy.map(|policy| (policy.name.clone(), Arc::new(policy))));
+            }
+            self.apply_policies(topology);
             Ok(existed)
         })
     }
 
     pub(crate) fn restore_policy(&self, kind: PolicyKind, policy: Policy) {
-        self.add_policy(&mut self.topology.write(), kind, Some(policy));
+        let mut topology = self.topology.write();
+        topology.policies.0[kind as usize].insert(policy.name.clone(), Arc::new(policy));
+        self.apply_policies(&mut topology);
     }
 
-    fn add_policy(&self, topology: &mut Topology, kind: PolicyKind, policy: Option<Policy>) {
-        let (policies, now) = (&mut topology.policies, self.context.clock.now());
-        policies.0[kind as usize].extend(policy.map(|policy| (policy.name.clone(), Arc::new(policy))));
+    fn apply_policies(&self, topology: &mut Topology) {
+        let (policies, now) = (&topology.policies, self.context.clock.now());
         for (_, exchange) in &mut topology.exchanges.slots {
             exchange.apply_policies(policies.applied_to(&exchange.spec.name, None));
         }

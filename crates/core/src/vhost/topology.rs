@@ -14,7 +14,7 @@ use crate::delay::Delays;
 use crate::policy::{ALTERNATE_EXCHANGE, Policies};
 use crate::routing::{Route, Router, Target};
 use crate::stored::Key;
-use crate::{Applied, Arguments, Binding, ClientId, Kind, Name, Queue};
+use crate::{Applied, Arguments, Binding, ClientId, Filter, Kind, Name, Queue};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeSpec {
@@ -154,12 +154,13 @@ impl Topology {
         source: Target,
         target: Target,
         binding: Arc<Binding>,
+        filter: Option<Arc<Filter>>,
     ) -> Result<bool, Exception> {
         let exchange = &mut self.exchanges.slots[source.slot as usize];
         if exchange.outgoing.contains_key(&binding) {
             return Ok(false);
         }
-        let route = Route::new(self.next_route_id, target, binding.clone())?;
+        let route = Route { id: self.next_route_id, target, binding: binding.clone(), filter };
         exchange.router.add(route.clone())?;
         exchange.outgoing.insert(binding.clone(), route);
         self.incoming(target).insert(binding);

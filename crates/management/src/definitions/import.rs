@@ -1,11 +1,11 @@
 //! Applying definitions. Each object is checked against a dry run and becomes a step; no step runs until all are made.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use leveret_codec::{Exception, ReplyCode};
-use leveret_core::{Broker, Done, DryRun, Kind, Name, PolicyKind, Position, Session};
+use leveret_core::{Broker, Done, DryRun, Kind, Name, PolicyChange, PolicyKind, Position, Session};
 use serde::Deserialize;
 
 use crate::api::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
@@ -56,6 +56,8 @@ struct Plan<'a> {
     only_vhost: Option<&'a str>,
     dry_run: DryRun<'a>,
     steps: Vec<Step<'a>>,
+    /// By vhost, because each vhost's are set in one step.
+    policies: BTreeMap<&'a str, Vec<PolicyChange>>,
 }
 
 /// An existing queue or exchange is kept as it is, as in RabbitMQ: it may hold messages, or be in use.
@@ -137,7 +139,8 @@ impl<'a> Plan<'a> {
 
     fn policy(&mut self, vhost: &'a str, name: &'a str, given: &policies::Definition, kind: PolicyKind) -> Result<()> {
         let policy = given.policy(name, kind)?;
-        self.then(move |target| Ok(target.session(vhost)?.vhost().set_policy(kind, name, Some(policy))?.durable_at))
+        self.policies.entry(vhost).or_default().push((kind, name.into(), Some(policy)));
+        Ok(())
     }
 
     fn regular_policy(&mut self, given: &'a policies::Definition) -> Result<()> {
@@ -189,7 +192,8 @@ fn failure(context: impl fmt::Display, error: Error) -> Error {
 /// durable.
 pub(crate) fn import(broker: &Arc<Broker>, json: &[u8], only_vhost: Option<&str>) -> Result<Position> {
     let file: File = json::parse(json)?;
-    let mut plan = Plan { broker, only_vhost, dry_run: DryRun::new(broker), steps: Vec::new() };
+    let mut plan =
+        Plan { broker, only_vhost, dry_run: DryRun::new(broker), steps: Vec::new(), policies: BTreeMap::new() };
     if only_vhost.is_none() {
         plan.add_all("users", &file.users, Plan::user)?;
         plan.add_all("vhosts", &file.vhosts, Plan::vhost)?;
@@ -200,6 +204,9 @@ pub(crate) fn import(broker: &Arc<Broker>, json: &[u8], only_vhost: Option<&str>
     // Policies come before queues, because each new policy is matched against every queue there is.
     plan.add_all("parameters", &file.parameters, Plan::parameter)?;
     plan.add_all("policies", &file.policies, Plan::regular_policy)?;
+    for (vhost, changes) in std::mem::take(&mut plan.policies) {
+        plan.then(move |target| Ok(target.session(vhost)?.vhost().set_policies(changes)?.durable_at))?;
+    }
     plan.add_all("exchanges", &file.exchanges, Plan::exchange)?;
     plan.add_all("queues", &file.queues, Plan::queue)?;
     plan.add_all("bindings", &file.bindings, Plan::binding)?;

@@ -70,6 +70,16 @@ impl Call {
         self.queries(name).next()
     }
 
+    /// For requests that destroy things, where a misspelt `dry_run` must not be passed over.
+    pub(crate) fn allow_only_queries(&self, known: &[&str]) -> Result<()> {
+        match self.query.iter().find(|(key, value)| !known.contains(&&**key) || value.is_empty()) {
+            Some((key, _)) => {
+                Err(Error::bad_request(format!("the query key '{key}' is unknown here, or has no value")))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn number<T: FromStr>(&self, name: &str) -> Option<T> {
         self.query(name)?.parse().ok()
     }

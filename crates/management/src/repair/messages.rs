@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_core::{Destination, Effects, Found, Name, Outcome};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::pass::{Choice, Pass};
 use crate::http::{Call, Error, Reply, Result};
@@ -84,6 +85,14 @@ struct Order {
     to: Option<Name>,
 }
 
+/// A misspelt `dry_run` or `until` would remove more than was meant.
+fn refuse_unknown_options(call: &Call) -> Result<()> {
+    const FIELDS: [&str; 7] = ["ids", "filter", "from", "until", "all", "dry_run", "to"];
+    call.allow_only_queries(&[])?;
+    let unknown = call.json::<BTreeMap<String, IgnoredAny>>()?.into_keys().find(|key| !FIELDS.contains(&&**key));
+    unknown.map_or(Ok(()), |key| Err(Error::bad_request(format!("unknown field '{key}'; use {}", FIELDS.join(", ")))))
+}
+
 #[derive(Default)]
 struct Tally {
     done: u64,
@@ -124,6 +133,7 @@ struct Removal {
 
 impl Removal {
     fn begin(call: &Call, action: Action) -> Result<Self> {
+        refuse_unknown_options(call)?;
         let (choice, Order { all, dry_run, to }) = (call.json::<Choice>()?, call.json()?);
         let (pass, is_rehearsal) = (Pass::begin(call, &choice)?, dry_run == Some(true));
         if choice.is_narrowed() == (all == Some(true)) {

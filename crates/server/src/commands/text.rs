@@ -30,7 +30,15 @@ pub(super) fn note(line: impl AsRef<str>) {
 }
 
 pub(super) fn json(value: &Value) -> Result<(), Failure> {
-    write_line(&value.to_string())
+    // JSON itself escapes only the controls below U+0020. The others can occur only inside strings.
+    let mut line = String::new();
+    for character in value.to_string().chars() {
+        match character.is_control() {
+            true => line += &format!("\\u{:04x}", u32::from(character)),
+            false => line.push(character),
+        }
+    }
+    write_line(&line)
 }
 
 /// Prints rows with their columns aligned.

@@ -7,7 +7,7 @@ use leveret_core::{AppliesTo, Arguments, EXCHANGE_TYPES, Pattern, Policy, Policy
 use serde_json::{Value, json};
 
 use super::Options;
-use super::endpoint::{TEMPORARY_USER, items, text};
+use super::endpoint::{TEMPORARY_PREFIX, items, text};
 use super::report::{Finding, Report};
 use crate::Failure;
 
@@ -44,8 +44,8 @@ pub(super) fn adapt(all: &mut Value, existing: &Value, options: &Options, report
     keep(all, "global_parameters", |it| {
         !matches!(text(&it["name"]), "internal_cluster_id" | "imported_definition_hash")
     });
-    keep(all, "users", |user| user["name"] != TEMPORARY_USER);
-    keep(all, "permissions", |permission| permission["user"] != TEMPORARY_USER);
+    keep(all, "users", |user| !text(&user["name"]).starts_with(TEMPORARY_PREFIX));
+    keep(all, "permissions", |permission| !text(&permission["user"]).starts_with(TEMPORARY_PREFIX));
     adapt_users(all, report);
     adapt_policies(all, report);
     adapt_topology(all, report);

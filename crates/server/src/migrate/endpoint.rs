@@ -16,8 +16,9 @@ use crate::Failure;
 use crate::api_client::{Client, Method, encode};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
-/// Exists at the target while a run lasts. What a killed run leaves has a password that nobody knows.
-pub(super) const TEMPORARY_USER: &str = "leveret-migrate";
+/// How the name starts of the user that each run has at the target.
+/// What a killed run leaves has a password that nobody knows.
+pub(super) const TEMPORARY_PREFIX: &str = "leveret-migrate-";
 
 /// Percent-encoded.
 pub(super) struct Login {
@@ -34,7 +35,7 @@ impl Login {
     }
 
     pub(super) fn temporary() -> Self {
-        Self { user: TEMPORARY_USER.into(), password: generate_name("") }
+        Self { user: generate_name(TEMPORARY_PREFIX), password: generate_name("") }
     }
 }
 
@@ -91,16 +92,16 @@ impl Endpoint {
     /// Makes the temporary user. As an impersonator, it may publish messages whatever their `user_id`.
     pub(super) fn admit<'a>(&self, vhosts: impl Iterator<Item = &'a str>) -> Result<(), Failure> {
         let user = json!({ "password": self.login.password, "tags": ["impersonator"] });
-        self.call(Method::PUT, &format!("/api/users/{TEMPORARY_USER}"), Some(&user))?;
+        self.call(Method::PUT, &format!("/api/users/{}", self.login.user), Some(&user))?;
         let everything = json!({ "configure": ".*", "write": ".*", "read": ".*" });
         BTreeSet::from_iter(vhosts).into_iter().try_for_each(|vhost| {
-            let path = format!("/api/permissions/{}/{TEMPORARY_USER}", encode(vhost));
+            let path = format!("/api/permissions/{}/{}", encode(vhost), self.login.user);
             self.call(Method::PUT, &path, Some(&everything)).map(drop)
         })
     }
 
     pub(super) fn dismiss(&self) -> Result<(), Failure> {
-        self.call(Method::DELETE, &format!("/api/users/{TEMPORARY_USER}"), None).map(drop)
+        self.call(Method::DELETE, &format!("/api/users/{}", self.login.user), None).map(drop)
     }
 
     pub(super) fn prober(&self) -> Prober<'_> {

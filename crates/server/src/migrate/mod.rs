@@ -23,6 +23,7 @@ use self::queue::Queue;
 use self::report::Report;
 use crate::Failure;
 use crate::api_client::{Client, Method, Remote};
+use crate::ctl::printable;
 use crate::settings::Location;
 
 /// Dead-lettering and publishers can refill a queue that has had its turn, so the queues are visited again.
@@ -98,7 +99,9 @@ fn move_all(source: &Endpoint, target: &Endpoint, mut queues: Vec<Queue>) -> Res
                 _ if queue.is_stream() => stream::copy(source, target, &queue, waiting),
                 0 => Ok(0),
                 _ if round == MAX_ROUNDS => Err("messages keep arriving at the source: stop its publishers".into()),
-                _ => transfer::move_messages(source, target, &queue, waiting),
+                _ => {
+                    check_again(target, &queue).and_then(|()| transfer::move_messages(source, target, &queue, waiting))
+                }
             };
             is_quiet &= waiting == 0;
             match outcome {
@@ -107,11 +110,15 @@ fn move_all(source: &Endpoint, target: &Endpoint, mut queues: Vec<Queue>) -> Res
                     remaining.extend(Some(queue).filter(|queue| !queue.is_stream()));
                 }
                 Err(error) if concerns_a_whole_broker(&error) => {
-                    return Err(format!("{queue}: {error}. Nothing is lost: run the command again").into());
+                    return Err(format!(
+                        "{queue}: {}. Nothing is lost: run the command again",
+                        printable(&error.to_string())
+                    )
+                    .into());
                 }
                 Err(error) => {
                     failures += 1;
-                    println!("{queue}: stopped, and the rest stays at the source: {error}");
+                    println!("{queue}: stopped, and the rest stays at the source: {}", printable(&error.to_string()));
                 }
             }
         }
@@ -125,6 +132,12 @@ fn move_all(source: &Endpoint, target: &Endpoint, mut queues: Vec<Queue>) -> Res
     }
     println!("Done. Messages taken over: {total}.");
     Ok(())
+}
+
+/// The target's policies apply to a queue only once it exists there, and may have changed since the survey.
+fn check_again(target: &Endpoint, queue: &Queue) -> Result<(), Failure> {
+    let hazard = survey::hazard(queue, &target.queue(&queue.vhost, &queue.name)?);
+    hazard.map_or(Ok(()), |hazard| Err(format!("it {hazard}").into()))
 }
 
 fn concerns_a_whole_broker(error: &Failure) -> bool {

@@ -1,5 +1,7 @@
 //! What the survey finds.
 
+use crate::ctl::printable;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Finding {
     Planned,
@@ -33,7 +35,7 @@ impl Report {
             println!("{heading}:");
             for (_, line) in self.0.iter().filter(|(own, _)| *own == kind) {
                 // Names, and the brokers' replies that quote them, must not steer the terminal.
-                println!("  - {}", line.replace(char::is_control, "?"));
+                println!("  - {}", printable(line));
             }
         }
     }

@@ -115,6 +115,9 @@ fn check_queue(queue: &Queue, counts: Counts, existing: Option<&Queue>, report: 
     if counts.messages == 0 {
         return;
     }
+    if let Some(hazard) = hazard(queue, existing.unwrap_or(queue)) {
+        say(Obstacle, &hazard);
+    }
     let room = existing.map_or(Some(queue.capacity()), |other| other.capacity().less(other.ready()));
     if room.and_then(|room| room.less(backlog(queue, counts))).is_none() {
         say(Obstacle, "would pass its length limit at the target: raise that, or name it with --except");
@@ -132,6 +135,16 @@ fn check_queue(queue: &Queue, counts: Counts, existing: Option<&Queue>, report: 
         }
         None => {}
     }
+}
+
+/// Why the queue at the target would confirm messages and then drop them, when the source would have kept them.
+pub(super) fn hazard(queue: &Queue, at_target: &Queue) -> Option<String> {
+    let is_shorter = |key: &&str| at_target.limit(key).is_some_and(|ms| queue.limit(key).is_none_or(|own| ms < own));
+    let setting = match at_target.limit("dedup-window") {
+        Some(_) => "a dedup-window".into(),
+        None => format!("a shorter {}", ["message-ttl", "expires"].into_iter().find(is_shorter)?),
+    };
+    Some(format!("has {setting} at the target, which would drop messages: lift that, or name it with --except"))
 }
 
 fn check_room(target: &Endpoint, body_bytes: u64, report: &mut Report) -> Result<(), Failure> {

@@ -18,6 +18,7 @@ fn flag(call: &Call, name: &str) -> Result<bool> {
 }
 
 pub(crate) fn post(call: &Call) -> Result<Reply> {
+    call.allow_only_queries(&["dry_run", "prune", "force"])?;
     let (broker, file) = (call.broker(), crate::json::parse::<File>(&call.body)?);
     let (ignored, wanted) = (file.ignored_lists()?, Wanted::read(broker, &file, call.optional("vhost"))?);
     let pruning = match (flag(call, "prune")?, flag(call, "force")?) {

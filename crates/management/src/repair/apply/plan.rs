@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leveret_codec::Exception;
-use leveret_core::{Binding, Broker, Kind, Name, PolicyKind, Position, Queue, QueueSpec, Session, Vhost};
+use leveret_core::{Binding, Broker, Kind, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Session, Vhost};
 use serde::Serialize;
 
 use super::describe::{self, BindingKey, Fields};
@@ -42,6 +42,8 @@ pub(super) struct Plan<'a> {
     pruning: Pruning,
     /// The one that is being compared.
     vhost: Name,
+    /// Those of that vhost that are in no step yet.
+    policy_changes: Vec<PolicyChange>,
 }
 
 /// Whether a file can define the queue, and so whether its absence from one means anything.
@@ -51,12 +53,13 @@ fn is_definable(queue: &Queue) -> bool {
 
 impl<'a> Plan<'a> {
     pub(super) fn new(broker: &'a Arc<Broker>, wanted: &'a Wanted<'_>, pruning: Pruning) -> Self {
-        let (changes, kept, conflicts) = Default::default();
-        let mut plan = Self { changes, kept, conflicts, broker, pruning, vhost: Name::default() };
+        let (changes, kept, conflicts, policy_changes) = Default::default();
+        let mut plan = Self { changes, kept, conflicts, broker, pruning, vhost: Name::default(), policy_changes };
         for (name, contents) in &wanted.vhosts {
             plan.vhost = name.clone();
             let current = broker.vhost(name);
             plan.compare_vhost(current.as_deref(), contents);
+            plan.compare_policies(current.as_deref(), contents);
             plan.compare_contents(current.as_deref(), contents);
             current.inspect(|current| plan.prune(current, contents));
         }
@@ -94,17 +97,34 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn compare_contents(&mut self, vhost: Option<&Vhost>, wanted: &'a Contents<'_>) {
+    fn compare_policies(&mut self, vhost: Option<&Vhost>, wanted: &Contents<'_>) {
         let policies = vhost.map(|vhost| vhost.policies(PolicyKind::Regular)).unwrap_or_default();
+        let mut items = Vec::new();
         for (name, policy) in &wanted.policies {
             let current =
                 policies.iter().find(|current| current.name == *name).map(|current| describe::policy(current));
             if let Some((action, detail)) = Self::action_for(current, &describe::policy(policy)) {
-                self.change(action, self.item("policy", name, detail), |session| {
-                    Ok(session.vhost().set_policy(PolicyKind::Regular, name, Some(policy.clone()))?.durable_at)
-                });
+                items.push((action, self.item("policy", name, detail)));
+                self.policy_changes.push((PolicyKind::Regular, name.clone(), Some(policy.clone())));
             }
         }
+        if self.pruning != Pruning::Nothing {
+            let surplus = policies.iter().filter(|policy| !wanted.policies.contains_key(&policy.name));
+            self.policy_changes.extend(surplus.map(|policy| (PolicyKind::Regular, policy.name.clone(), None)));
+        }
+        for (action, item) in items {
+            let step = self.policy_step();
+            self.change(action, item, step);
+        }
+    }
+
+    /// The first such step makes all the changes to a vhost's policies, so that no mixture of old and new ever applies.
+    fn policy_step(&mut self) -> impl FnOnce(&Session) -> Outcome + use<> {
+        let changes = std::mem::take(&mut self.policy_changes);
+        move |session: &Session| Ok(session.vhost().set_policies(changes)?.durable_at)
+    }
+
+    fn compare_contents(&mut self, vhost: Option<&Vhost>, wanted: &'a Contents<'_>) {
         for (name, spec) in &wanted.exchanges {
             let current = vhost.and_then(|vhost| vhost.exchange(name)).map(|current| describe::exchange(&current.spec));
             match Self::action_for(current, &describe::exchange(spec)) {
@@ -174,7 +194,13 @@ impl<'a> Plan<'a> {
             binding.destination_kind == Kind::Exchange
                 || vhost.queue(&binding.destination).is_some_and(|queue| is_definable(&queue))
         };
-        for binding in bindings::explicit(vhost).into_iter().filter(|binding| leads_to_definable(binding)) {
+        let (prunable, spared): (Vec<_>, Vec<_>) =
+            bindings::explicit(vhost).into_iter().partition(|binding| leads_to_definable(binding));
+        if self.pruning == Pruning::WhatIsEmpty {
+            let remaining = wanted.bindings.values().chain(spared.iter().map(|binding| &**binding));
+            self.protect_delayed_messages(vhost, wanted, remaining.collect());
+        }
+        for binding in prunable {
             let key = BindingKey::of(&binding);
             if !wanted.bindings.contains_key(&key) {
                 let unbind = move |session: &Session| Ok(session.unbind(Binding::clone(&binding))?.durable_at);
@@ -193,7 +219,12 @@ impl<'a> Plan<'a> {
                 let (item, is_bound) =
                     (self.item("queue", &name, String::new()), bound.contains(&(Kind::Queue, name.clone())));
                 self.delete(item, messages, is_bound, move |session| {
-                    Ok(session.delete_queue(&name, false, if_empty)?.durable_at)
+                    let deleted = if if_empty {
+                        session.delete_drained_queue(&name)
+                    } else {
+                        session.delete_queue(&name, false, false)
+                    };
+                    Ok(deleted?.durable_at)
                 });
             }
         }
@@ -208,9 +239,29 @@ impl<'a> Plan<'a> {
         }
         for policy in vhost.policies(PolicyKind::Regular) {
             if !wanted.policies.contains_key(&policy.name) {
-                self.delete(self.item("policy", &policy.name, String::new()), 0, false, move |session| {
-                    Ok(session.vhost().set_policy(PolicyKind::Regular, &policy.name, None)?.durable_at)
-                });
+                let step = self.policy_step();
+                self.delete(self.item("policy", &policy.name, String::new()), 0, false, step);
+            }
+        }
+    }
+
+    /// An auto-delete exchange goes with its last binding, and takes along its messages and the bindings to it.
+    fn protect_delayed_messages(&mut self, vhost: &Vhost, wanted: &Contents<'_>, mut remaining: Vec<&Binding>) {
+        let mut at_risk = exchanges::sorted(vhost);
+        at_risk.retain(|own| own.spec.auto_delete && !vhost.bindings_from(Some(&own.spec.name)).is_empty());
+        loop {
+            let sources = BTreeSet::from_iter(remaining.iter().map(|binding| &binding.source));
+            let abandoned = Vec::from_iter(at_risk.extract_if(.., |own| !sources.contains(&own.spec.name)));
+            if abandoned.is_empty() {
+                return;
+            }
+            for exchange in abandoned {
+                let name = exchange.spec.name;
+                remaining.retain(|binding| binding.destination_kind != Kind::Exchange || binding.destination != name);
+                if exchange.delayed.unwrap_or(0) > 0 && wanted.exchanges.contains_key(&name) {
+                    let detail = "it would lose its delayed messages with its last binding; that takes --force";
+                    self.conflicts.push(self.item("exchange", &name, detail.into()));
+                }
             }
         }
     }
