@@ -86,6 +86,11 @@ pub(crate) fn encode(name: &str) -> String {
     utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
 }
 
+/// The login of a URL's authority, still percent-encoded, and the address after it.
+pub(crate) fn split_login(authority: &str) -> (&str, &str) {
+    authority.rsplit_once('@').unwrap_or(("guest:guest", authority))
+}
+
 impl Client {
     fn new(target: Target) -> Result<Self, Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
@@ -101,7 +106,7 @@ impl Client {
         let malformed = "the URL is not like http://USER:PASSWORD@HOST:15672, with special characters percent-encoded";
         let url: Uri = url.parse().map_err(|_| malformed)?;
         let authority = url.authority().ok_or(malformed)?;
-        let (login, address) = authority.as_str().rsplit_once('@').unwrap_or(("guest:guest", authority.as_str()));
+        let (login, address) = split_login(authority.as_str());
         let (tls, usual_port) = match url.scheme_str() {
             Some("http") => (None, 80),
             Some("https") => (Some(connector(ca_file)?), 443),

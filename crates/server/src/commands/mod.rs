@@ -3,7 +3,7 @@
 mod apply;
 mod browse;
 mod removal;
-mod text;
+pub(crate) mod text;
 mod update;
 mod why;
 

@@ -75,7 +75,7 @@ pub(super) fn plain(value: &Value) -> String {
     }
 }
 
-pub(super) fn items(list: &Value) -> &[Value] {
+pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -99,7 +99,7 @@ pub(super) fn counted(count: u64, noun: &str) -> String {
 }
 
 /// Reports on long work. A terminal's line is rewritten; a log gets a new one now and then.
-pub(super) struct Progress {
+pub(crate) struct Progress {
     is_terminal: bool,
     shown_at: Option<Instant>,
 }
@@ -107,11 +107,11 @@ pub(super) struct Progress {
 impl Progress {
     const LOG_INTERVAL: Duration = Duration::from_secs(2);
 
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { is_terminal: std::io::stderr().is_terminal(), shown_at: None }
     }
 
-    pub(super) fn show(&mut self, line: &str) {
+    pub(crate) fn show(&mut self, line: &str) {
         if self.is_terminal {
             let _ = write!(std::io::stderr(), "\r{line}\x1b[K");
         } else if self.shown_at.is_none_or(|time| time.elapsed() >= Self::LOG_INTERVAL) {
@@ -123,7 +123,7 @@ impl Progress {
     }
 
     /// Makes way for other output.
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         if self.is_terminal && self.shown_at.take().is_some() {
             let _ = write!(std::io::stderr(), "\r\x1b[K");
         }

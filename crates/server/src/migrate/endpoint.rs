@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::queue::Queue;
 use crate::Failure;
-use crate::api_client::{Client, Method, encode};
+use crate::api_client::{Client, Method, encode, split_login};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// How the name starts of the user that each run has at the target.
@@ -28,8 +28,7 @@ pub(super) struct Login {
 
 impl Login {
     pub(super) fn of_url(url: &str) -> Self {
-        let login = url.split('/').nth(2).and_then(|authority| authority.rsplit_once('@'));
-        let login = login.map_or("guest:guest", |(login, _)| login);
+        let (login, _) = split_login(url.split('/').nth(2).unwrap_or_default());
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         Self { user: user.into(), password: password.into() }
     }
@@ -172,7 +171,7 @@ pub(super) fn declare(amqp: &mut Amqp, declaration: &Control) -> Result<queue::D
 }
 
 pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+    crate::commands::text::items(list).iter()
 }
 
 pub(super) fn text(value: &Value) -> &str {
