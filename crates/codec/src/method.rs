@@ -57,6 +57,14 @@ impl Verdict {
     }
 }
 
+impl<'a> Publish<'a> {
+    /// `None` for any other method, and for a publish that [`Method::decode`] would refuse.
+    #[inline(always)]
+    pub fn decode(payload: &'a [u8]) -> Option<Self> {
+        publish(Reader(payload.strip_prefix(&MethodId::PUBLISH.to_bytes())?))
+    }
+}
+
 impl<'a> Method<'a> {
     #[inline]
     pub fn decode(payload: &'a [u8]) -> Result<Self, Exception> {
@@ -86,7 +94,7 @@ impl<'a> Method<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn publish(mut fields: Reader<'_>) -> Option<Publish<'_>> {
     let _reserved = fields.u16()?;
     let (exchange, routing_key, bits) = (fields.short_string()?, fields.short_string()?, fields.u8()?);

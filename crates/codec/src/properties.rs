@@ -126,7 +126,7 @@ macro_rules! properties {
 
         impl<'a> Properties<'a> {
             /// Finds the properties without looking inside the headers: for bytes that were validated before.
-            #[inline]
+            #[inline(always)]
             pub fn read(encoded: &'a [u8]) -> Option<Self> {
                 let mut reader = Reader(encoded);
                 let flags = reader.u16()?;
@@ -176,7 +176,7 @@ impl<'a> Properties<'a> {
     pub const PERSISTENT: u8 = 2;
 
     /// Reads and validates what a peer sent.
-    #[inline]
+    #[inline(always)]
     pub fn decode(encoded: &'a [u8]) -> Result<Self, Exception> {
         match Self::read(encoded) {
             Some(properties) if properties.headers.is_none_or(Table::is_valid) => Ok(properties),

@@ -8,7 +8,8 @@ import { nameInput } from "./names.js";
 import { code, notice, prose } from "./parts.js";
 
 /** @typedef {{ids: MessageId[]} | {filter: string} | {all: true}} Selection */
-/** @typedef {{scanned: number, done: number, byQueue: Map<string, number>, skipped: Map<string, number>}} Tally */
+/** @typedef {{scanned: number, done: number, byQueue: Map<string, number>, skipped: Map<string, number>}} Counts */
+/** @typedef {Counts & {until?: Repaired["until"]}} Tally */
 
 const VERBS = {
   replay: {
@@ -36,6 +37,7 @@ async function run(address, request, stop, report) {
   for (let place = {}; !stop.aborted; ) {
     /** @type {Repaired} */
     const step = await send("POST", address, { ...request, ...place });
+    tally.until = step.until;
     tally.scanned += step.scanned;
     tally.done += step.done;
     addTo(tally.byQueue, step.by_queue);
@@ -62,6 +64,8 @@ export function repair(holder, verb, selection, after) {
   const [status, trial] = [div(""), new AbortController()];
   const progress = (/** @type {string} */ text) => fill(status, notice("neutral", text));
   let hasBegun = false;
+  /** Where the trial ended, so that what arrives after the count is left alone. @type {Tally["until"]} */
+  let until;
   const what =
     "ids" in selection
       ? plural(selection.ids.length, "message")
@@ -77,7 +81,7 @@ export function repair(holder, verb, selection, after) {
       trial.abort();
       hasBegun = true;
       const report = (/** @type {Tally} */ { done }) => progress(`${count(done)} ${past} so far. Cancel stops here.`);
-      const { done, skipped } = await run(address, { ...selection, to: target?.value() }, stop, report);
+      const { done, skipped } = await run(address, { ...selection, to: target?.value(), until }, stop, report);
       const left = [...skipped].map(([why, number]) => `; ${count(number)} skipped: ${why}`);
       return `${plural(done, "message")} ${past}${left.join("")}`;
     },
@@ -89,11 +93,16 @@ export function repair(holder, verb, selection, after) {
   });
   if (target) return;
   progress("Counting…");
-  const counting = (/** @type {Tally} */ { scanned }) =>
-    trial.signal.aborted || progress(`Counting… ${count(scanned)} looked at`);
+  const counting = (/** @type {Tally} */ tally) => {
+    until = tally.until;
+    if (!trial.signal.aborted) progress(`Counting… ${count(tally.scanned)} looked at`);
+  };
   run(address, { ...selection, dry_run: true }, trial.signal, counting)
     .then(
-      (tally) => forecast(tally, past),
+      (tally) => {
+        until = tally.until;
+        return forecast(tally, past);
+      },
       (failure) => notice("warning", reason(failure)),
     )
     .then((outcome) => trial.signal.aborted || fill(status, outcome));

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use leveret_codec::methods::basic;
 use leveret_codec::methods::channel::{self, AMQPMethod as ChannelMethod};
-use leveret_codec::{Control, Exception, Frame, FrameKind, Method, MethodId, ReplyCode, encode};
+use leveret_codec::{Control, Exception, Frame, FrameKind, Method, MethodId, Publish, ReplyCode, encode};
 use leveret_core::{ChannelHandle, Name, Position, Publication, ReplyAddress, Transaction};
 
 use self::confirms::Confirms;
@@ -163,6 +163,13 @@ impl Channel {
             FrameKind::Body => self.handle_body(frame.payload, link)?,
             FrameKind::Header => self.handle_header(frame.payload, link)?,
             FrameKind::Heartbeat => return Err(misplaced(frame)),
+            // Nearly every method is a publish, and going through `Method` would be a tenth of its cost.
+            FrameKind::Method
+                if let Some(publish) = Publish::decode(frame.payload)
+                    && !link.session.broker().alarms.is_raised() =>
+            {
+                self.content.begin(&publish).map_err(|exception| exception.during(MethodId::PUBLISH))?;
+            }
             FrameKind::Method => {
                 let method = Method::decode(frame.payload)?;
                 let id = method.id();
@@ -176,8 +183,8 @@ impl Channel {
     fn handle_method(&mut self, method: Method<'_>, link: &mut Link) -> Result<bool, Exception> {
         self.content.require_none()?;
         let wait = match &method {
-            Method::Publish(_) if link.session.broker().alarms.is_raised() => Some(Wait::Alarm),
-            Method::Publish(publish) => return self.content.begin(publish).map(|()| true),
+            // It gets this far only under an alarm. If that has cleared meanwhile, the frame is simply handled again.
+            Method::Publish(_) => link.session.broker().alarms.is_raised().then_some(Wait::Alarm),
             Method::Settle(settle) => return self.handle_settle(*settle).map(|()| true),
             Method::Deliver(_) => return Err(methods::unimplemented()),
             Method::Control(_) => link.is_choked().then_some(Wait::Output),

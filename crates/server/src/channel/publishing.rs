@@ -45,6 +45,7 @@ impl Content {
 
     #[inline]
     pub(super) fn begin(&mut self, publish: &Publish<'_>) -> Result<(), Exception> {
+        self.require_none()?;
         if publish.immediate {
             return Err(ReplyCode::NotImplemented.because("immediate=true"));
         }
