@@ -151,7 +151,9 @@ impl Router {
                 }
             }
             Index::Fanout(routes) => _ = remove(routes),
-            Index::Topic(trie) => trie.remove(key, |routes| _ = remove(routes)),
+            Index::Topic(trie) => {
+                trie.remove(key, |routes| routes.binary_search_by_key(&route.id, |other| other.id).ok())
+            }
             Index::Headers(router) => router.remove(route),
             Index::Hash(router) => router.remove(route),
         }

@@ -5,19 +5,37 @@
 
 use foldhash::HashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 type NodeId = u32;
 const ROOT: NodeId = 0;
 
+/// With thousands of patterns, the cost of a match is its cache misses. So a node holds its first value in place, and
+/// one table for the whole trie holds short words in place.
 pub(crate) struct TopicTrie<T> {
     nodes: Slab<Node<T>>,
+    short_words: HashMap<(NodeId, ShortWord), NodeId>,
+    /// For each word that is too long for that, the child of each node that has one.
+    long_words: HashMap<Box<[u8]>, HashMap<NodeId, NodeId>>,
 }
 
+type Values<T> = SmallVec<[T; 1]>;
+
 struct Node<T> {
-    words: HashMap<Box<[u8]>, NodeId>,
+    /// How many plain words lead on from here.
+    words: u32,
     star: Option<NodeId>,
     hash: Option<NodeId>,
-    values: Vec<T>,
+    values: Values<T>,
+}
+
+/// Up to fifteen bytes, and their number.
+type ShortWord = [u64; 2];
+
+#[inline]
+fn shorten(word: &[u8]) -> Option<ShortWord> {
+    let packed = || word.iter().fold(word.len() as u128, |packed, byte| packed << 8 | u128::from(*byte));
+    (word.len() < size_of::<u128>()).then(packed).map(|packed| [packed as u64, (packed >> 64) as u64])
 }
 
 #[derive(Default)]
@@ -36,63 +54,94 @@ pub(crate) fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 impl<T> Node<T> {
     fn new() -> Self {
-        Self { words: HashMap::default(), star: None, hash: None, values: Vec::new() }
-    }
-
-    fn child(&self, word: &[u8]) -> Option<NodeId> {
-        match word {
-            b"*" => self.star,
-            b"#" => self.hash,
-            _ => self.words.get(word).copied(),
-        }
-    }
-
-    fn set_child(&mut self, word: &[u8], child: Option<NodeId>) {
-        match (word, child) {
-            (b"*", _) => self.star = child,
-            (b"#", _) => self.hash = child,
-            (_, Some(child)) => _ = self.words.insert(word.into(), child),
-            (_, None) => _ = self.words.remove(word),
-        }
+        Self { words: 0, star: None, hash: None, values: Values::new() }
     }
 
     fn is_unused(&self) -> bool {
-        self.values.is_empty() && self.words.is_empty() && self.star.is_none() && self.hash.is_none()
+        self.values.is_empty() && self.words == 0 && self.star.is_none() && self.hash.is_none()
     }
 }
 
 impl<T> Default for TopicTrie<T> {
     fn default() -> Self {
-        Self { nodes: Slab::from_iter([(ROOT as usize, Node::new())]) }
+        let nodes = Slab::from_iter([(ROOT as usize, Node::new())]);
+        Self { nodes, short_words: HashMap::default(), long_words: HashMap::default() }
     }
 }
 
 impl<T> TopicTrie<T> {
+    #[inline]
+    fn plain_child(&self, id: NodeId, word: &[u8], short: Option<ShortWord>) -> Option<NodeId> {
+        match short {
+            Some(short) => self.short_words.get(&(id, short)).copied(),
+            None => self.long_words.get(word)?.get(&id).copied(),
+        }
+    }
+
+    fn child(&self, id: NodeId, word: &[u8]) -> Option<NodeId> {
+        match word {
+            b"*" => self.nodes[id as usize].star,
+            b"#" => self.nodes[id as usize].hash,
+            _ => self.plain_child(id, word, shorten(word)),
+        }
+    }
+
+    /// Adds a child that is not there, or removes one that is.
+    fn set_child(&mut self, id: NodeId, word: &[u8], child: Option<NodeId>) {
+        let node = &mut self.nodes[id as usize];
+        match word {
+            b"*" => node.star = child,
+            b"#" => node.hash = child,
+            _ => {
+                node.words = if child.is_some() { node.words + 1 } else { node.words - 1 };
+                self.set_plain_child(id, word, child);
+            }
+        }
+    }
+
+    fn set_plain_child(&mut self, id: NodeId, word: &[u8], child: Option<NodeId>) {
+        match (shorten(word), child) {
+            (Some(short), Some(child)) => _ = self.short_words.insert((id, short), child),
+            (Some(short), None) => _ = self.short_words.remove(&(id, short)),
+            (None, Some(child)) => _ = self.long_words.entry(word.into()).or_default().insert(id, child),
+            (None, None) => {
+                if self
+                    .long_words
+                    .get_mut(word)
+                    .is_some_and(|children| children.remove(&id).is_some() && children.is_empty())
+                {
+                    self.long_words.remove(word);
+                }
+            }
+        }
+    }
+
     pub(crate) fn insert(&mut self, pattern: &[u8], value: T) {
-        let mut id = ROOT as usize;
+        let mut id = ROOT;
         for word in words(pattern) {
-            id = self.nodes[id].child(word).map(|child| child as usize).unwrap_or_else(|| {
-                let child = self.nodes.insert(Node::new());
-                self.nodes[id].set_child(word, Some(child as NodeId));
+            id = self.child(id, word).unwrap_or_else(|| {
+                let child = self.nodes.insert(Node::new()) as NodeId;
+                self.set_child(id, word, Some(child));
                 child
             });
         }
-        self.nodes[id].values.push(value);
+        self.nodes[id as usize].values.push(value);
     }
 
-    /// Lets `remove` take values from the pattern's list, and prunes the nodes that are left with no purpose.
-    pub(crate) fn remove(&mut self, pattern: &[u8], remove: impl FnOnce(&mut Vec<T>)) {
-        let (mut id, mut path) = (ROOT as usize, Vec::new());
+    /// Takes the value that `find` points out from the pattern's list, and prunes the nodes left with no purpose.
+    pub(crate) fn remove(&mut self, pattern: &[u8], find: impl FnOnce(&[T]) -> Option<usize>) {
+        let (mut id, mut path) = (ROOT, Vec::new());
         for word in words(pattern) {
-            let Some(child) = self.nodes[id].child(word) else { return };
-            path.push((std::mem::replace(&mut id, child as usize), word));
+            let Some(child) = self.child(id, word) else { return };
+            path.push((std::mem::replace(&mut id, child), word));
         }
-        remove(&mut self.nodes[id].values);
-        while self.nodes[id].is_unused()
+        let values = &mut self.nodes[id as usize].values;
+        find(values).map(|index| values.remove(index));
+        while self.nodes[id as usize].is_unused()
             && let Some((parent, word)) = path.pop()
         {
-            self.nodes.remove(id);
-            self.nodes[parent].set_child(word, None);
+            self.nodes.remove(id as usize);
+            self.set_child(parent, word, None);
             id = parent;
         }
     }
@@ -106,11 +155,13 @@ impl<T> TopicTrie<T> {
         current.push(ROOT);
         self.enter_hashes(current, hashes);
         for word in words(key) {
+            let short = shorten(word);
             next.clear();
             // A node has one parent, so none is reached twice by the same word.
-            for node in current.iter().chain(&*hashes).map(|id| &self.nodes[*id as usize]) {
-                if !node.words.is_empty() {
-                    next.extend(node.words.get(word));
+            for &id in current.iter().chain(&*hashes) {
+                let node = &self.nodes[id as usize];
+                if node.words > 0 {
+                    next.extend(self.plain_child(id, word, short));
                 }
                 next.extend(node.star);
             }
@@ -162,8 +213,24 @@ mod tests {
     }
 
     fn dotted() -> impl Strategy<Value = String> {
-        prop::collection::vec(prop::sample::select(&["a", "b", "", "*", "#", "a*"]), 0..6)
-            .prop_map(|words| words.join("."))
+        prop::collection::vec(
+            prop::sample::select(&[
+                "a",
+                "a",
+                "b",
+                "*",
+                "#",
+                "",
+                "*",
+                "#",
+                "a*",
+                "\0",
+                "fifteen-letters",
+                "one-word-too-long",
+            ]),
+            0..6,
+        )
+        .prop_map(|words| words.join("."))
     }
 
     proptest! {
@@ -179,10 +246,10 @@ mod tests {
         fn removal_leaves_the_trie_as_it_was(kept in dotted(), removed in prop::collection::vec(dotted(), 0..12)) {
             let mut trie = TopicTrie::default();
             trie.insert(kept.as_bytes(), ());
-            let nodes = trie.nodes.len();
+            let sizes = (trie.nodes.len(), trie.short_words.len(), trie.long_words.len());
             removed.iter().for_each(|pattern| trie.insert(pattern.as_bytes(), ()));
-            removed.iter().for_each(|pattern| trie.remove(pattern.as_bytes(), |values| assert!(values.pop().is_some())));
-            prop_assert_eq!(trie.nodes.len(), nodes);
+            removed.iter().for_each(|pattern| trie.remove(pattern.as_bytes(), |values| values.len().checked_sub(1)));
+            prop_assert_eq!((trie.nodes.len(), trie.short_words.len(), trie.long_words.len()), sizes);
         }
     }
 
