@@ -130,10 +130,10 @@ fn harm_every_file(end: fn(&mut Broker)) {
     let (mut subject, mut rng) = (Subject::new(end), seeded());
     let mut outcomes = BTreeMap::<_, u32>::new();
     for (path, bytes) in subject.intact.clone() {
-        // Much of each file is padding, where harm proves little.
+        // Much of each file is padding, where harm proves little. The reserve is nothing else.
         let used: Vec<_> = (0..bytes.len()).filter(|&offset| bytes[offset] != 0).collect();
         for trial in 0..setting("LEVERET_DAMAGE_TRIALS", 4) {
-            let offset = *rng.choice(&used).unwrap();
+            let offset = rng.choice(&used).copied().unwrap_or(bytes.len() / 2);
             let harm = match trial % 4 {
                 0 => Harm::Truncate { len: offset },
                 1 => Harm::Truncate { len: offset - offset % BLOCK_BYTES },
