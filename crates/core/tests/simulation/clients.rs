@@ -197,7 +197,8 @@ impl Clients {
         let expected: Vec<_> = self.model.queues[name].ready().map(|entry| entry.message).collect();
         assert!(
             found.iter().map(|found| id_of(&found.message)).eq(expected.iter().map(|sent| sent.id)),
-            "data lost or invented in {name}"
+            "data lost or invented in {name}: found {:?}, expected {expected:?}",
+            found.iter().map(|found| (id_of(&found.message), found.place.to_string())).collect::<Vec<_>>()
         );
         let ready = self.queue(name).report().unwrap().ready;
         assert_eq!(
@@ -253,7 +254,10 @@ impl Clients {
             assert!(due <= self.now(), "a delayed message went out early");
             self.model.queue(DUE).push(message);
         }
-        let is_open = position > self.store().synced();
+        // An operation that stores nothing may wait for an earlier change, and then confirms nothing that came since.
+        let stored = |model: &Model| model.clone().restarted(Stop::Clean).view();
+        let is_open = position > self.store().synced()
+            && self.history.last().is_none_or(|(_, before)| stored(before) != stored(&self.model));
         self.history.push((if is_open { position } else { Position::default() }, self.model.clone()));
     }
 
@@ -453,7 +457,9 @@ impl Clients {
             .entries
             .iter()
             .all(|entry| entry.state == State::Ready || !is_known(entry.message.id));
-        let chosen = self.choose_settlements(name, may_discard);
+        // Nor is there any order between the dead letters of two queues, so only one has any on their way.
+        let is_alone = self.model.queues.iter().all(|(other, queue)| *other == name || queue.dying.is_empty());
+        let chosen = self.choose_settlements(name, may_discard && is_alone);
         // Nobody waits for a settlement, but its position must be honest all the same.
         let effects = self.queue(name).settle(chosen.iter().copied(), self.now());
         effects.durable_at
