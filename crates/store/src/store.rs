@@ -148,6 +148,11 @@ impl Store {
         self.0.journal.group()
     }
 
+    /// When all that has been journalled so far is durable.
+    pub fn written(&self) -> Position {
+        self.0.journal.written()
+    }
+
     /// Everything up to here will survive a power cut.
     pub fn synced(&self) -> Position {
         self.0.journal.synced()

@@ -200,6 +200,14 @@ def test_definitions_replace_the_defaults(start_broker, etc, definitions, key):
         broker.restart(kill=True)
 
 
+def test_a_kill_just_after_the_start_does_not_bring_guest(start_broker, etc, definitions):
+    broker = start_broker(env=etc({"rabbitmq.conf": f"load_definitions = {definitions}"}))
+    broker.kill()
+    etc({"rabbitmq.conf": ""})
+    broker.start()
+    assert Ctl(broker).rows("list_users") == [["shop", "[]"]]
+
+
 def test_named_user_exists_beside_definitions(start_broker, definitions):
     broker = start_broker(f'definitions = "{definitions}"\n[user]\nname = "ops"\npassword = "pw"')
     assert log_in(broker, "ops", "pw").is_open

@@ -13,7 +13,15 @@ use crate::settings::{Settings, files_at, read_text};
 /// The global parameter that remembers what was last imported, under RabbitMQ's name for it.
 const IMPORTED_HASH: &str = "imported_definition_hash";
 
+/// Returns once it is all durable. Otherwise a crash could leave a broker that has served looking blank, and the next
+/// start would give it `guest`.
 pub(super) async fn prepare(broker: &Arc<Broker>, settings: &Settings) -> Result<(), Failure> {
+    apply(broker, settings).await?;
+    broker.synced(broker.store().written()).await;
+    Ok(())
+}
+
+async fn apply(broker: &Arc<Broker>, settings: &Settings) -> Result<(), Failure> {
     let seed = |default_vhost| {
         let seeded = broker.seed(default_vhost, &settings.vhosts, settings.first_user.as_ref());
         seeded.map_err(|error| error.detail.into_string())
@@ -45,6 +53,6 @@ async fn import(broker: &Arc<Broker>, path: &Path, skip_if_unchanged: bool) -> R
         imported.map_err(|error| format!("cannot import {}: {error}", file.display()))?;
         tracing::info!(?file, "definitions imported");
     }
-    broker.synced(broker.set_global_parameter(IMPORTED_HASH, hash).durable_at).await;
+    let _ = broker.set_global_parameter(IMPORTED_HASH, hash);
     Ok(())
 }

@@ -189,6 +189,11 @@ impl Journal {
         self.open_bytes.load(Relaxed) > CONGESTED_BYTES
     }
 
+    pub(crate) fn written(&self) -> Position {
+        let open = self.open.lock();
+        Position(open.position.0 - u64::from(!self.has_open_records()))
+    }
+
     pub(crate) fn synced(&self) -> Position {
         Position(self.synced.load(Acquire))
     }
