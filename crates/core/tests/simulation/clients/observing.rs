@@ -1,0 +1,122 @@
+//! Reading the broker's state, comparing it with the model, and keeping the states that a crash may bring back.
+
+use std::task::{Poll, Waker};
+
+use leveret_core::*;
+use leveret_store::StoreError;
+
+use super::Clients;
+use super::fixtures::{DEAD_LETTER_EXCHANGE, FAN, FLAVOURS, LATER, NAMES, body, id_of, spec};
+use crate::model::{DEAD, DUE, Model, QueueView, Sent, Stop, View};
+
+impl Clients {
+    /// Finds which of the `candidates` the broker has come back as.
+    pub(crate) fn recognise(&mut self, candidates: Vec<Model>, stop: Stop) {
+        let view = self.view().unwrap();
+        let candidates: Vec<_> = candidates.into_iter().map(|model| model.restarted(stop)).collect();
+        let Some(model) = candidates.iter().find(|model| model.view() == view) else {
+            let nearest =
+                candidates.iter().map(|model| view.differences(&model.view())).min_by_key(String::len).unwrap();
+            panic!("data lost or invented; against the nearest of {} possible states:\n{nearest}", candidates.len());
+        };
+        self.model = model.clone();
+        self.history.push((Position::default(), self.model.clone()));
+    }
+
+    /// The states that a restart may find: the last that was confirmed, and all after it.
+    pub(crate) fn into_candidates(mut self) -> Vec<Model> {
+        self.forget_confirmed();
+        self.history.into_iter().map(|(_, model)| model).collect()
+    }
+
+    pub(super) fn forget_confirmed(&mut self) {
+        let synced = self.store().synced();
+        let is_confirmed = |(position, _): &(Position, _)| *position != Position::default() && *position <= synced;
+        self.history.drain(..self.history.iter().rposition(is_confirmed).unwrap_or(0));
+    }
+
+    fn read_all(&self, kind: Kind, name: &str) -> Result<(Browser, Vec<Found>), StoreError> {
+        let (mut browser, mut found) = (self.session.browse(kind, name, Place::default()).unwrap(), Vec::new());
+        loop {
+            match browser.poll_batch(Waker::noop()) {
+                Poll::Ready(batch) if batch.is_empty() => return Ok((browser, found)),
+                Poll::Ready(batch) => found.extend(batch),
+                Poll::Pending => assert!(self.store().load()?, "a browser waits for a read that nobody has asked for"),
+            }
+        }
+    }
+
+    fn view(&self) -> Result<View, StoreError> {
+        let mut view = View::default();
+        for name in NAMES.into_iter().chain([DEAD, DUE]) {
+            let Some(queue) = self.session.vhost().queue(name) else { continue };
+            let messages: Vec<_> =
+                self.read_all(Kind::Queue, name)?.1.iter().map(|found| id_of(&found.message)).collect();
+            assert!(
+                queue.report().unwrap().ready.count == messages.len() as u64,
+                "data lost: {name} counts messages that it lacks"
+            );
+            let queue_view = QueueView {
+                flavour: FLAVOURS.into_iter().find(|flavour| spec(name, *flavour) == *queue.spec()).unwrap(),
+                dead_letters: queue.arguments().get(DEAD_LETTER_EXCHANGE).is_some(),
+                is_bound: self
+                    .session
+                    .vhost()
+                    .bindings_to(Kind::Queue, name)
+                    .iter()
+                    .any(|binding| &*binding.source == FAN),
+                messages,
+                remembered_ids: queue.remembered_ids(),
+            };
+            view.queues.insert(name, queue_view);
+        }
+        view.delayed = self
+            .read_all(Kind::Exchange, LATER)?
+            .1
+            .iter()
+            .map(|found| (found.due.unwrap(), id_of(&found.message)))
+            .collect();
+        Ok(view)
+    }
+
+    /// Checks a whole queue, wherever its messages are.
+    pub(crate) fn browse(&mut self) -> Result<(), StoreError> {
+        let name = *self.rng.choice(self.model.queues.keys()).unwrap();
+        let (browser, found) = self.read_all(Kind::Queue, name)?;
+        let expected: Vec<_> = self.model.queues[name].ready().map(|entry| entry.message).collect();
+        assert!(
+            found.iter().map(|found| id_of(&found.message)).eq(expected.iter().map(|sent| sent.id)),
+            "data lost or invented in {name}: found {:?}, expected {expected:?}",
+            found.iter().map(|found| (id_of(&found.message), found.place.to_string())).collect::<Vec<_>>()
+        );
+        let ready = self.queue(name).report().unwrap().ready;
+        assert_eq!(
+            (ready.count, ready.weight),
+            (expected.len() as u64, expected.iter().map(|sent| body(sent.id).len() as u64).sum())
+        );
+        self.found = Some((name, browser, found));
+        Ok(())
+    }
+
+    /// Notes what the broker has moved by itself, and keeps the new state.
+    pub(super) fn record(&mut self, position: Position) {
+        for name in NAMES {
+            let Some(queue) = self.session.vhost().queue(name) else { continue };
+            while self.model.queue(name).dying.len() as u64 > queue.report().unwrap().dead_letters {
+                let id = self.model.queue(name).dying.pop_front().unwrap();
+                let message = Sent { died_in: Some(name), ..self.model.queue(name).remove(id) };
+                self.model.queue(DEAD).push(message);
+            }
+        }
+        while self.model.delayed.len() as u64 > self.session.vhost().exchange(LATER).unwrap().delayed.unwrap() {
+            let (due, message) = self.model.delayed.pop_first().unwrap();
+            assert!(due <= self.now(), "a delayed message went out early");
+            self.model.queue(DUE).push(message);
+        }
+        // An operation that stores nothing may wait for an earlier change, and then confirms nothing that came since.
+        let stored = |model: &Model| model.clone().restarted(Stop::Clean).view();
+        let is_open = position > self.store().synced()
+            && self.history.last().is_none_or(|(_, before)| stored(before) != stored(&self.model));
+        self.history.push((if is_open { position } else { Position::default() }, self.model.clone()));
+    }
+}
