@@ -4,73 +4,33 @@
 //! is far. Ahead of its time a wide bucket is dealt out into narrower ones, and a narrow one is indexed in a heap. So
 //! memory follows the number of buckets, a few hundred at most, and the index is on disk with the bodies.
 
+mod header;
+mod span;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
-use leveret_codec::Value;
 use leveret_store::{BodyId, Group, Host, Load, Log, LogId, Next, Payload};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
+use self::header::released;
+pub(crate) use self::header::{delay_of, due_of, encode_released};
+pub(crate) use self::span::Span;
+use self::span::precedes;
 use crate::broker::Context;
 use crate::browse::Shelf;
-use crate::message::MAX_TTL_MS;
 use crate::stored::Key;
 use crate::time::{Timed, Timer};
 use crate::vhost::{Entry, Plan, Publication};
 use crate::waiters::Waiters;
-use crate::{Effects, Message, Millis, NEVER, Name, Parts, Vhost};
+use crate::{Effects, Millis, NEVER, Name, Vhost};
 
-const DELAY_HEADER: &[u8] = b"x-delay";
-/// The widths of buckets, as powers of two of a millisecond.
-const SHIFTS: [u8; 8] = [0, 5, 10, 16, 22, 28, 34, 40];
-/// New messages go to this level or above. The narrower ones serve to split a bucket that is too full for the heap.
-const SECOND_LEVEL: u8 = 2;
-const BUCKETS_AHEAD: u64 = 128;
 const HEAP_MESSAGES: usize = 64 * 1024;
 const BATCH_MESSAGES: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
 const CONGESTION_PAUSE_MS: Millis = 5;
-
-/// How long the message asks to wait, if at all.
-pub(crate) fn delay_of(message: &Parts<'_>) -> Option<Millis> {
-    let delay = match message.headers().get(DELAY_HEADER)? {
-        Value::Integer(delay) => delay,
-        Value::Float(delay) => delay as i64,
-        Value::String(text) => str::from_utf8(text).ok()?.parse().ok()?,
-        _ => return None,
-    };
-    (delay > 0).then_some(delay.min(MAX_TTL_MS) as Millis)
-}
-
-pub(crate) fn due_of(payload: &Payload) -> Millis {
-    payload.time() + delay_of(&Parts::of(payload)).unwrap_or(0)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Span {
-    start: Millis,
-    level: u8,
-}
-
-impl Span {
-    fn around(due: Millis, level: u8) -> Self {
-        let shift = SHIFTS[usize::from(level)];
-        Self { start: due >> shift << shift, level }
-    }
-
-    fn for_new(due: Millis, now: Millis) -> Self {
-        let fits = |level: &u8| due.saturating_sub(now) >> SHIFTS[usize::from(*level)] < BUCKETS_AHEAD;
-        Self::around(due, (SECOND_LEVEL..SHIFTS.len() as u8).find(fits).expect("the widest level spans any delay"))
-    }
-
-    /// Early enough that dealing out a full bucket delays nothing.
-    fn opens_at(self) -> Millis {
-        self.start.saturating_sub((1 << SHIFTS[usize::from(self.level.max(SECOND_LEVEL))]) / 2)
-    }
-}
 
 pub(crate) struct Delays {
     exchange: Name,
@@ -196,7 +156,7 @@ impl Delays {
     fn open_bucket(&self, wheel: &mut Wheel, group: &Group<'_>, now: Millis) -> Effects {
         let Some(span) = wheel.next_to_open(now) else { return Effects::default() };
         let log = wheel.buckets.get_mut(&span).expect("just found");
-        let is_indexed = span.level == 0 || span.level <= SECOND_LEVEL && log.ready().count <= HEAP_MESSAGES as u64;
+        let is_indexed = span.is_indexed(log.ready().count);
         let (mut dealt, mut bytes) = (Vec::new(), 0);
         for _ in 0..BATCH_MESSAGES {
             let seq = match log.peek() {
@@ -218,10 +178,7 @@ impl Delays {
         if self.is_stored && !dealt.is_empty() {
             group.put_bodies(dealt.iter_mut().map(|(payload, body)| (&*payload, body)));
         }
-        self.add(
-            wheel,
-            dealt.into_iter().map(|(payload, body)| (Span::around(due_of(&payload), span.level - 1), payload, body)),
-        )
+        self.add(wheel, dealt.into_iter().map(|(payload, body)| (span.part_around(due_of(&payload)), payload, body)))
     }
 
     /// A bucket stays until it opens, so that the ids of cancelled messages are not given to new ones.
@@ -284,24 +241,6 @@ impl Wheel {
     }
 }
 
-/// Whether a message that is due at `time` goes before all of a bucket. Within one millisecond, first come is first.
-fn precedes(time: Millis, bucket: Span) -> bool {
-    time < bucket.start || time == bucket.start && bucket.level == 0
-}
-
-/// A message's properties as it leaves the exchange. A negative delay says that it has waited, and keeps it from waiting
-/// again.
-pub(crate) fn encode_released(message: &Parts<'_>, out: &mut Vec<u8>) {
-    message.encode_with_header(DELAY_HEADER, Value::Integer(-(delay_of(message).unwrap_or(0) as i64)), out);
-}
-
-fn released(payload: &Payload, now: Millis) -> Message {
-    let (mut parts, mut properties) = (Parts::of(payload), Vec::new());
-    encode_released(&parts, &mut properties);
-    parts.properties = &properties;
-    parts.to_message(now)
-}
-
 impl Timed for Delays {
     fn on_timer(self: Arc<Self>, now: Millis) {
         let (store, Some(vhost)) = (&self.context.store, self.vhost.upgrade()) else { return };
@@ -343,13 +282,11 @@ impl Timed for Delays {
 /// A bucket's number orders it by time. Messages that are due within about a second are no longer on the shelf.
 impl Shelf for Delays {
     fn visit(&self, from: u64, visit: &mut dyn FnMut(u64, &mut Log) -> Option<Waker>) -> Effects {
-        const LEVELS: u64 = SHIFTS.len() as u64;
         let (mut wheel, mut effects) = (self.wheel.lock(), Effects::default());
         if let Some(wheel) = wheel.as_mut()
-            && let Some((span, log)) =
-                wheel.buckets.range_mut(Span { start: from / LEVELS, level: (from % LEVELS) as u8 }..).next()
+            && let Some((span, log)) = wheel.buckets.range_mut(Span::from_number(from)..).next()
         {
-            let waker = visit(span.start * LEVELS + u64::from(span.level), log);
+            let waker = visit(span.number(), log);
             effects.commit(log, span.opens_at() <= self.context.clock.now());
             waker.iter().for_each(|waker| wheel.browsers.add(waker));
         }

@@ -1,0 +1,81 @@
+//! Where a pass stands and where it is to end, in forms that a client can hand back.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Found;
+use crate::Millis;
+
+/// A message's place, which is its id for as long as it stays there. Places ascend in the order of browsing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub(super) log: u64,
+    pub(super) seq: u64,
+}
+
+impl Place {
+    pub fn successor(self) -> Self {
+        Self { seq: self.seq.saturating_add(1), ..self }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.log, self.seq)
+    }
+}
+
+impl FromStr for Place {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            text.split_once('-').and_then(|(log, seq)| Some(Self { log: log.parse().ok()?, seq: seq.parse().ok()? }))
+        };
+        parse().ok_or_else(|| format!("'{text}' is not a message id, such as 0-17"))
+    }
+}
+
+/// What had arrived at some moment, so that a pass which is resumed later can leave out the rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Horizon {
+    /// The end of each of a queue's lanes.
+    Lanes(Vec<u64>),
+    /// Delayed messages change logs as their time nears, so they go by when they arrived.
+    Time(Millis),
+}
+
+impl Horizon {
+    pub fn includes(&self, found: &Found) -> bool {
+        match self {
+            Self::Lanes(_) => self.end_of(found.place.log).is_some_and(|end| found.place.seq < end),
+            Self::Time(time) => found.message.arrived_at() <= *time,
+        }
+    }
+
+    pub(super) fn end_of(&self, log: u64) -> Option<u64> {
+        let Self::Lanes(ends) = self else { return None };
+        Some(ends.get(log as usize).copied().unwrap_or(0))
+    }
+}
+
+impl fmt::Display for Horizon {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lanes(ends) => formatter.write_str(&Vec::from_iter(ends.iter().map(u64::to_string)).join(".")),
+            Self::Time(time) => write!(formatter, "t{time}"),
+        }
+    }
+}
+
+impl FromStr for Horizon {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = match text.strip_prefix('t') {
+            Some(time) => time.parse().map(Self::Time),
+            None => text.split('.').map(str::parse).collect::<Result<_, _>>().map(Self::Lanes),
+        };
+        parsed.map_err(|_| "`until` is not one that an earlier answer gave".into())
+    }
+}
