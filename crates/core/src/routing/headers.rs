@@ -3,13 +3,18 @@
 use std::hash::BuildHasher;
 use std::mem::discriminant;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use leveret_codec::{Exception, Table, Value};
 
 use super::{FILTER_ARGUMENT, Route, remove_from};
 use crate::arguments::show;
 use crate::names::refusal;
+
+/// Up to this many headers are searched in place. More are put in a map first, or the cost would be their square.
+const MOST_SEARCHED_HEADERS: usize = 32;
+/// A table that is no longer than this is searched in place without counting its headers.
+const SMALL_TABLE_BYTES: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct HeadersRouter {
@@ -51,8 +56,8 @@ impl Mode {
         route.binding.arguments.table().iter().filter(move |(key, _)| counts(key))
     }
 
-    fn matches(self, route: &Route, headers: Table<'_>) -> bool {
-        let holds = |condition| holds(condition, headers);
+    fn matches<'a>(self, route: &Route, header: impl Fn(&[u8]) -> Option<Value<'a>>) -> bool {
+        let holds = |(key, wanted): Condition<'_>| holds(wanted, header(key));
         if self.needs_all { self.conditions(route).all(holds) } else { self.conditions(route).any(holds) }
     }
 }
@@ -61,14 +66,14 @@ impl Mode {
 pub(crate) type Condition<'a> = (&'a [u8], Value<'a>);
 
 /// A void condition asks only that the header be present.
-fn holds((key, wanted): Condition<'_>, headers: Table<'_>) -> bool {
-    headers.get(key).is_some_and(|value| wanted == Value::Void || plain(wanted) == plain(value))
+fn holds(wanted: Value<'_>, header: Option<Value<'_>>) -> bool {
+    header.is_some_and(|value| wanted == Value::Void || plain(wanted) == plain(value))
 }
 
 /// The conditions of a route that `headers` do not meet, and whether it needs all of its conditions or any one.
 pub(crate) fn unmet_conditions<'a>(route: &'a Route, headers: Table<'_>) -> (Vec<Condition<'a>>, bool) {
     let Ok(mode) = Mode::of(route) else { return Default::default() };
-    (mode.conditions(route).filter(|condition| !holds(*condition, headers)).collect(), mode.needs_all)
+    (mode.conditions(route).filter(|(key, wanted)| !holds(*wanted, headers.get(key))).collect(), mode.needs_all)
 }
 
 /// Strings and byte arrays compare as the same type.
@@ -97,7 +102,9 @@ impl HeadersRouter {
         let mut hashes = self.hashes(&route, mode);
         if mode.needs_all {
             let rarest = hashes.iter().copied().min_by_key(|hash| self.by_condition.get(hash).map_or(0, Vec::len));
-            self.unconditional.extend(rarest.is_none().then(|| route.clone()));
+            if rarest.is_none() {
+                self.unconditional.push(route.clone());
+            }
             hashes = Vec::from_iter(rarest);
         }
         hashes.into_iter().for_each(|hash| self.by_condition.entry(hash).or_default().push((route.clone(), mode)));
@@ -113,14 +120,101 @@ impl HeadersRouter {
         }
     }
 
+    /// The routes that have a condition which this header may meet.
+    fn candidates(&self, key: &[u8], value: Value<'_>) -> impl Iterator<Item = &(Route, Mode)> {
+        let hashes = [self.hash(key, value), self.hash(key, Value::Void)];
+        hashes.into_iter().filter_map(|hash| self.by_condition.get(&hash)).flatten()
+    }
+
     pub(super) fn matches(&self, headers: Table<'_>, mut found: impl FnMut(&Route)) {
         self.unconditional.iter().for_each(&mut found);
-        for hash in headers.iter().flat_map(|(key, value)| [self.hash(key, value), self.hash(key, Value::Void)]) {
-            for (route, mode) in self.by_condition.get(&hash).into_iter().flatten() {
-                if mode.matches(route, headers) {
+        if headers.as_bytes().len() > SMALL_TABLE_BYTES && headers.iter().nth(MOST_SEARCHED_HEADERS).is_some() {
+            return self.match_many(headers, found);
+        }
+        for (key, value) in headers.iter() {
+            for (route, mode) in self.candidates(key, value) {
+                if mode.matches(route, |key| headers.get(key)) {
                     found(route);
                 }
             }
         }
+    }
+
+    /// Looks at each name, and tests each route, once.
+    #[cold]
+    fn match_many(&self, headers: Table<'_>, mut found: impl FnMut(&Route)) {
+        let (mut by_name, mut names) = (HashMap::default(), Vec::new());
+        for (key, value) in headers.iter() {
+            // Of a name that is repeated the first counts, as in a search of the table.
+            by_name.entry(key).or_insert_with(|| {
+                names.push(key);
+                value
+            });
+        }
+        let mut tested = HashSet::default();
+        for key in names {
+            for (route, mode) in self.candidates(key, by_name[key]) {
+                if tested.insert(route.id) && mode.matches(route, |key| by_name.get(key).copied()) {
+                    found(route);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use leveret_codec::{FieldTable, FieldValue, TableWriter};
+
+    use super::*;
+    use crate::routing::Target;
+    use crate::{Arguments, Binding, Kind};
+
+    /// Routes 0 to 3 need: `a` and `b`; `a` or `b`; `a` and `missing`; `a` with another value.
+    fn router() -> HeadersRouter {
+        let bindings: [(&str, &[(&str, i32)]); 4] = [
+            ("all", &[("a", 1), ("b", 2)]),
+            ("any", &[("a", 1), ("b", 2)]),
+            ("all", &[("a", 1), ("missing", 1)]),
+            ("all", &[("a", 9)]),
+        ];
+        let mut router = HeadersRouter::default();
+        for (id, (mode, conditions)) in (0..).zip(bindings) {
+            let mut table = FieldTable::default();
+            table.insert("x-match".into(), FieldValue::LongString(mode.into()));
+            for (key, value) in conditions {
+                table.insert((*key).into(), (*value).into());
+            }
+            let binding = Binding {
+                source: "headers".into(),
+                destination_kind: Kind::Queue,
+                destination: "queue".into(),
+                routing_key: "".into(),
+                arguments: Arguments::new(&table).unwrap(),
+            };
+            router.add(Route::new(id, Target { kind: Kind::Queue, slot: 0 }, Arc::new(binding)).unwrap()).unwrap();
+        }
+        router
+    }
+
+    fn matching(repeats: usize) -> Vec<u64> {
+        let (mut headers, mut found) = (TableWriter::default(), Vec::new());
+        for _ in 0..repeats {
+            headers.put(b"a", Value::Integer(1)).put(b"a", Value::Integer(9));
+        }
+        headers.put(b"b", Value::Integer(2));
+        router().matches(headers.as_table(), |route| found.push(route.id));
+        found.sort_unstable();
+        found
+    }
+
+    #[test]
+    fn thousands_of_headers_match_as_a_few_do_and_meet_each_route_once() {
+        let mut by_a_few = matching(1);
+        by_a_few.dedup();
+        assert_eq!(by_a_few, [0, 1]);
+        assert_eq!(matching(2000), [0, 1]);
     }
 }

@@ -1,5 +1,5 @@
 //! Exchange types: from a message to the bindings that it matches. Matching allocates nothing,
-//! unless a filter reads the body or builds a value.
+//! unless a filter reads the body or builds a value, or a headers exchange meets dozens of headers.
 
 mod hash;
 pub(crate) mod headers;
