@@ -4,7 +4,7 @@
 //! takes constant time however many are waiting.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use slab::Slab;
@@ -73,6 +73,16 @@ pub(super) struct Consumers {
     listed: Vec<u32>,
     next_serial: u32,
     single: Option<SingleActive>,
+    /// With a single active consumer, all of them, the one with the best claim first.
+    candidates: BTreeSet<Candidate>,
+}
+
+/// Ordered by priority, highest first, and then by age.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    priority: Reverse<i64>,
+    serial: u32,
+    slot: u32,
 }
 
 /// Only the active consumer gets messages. It hands over to a successor once it has settled what it holds.
@@ -81,6 +91,12 @@ struct SingleActive {
     by_priority: bool,
     active: Option<u32>,
     successor: Option<u32>,
+}
+
+impl SingleActive {
+    fn candidate(self, key: ConsumerKey, priority: i64) -> Candidate {
+        Candidate { priority: Reverse(if self.by_priority { priority } else { 0 }), serial: key.serial, slot: key.slot }
+    }
 }
 
 impl Consumers {
@@ -119,20 +135,29 @@ impl Consumers {
             is_starved: false,
             is_listed: false,
         }) as u32;
+        let key = ConsumerKey { slot, serial };
+        if let Some(single) = self.single {
+            self.candidates.insert(single.candidate(key, priority));
+        }
         self.elect();
         self.enter_ring(slot);
-        ConsumerKey { slot, serial }
+        key
     }
 
     pub(super) fn remove(&mut self, key: ConsumerKey) -> bool {
         if self.get(key).is_none() {
             return false;
         }
-        if self.all.remove(key.slot as usize).is_in_ring {
-            self.rings.iter_mut().for_each(|(_, ring)| ring.retain(|slot| *slot != key.slot));
+        let Consumer { priority, is_in_ring, .. } = self.all.remove(key.slot as usize);
+        if is_in_ring
+            && let Some((_, ring)) = self.rings.iter_mut().find(|(other, _)| *other == priority)
+            && let Some(index) = ring.iter().position(|slot| *slot == key.slot)
+        {
+            ring.remove(index);
         }
         self.rings.retain(|(_, ring)| !ring.is_empty());
         if let Some(single) = &mut self.single {
+            self.candidates.remove(&single.candidate(key, priority));
             single.active.take_if(|active| *active == key.slot);
         }
         self.elect();
@@ -178,9 +203,7 @@ impl Consumers {
 
     fn elect(&mut self) {
         let Some(single) = &mut self.single else { return };
-        let rank =
-            |consumer: &Consumer| (if single.by_priority { consumer.priority } else { 0 }, Reverse(consumer.serial));
-        single.successor = self.all.iter().max_by_key(|(_, consumer)| rank(consumer)).map(|(slot, _)| slot as u32);
+        single.successor = self.candidates.first().map(|candidate| candidate.slot);
         self.hand_over();
     }
 
