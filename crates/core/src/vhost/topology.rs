@@ -93,8 +93,8 @@ impl<T> Registry<T> {
 
 /// What one operation does to the store. It is applied all at once, so a crash never leaves half of it.
 #[derive(Default)]
-pub(crate) struct Edit {
-    pub(crate) changes: Vec<Change>,
+pub(super) struct Edit {
+    pub(super) changes: Vec<Change>,
     pub(super) dead_logs: Vec<Log>,
 }
 
@@ -170,6 +170,8 @@ impl Topology {
 
     /// Removes bindings, and the auto-delete exchanges that this leaves without one, and so on.
     pub(super) fn remove_bindings(&mut self, mut bindings: Vec<Arc<Binding>>, edit: &mut Edit) {
+        // The newest goes first, because taking a route off a router's list moves all those after it.
+        bindings.sort_by_cached_key(|binding| Some(self.exchanges.get(&binding.source)?.outgoing.get(binding)?.id));
         let mut abandoned = Vec::new();
         while let Some(binding) = bindings.pop() {
             let key = self.binding_key(&binding);
@@ -188,11 +190,7 @@ impl Topology {
 
     pub(super) fn remove_exchange(&mut self, name: &str, edit: &mut Edit) {
         let Some(exchange) = self.exchanges.get(name) else { return };
-        // Newest last, which is the cheapest order to take them off a router's lists.
-        let mut outgoing: Vec<_> = exchange.outgoing.values().collect();
-        outgoing.sort_unstable_by_key(|route| route.id);
-        let bindings =
-            exchange.incoming.iter().chain(outgoing.into_iter().map(|route| &route.binding)).cloned().collect();
+        let bindings = exchange.incoming.iter().chain(exchange.outgoing.keys()).cloned().collect();
         self.remove_bindings(bindings, edit);
         self.remove_unbound_exchange(name, edit);
     }
