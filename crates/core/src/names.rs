@@ -92,6 +92,11 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Exception> {
     }
 }
 
+/// For a name that cannot be empty.
+pub(crate) fn check_given_name(what: &str, name: &str) -> Result<(), Exception> {
+    if name.is_empty() { Err(refusal(format!("the {what} is empty"))) } else { check_name(what, name) }
+}
+
 pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the operating system provides random bytes");

@@ -7,7 +7,7 @@ use leveret_codec::Exception;
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::short_text;
-use crate::names::{check_name, refusal};
+use crate::names::{check_given_name, refusal};
 use crate::queue::settings::validate_policy_key;
 use crate::{Arguments, Name, Pattern, QueueType};
 
@@ -58,10 +58,7 @@ pub struct Policy {
 
 impl Policy {
     pub fn validate(&self, kind: PolicyKind) -> Result<(), Exception> {
-        check_name("policy name", &self.name)?;
-        if self.name.is_empty() {
-            return Err(refusal("the policy name is empty"));
-        }
+        check_given_name("policy name", &self.name)?;
         if self.definition.table().iter().next().is_none() {
             return Err(refusal("no policy provided: the definition is empty"));
         }

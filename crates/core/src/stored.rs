@@ -72,6 +72,10 @@ impl Key {
         (encode(self), Some(encode(value)))
     }
 
+    pub(crate) fn set_or_remove(&self, value: Option<&impl Serialize>) -> Change {
+        (encode(self), value.map(encode))
+    }
+
     pub(crate) fn remove(&self) -> Change {
         (encode(self), None)
     }

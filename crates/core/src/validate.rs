@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use leveret_codec::{Exception, ReplyCode};
 
-use crate::names::{check_name, refusal};
+use crate::names::{check_given_name, check_name, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::settings;
 use crate::routing::{Route, Router, Target, require_known_type};
@@ -65,10 +65,6 @@ impl Planned {
 fn built_in_exchange(name: &str) -> Option<ExchangeSpec> {
     let (_, kind) = BUILT_IN_EXCHANGES.into_iter().find(|(built_in, _)| *built_in == name)?;
     Some(ExchangeSpec { kind: kind.into(), ..ExchangeSpec::default() })
-}
-
-fn check_given_name(what: &str, name: &str) -> Result<(), Exception> {
-    if name.is_empty() { Err(refusal(format!("the {what} is empty"))) } else { check_name(what, name) }
 }
 
 /// A declare would drop the line breaks, and so create something other than what is named.

@@ -95,7 +95,12 @@ impl Verifier {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, LoginError> {
         let (sender, result) = oneshot::channel();
-        self.submit(name, Box::new(move || drop((!sender.is_closed()).then(|| sender.send(work())))))?;
+        let job = move || {
+            if !sender.is_closed() {
+                _ = sender.send(work());
+            }
+        };
+        self.submit(name, Box::new(job))?;
         result.await.map_err(|_| LoginError::Busy)
     }
 }
@@ -123,7 +128,10 @@ impl Broker {
             let checked = user.clone();
             let check = move || {
                 let is_right = is_remembered(&checked) || stored.verify(&password);
-                is_right.then(|| *checked.verified.lock() = digest).is_some()
+                if is_right {
+                    *checked.verified.lock() = digest;
+                }
+                is_right
             };
             is_remembered(&user) || self.verifier.run(Some(user.name.clone()), check).await?
         } else {

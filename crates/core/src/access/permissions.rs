@@ -124,7 +124,7 @@ pub struct Grants {
 
 impl Grants {
     #[inline]
-    pub fn allows(&self, right: Right, name: &str) -> bool {
+    pub(crate) fn allows(&self, right: Right, name: &str) -> bool {
         self.permission.as_ref().is_some_and(|permission| {
             [&permission.configure, &permission.write, &permission.read][right as usize].allows(name)
         })
@@ -178,7 +178,7 @@ impl Broker {
         let (existed, change) =
             change(&mut vhost.grants_cell(&user.name).write(), vhost.name().clone(), user.name.clone());
         let affected =
-            self.clients().into_iter().filter(|client| client.user.name == user.name && client.vhost == *vhost.name());
+            self.clients.iter().filter(|client| client.user.name == user.name && client.vhost == *vhost.name());
         affected.for_each(|client| client.mailbox.notify(Event::PermissionsChanged));
         Ok(Done { value: existed, durable_at: self.store().define(vec![change]) })
     }
@@ -192,7 +192,7 @@ impl Broker {
     ) -> Result<Done<bool>, Exception> {
         self.change_grants(vhost, user, |grants, vhost, user| {
             let key = Key::Permission { vhost, user };
-            let change = permission.as_ref().map_or_else(|| key.remove(), |permission| key.set(permission));
+            let change = key.set_or_remove(permission.as_ref());
             (std::mem::replace(&mut grants.permission, permission).is_some(), change)
         })
     }
@@ -209,7 +209,7 @@ impl Broker {
         let patterns = permission.as_ref().map(|permission| permission.compile(user, vhost)).transpose()?;
         self.change_grants(vhost, user, |grants, vhost, user| {
             let key = Key::TopicPermission { vhost, user, exchange: exchange.into() };
-            let change = permission.as_ref().map_or_else(|| key.remove(), |permission| key.set(permission));
+            let change = key.set_or_remove(permission.as_ref());
             let existed = grants.topics.remove(exchange).is_some();
             grants.topics.extend(permission.zip(patterns).map(|granted| (exchange.into(), granted)));
             (existed, change)

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::Password;
-use crate::names::{check_name, refusal};
+use crate::names::check_given_name;
 use crate::stored::Key;
 use crate::{Broker, Done, Name};
 
@@ -67,10 +67,7 @@ impl Broker {
 
     /// Changes a user, or a blank new one. Returns whether it is new.
     pub fn put_user(&self, name: &str, change: impl FnOnce(&mut UserSpec)) -> Result<Done<bool>, Exception> {
-        check_name("user name", name)?;
-        if name.is_empty() {
-            return Err(refusal("the user name is empty"));
-        }
+        check_given_name("user name", name)?;
         let _one_at_a_time = self.administration.lock();
         let existing = self.user(name);
         let mut spec = existing.as_ref().map(|user| UserSpec::clone(&user.spec())).unwrap_or_default();

@@ -14,7 +14,7 @@ use leveret_store::{Definitions, Position, Store};
 use parking_lot::Mutex;
 
 use crate::access::Verifier;
-use crate::names::{check_name, refusal};
+use crate::names::check_given_name;
 use crate::session::count_within;
 use crate::stored::Key;
 use crate::time::Timers;
@@ -191,10 +191,7 @@ impl Broker {
 
     /// Changes a vhost, or a blank new one. Returns whether it is new.
     pub fn put_vhost(&self, name: &str, change: impl FnOnce(&mut VhostSpec)) -> Result<Done<bool>, Exception> {
-        check_name("vhost name", name)?;
-        if name.is_empty() {
-            return Err(refusal("the vhost name is empty"));
-        }
+        check_given_name("vhost name", name)?;
         let _one_at_a_time = self.administration.lock();
         let existing = self.vhost(name);
         let mut spec = existing.as_ref().map(|vhost| vhost.spec()).unwrap_or_default();
@@ -222,7 +219,7 @@ impl Broker {
     /// Sets or removes a parameter. Returns whether there was one.
     pub fn set_global_parameter(&self, name: &str, json: Option<String>) -> Done<bool> {
         let (mut parameters, key) = (self.global_parameters.lock(), Key::GlobalParameter { name: name.into() });
-        let durable_at = self.store().define(vec![json.as_ref().map_or_else(|| key.remove(), |json| key.set(json))]);
+        let durable_at = self.store().define(vec![key.set_or_remove(json.as_ref())]);
         let existed = parameters.remove(name).is_some();
         parameters.extend(json.map(|json| (name.into(), json)));
         Done { value: existed, durable_at }

@@ -71,7 +71,11 @@ impl<'a> Lexer<'a> {
     }
 
     fn eat(&mut self, text: &str) -> bool {
-        self.rest().starts_with(text).then(|| self.offset += text.len()).is_some()
+        let is_next = self.rest().starts_with(text);
+        if is_next {
+            self.offset += text.len();
+        }
+        is_next
     }
 
     fn next_char(&mut self) -> Option<char> {

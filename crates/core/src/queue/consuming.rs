@@ -108,8 +108,11 @@ impl Queue {
             }
             let reader =
                 state.stream.as_ref().map(|stream| stream.new_reader(&state.lanes.all[0].log, &arguments, queue, now));
-            let (reader, key) = (reader.transpose()?, state.consumers.add(spec, priority.unwrap_or(0)));
-            state.stream.iter_mut().zip(reader).for_each(|(stream, reader)| stream.add_reader(key.slot, reader));
+            let reader = reader.transpose()?;
+            let key = state.consumers.add(spec, priority.unwrap_or(0));
+            if let (Some(stream), Some(reader)) = (&mut state.stream, reader) {
+                stream.add_reader(key.slot, reader);
+            }
             inner.is_abandoned = false;
             Ok(Subscription {
                 key,

@@ -14,7 +14,7 @@ pub struct Hindrance {
 
 impl Queue {
     /// Empty if messages are flowing.
-    pub fn diagnose(&self, alarm: Option<&str>) -> Vec<Hindrance> {
+    pub(crate) fn diagnose(&self, alarm: Option<&str>) -> Vec<Hindrance> {
         let (inner, mut found) = (self.inner.lock(), Vec::new());
         let Some(state) = inner.as_ref().map(|inner| &inner.state) else { return found };
         let mut note = |applies: bool, code, text: String| found.extend(applies.then_some(Hindrance { code, text }));

@@ -2,6 +2,7 @@
 
 use leveret_codec::{Exception, TableWriter, Value, decode_field_table};
 
+use super::queue_type::QUEUE_TYPE;
 use super::{Queue, settings};
 use crate::Arguments;
 
@@ -19,7 +20,7 @@ impl Queue {
         let removed = current.table().iter().filter(|(name, _)| wanted.table().get(name).is_none());
         let set = wanted.table().iter().filter(|(name, value)| current.table().get(name) != Some(*value));
         for (name, value) in removed.map(|(name, _)| (name, Value::Void)).chain(set) {
-            if name != b"x-queue-type" {
+            if name != QUEUE_TYPE.as_bytes() {
                 changes.put(name, value);
             }
         }

@@ -142,7 +142,9 @@ impl Groups {
     }
 
     pub(super) fn note_gone(&mut self, ticket: Ticket) {
-        self.busy.remove(&ticket).into_iter().for_each(|key| self.free(key));
+        if let Some(key) = self.busy.remove(&ticket) {
+            self.free(key);
+        }
     }
 
     /// A message that has been put back is again the first of its key.

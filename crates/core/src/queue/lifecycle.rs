@@ -94,7 +94,8 @@ impl Queue {
 
     pub(crate) fn apply_policies(&self, policies: Applied, now: Millis) {
         self.change_inner(now, |inner| {
-            if std::mem::replace(&mut inner.policies, policies) != inner.policies {
+            if inner.policies != policies {
+                inner.policies = policies;
                 self.reconfigure(inner, now);
             }
         });

@@ -8,7 +8,7 @@ use super::settings::{Overflow, Settings};
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     most: Tally,
-    pub(super) overflow: Overflow,
+    overflow: Overflow,
     /// A quorum queue refuses a message only once it is over its limit, as RabbitMQ's does.
     admits_one_over: bool,
 }

@@ -15,6 +15,7 @@ mod groups;
 mod lanes;
 mod lifecycle;
 mod limits;
+mod queue_type;
 mod report;
 mod retries;
 pub(crate) mod settings;
@@ -35,9 +36,10 @@ pub use self::consuming::Subscription;
 pub use self::diagnosis::Hindrance;
 pub use self::lanes::{Effects, Ticket};
 pub(crate) use self::lifecycle::Condition;
+pub use self::queue_type::QueueType;
 pub use self::report::{ConsumerReport, QueueCounters, QueueReport};
 pub use self::retries::Return;
-pub use self::settings::{Origin, QueueType};
+pub use self::settings::Origin;
 pub(crate) use self::spec::QueueRecord;
 pub use self::spec::QueueSpec;
 pub use self::state::Settlement;
@@ -101,7 +103,7 @@ impl Queue {
     }
 
     #[inline]
-    pub fn is_stored(&self) -> bool {
+    pub(crate) fn is_stored(&self) -> bool {
         self.record.spec.is_stored()
     }
 
@@ -226,13 +228,11 @@ impl Queue {
         Ok(())
     }
 
-    /// The number of ready messages and of consumers. A redeclare also counts as use.
-    pub(crate) fn counts(&self, is_use: bool, now: Millis) -> Option<(u64, usize)> {
+    /// The number of ready messages and of consumers, for a declare, which counts as use.
+    pub(crate) fn redeclare(&self, now: Millis) -> Option<(u64, usize)> {
         let mut inner = self.inner.lock();
         let inner = inner.as_mut()?;
-        if is_use {
-            inner.state.expiry.note_use(now);
-        }
+        inner.state.expiry.note_use(now);
         self.finish_change(inner, now, false);
         Some((inner.state.ready_count(), inner.state.consumers.len()))
     }

@@ -1,44 +1,11 @@
 //! What a queue's arguments and policies mean. One table drives parsing, equivalence and the merging of policies.
 
 use leveret_codec::{Exception, Value};
-use serde::{Deserialize, Serialize};
 
+use super::queue_type::{QUEUE_TYPE, QueueType};
 use crate::arguments::{Fault, boolean, choice, integer, interval, number, short_text, show, text};
 use crate::message::MAX_TTL_MS;
-use crate::names::refusal;
 use crate::{Arguments, Millis, Name, Resource};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum QueueType {
-    #[default]
-    Classic,
-    Quorum,
-    Stream,
-}
-
-impl QueueType {
-    pub const ALL: [(&str, Self); 3] = [("classic", Self::Classic), ("quorum", Self::Quorum), ("stream", Self::Stream)];
-
-    pub fn as_str(self) -> &'static str {
-        Self::ALL[self as usize].0
-    }
-
-    fn named_in(arguments: &Arguments) -> Option<Value<'_>> {
-        arguments.get(QUEUE_TYPE).filter(|value| *value != Value::String(b"undefined"))
-    }
-
-    pub(crate) fn requested(arguments: &Arguments, default: Self, queue: Resource<'_>) -> Result<Self, Exception> {
-        match Self::named_in(arguments) {
-            None => Ok(default),
-            Some(value) => choice(value, &Self::ALL, "\"unsupported queue type '{}'\"")
-                .map_err(|fault| queue.invalid_argument(QUEUE_TYPE, fault)),
-        }
-    }
-
-    pub(crate) fn refuses(self, key: &str, queue: Resource<'_>) -> Exception {
-        refusal(format!("invalid arg '{key}' for {queue} of queue type rabbit_{}_queue", self.as_str()))
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Overflow {
@@ -85,7 +52,6 @@ pub(crate) struct Settings {
     pub(crate) segment_bytes: Option<u64>,
 }
 
-const QUEUE_TYPE: &str = "x-queue-type";
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
 const DEAD_LETTER_ROUTING_KEY: &str = "x-dead-letter-routing-key";
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
@@ -206,7 +172,12 @@ fn queue_version(value: Value<'_>) -> Result<(), Fault> {
 
 impl Key {
     fn suits(&self, queue_type: QueueType) -> bool {
-        self.types & 1 << queue_type as u8 != 0
+        let bit = match queue_type {
+            QueueType::Classic => CLASSIC,
+            QueueType::Quorum => QUORUM,
+            QueueType::Stream => STREAM,
+        };
+        self.types & bit != 0
     }
 
     fn policy_name(&self) -> &'static str {

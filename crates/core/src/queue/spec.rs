@@ -20,7 +20,7 @@ pub struct QueueSpec {
 impl QueueSpec {
     /// An exclusive queue ends with its connection, so storing it would serve nothing.
     #[inline]
-    pub fn is_stored(&self) -> bool {
+    pub(crate) fn is_stored(&self) -> bool {
         self.durable && !self.exclusive
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use leveret_store::{Log, Mark, Next, Position, Taken};
+use leveret_store::{Log, Mark, Next, Position, Taken, Tally};
 
 use super::consumers::{ConsumerKey, Consumers};
 use super::dead_letters::{Corpse, DeadLetters};
@@ -108,14 +108,14 @@ impl State {
     }
 
     /// Whether the queue is too full for `message`, after `before` others.
-    pub(super) fn would_refuse(&self, message: &Message, before: leveret_store::Tally) -> bool {
+    pub(super) fn would_refuse(&self, message: &Message, before: Tally) -> bool {
         let mut ready = self.lanes.ready();
         ready += before;
         self.limits.is_some_and(|limits| limits.refuses(ready, message.payload().weight()))
     }
 
     /// Whether `message`, after `before` others, would push the oldest out.
-    pub(super) fn would_displace(&self, message: &Message, mut before: leveret_store::Tally) -> bool {
+    pub(super) fn would_displace(&self, message: &Message, mut before: Tally) -> bool {
         before += self.lanes.ready();
         self.limits.is_some_and(|limits| limits.displaces(before, message.payload().weight()))
     }
@@ -137,7 +137,9 @@ impl State {
             publication.is_refused = true;
             return;
         }
-        self.dedup.as_mut().zip(id).into_iter().for_each(|(dedup, id)| dedup.remember(id, persists));
+        if let (Some(dedup), Some(id)) = (&mut self.dedup, id) {
+            dedup.remember(id, persists);
+        }
         // A priority would let a message overtake an earlier one of its key.
         let priority = if self.groups.is_some() { 0 } else { parts.priority };
         self.expiry.has_expiring_messages |= parts.ttl.is_some();

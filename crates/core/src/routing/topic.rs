@@ -48,7 +48,7 @@ pub(crate) struct Scratch {
 }
 
 /// The empty key has no words. Any other empty word counts.
-pub(crate) fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     key.split(|byte| *byte == b'.').filter(|_| !key.is_empty())
 }
 
@@ -136,7 +136,9 @@ impl<T> TopicTrie<T> {
             path.push((std::mem::replace(&mut id, child), word));
         }
         let values = &mut self.nodes[id as usize].values;
-        find(values).map(|index| values.remove(index));
+        if let Some(index) = find(values) {
+            values.remove(index);
+        }
         while self.nodes[id as usize].is_unused()
             && let Some((parent, word)) = path.pop()
         {

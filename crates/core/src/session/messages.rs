@@ -74,7 +74,7 @@ impl Session {
     /// A queue that this session may take messages from.
     pub fn readable_queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
         self.require(Right::Read, Kind::Queue, name)?;
-        let queue = self.vhost.queue(name).ok_or_else(|| self.vhost.resource(Kind::Queue, name).not_found())?;
+        let queue = self.vhost.existing_queue(name)?;
         queue.require_owner(self.client_id())?;
         Ok(queue)
     }
@@ -101,7 +101,7 @@ impl Session {
     /// What holds a queue's messages back. It needs the right to consume.
     pub fn diagnose_queue(&self, name: &str) -> Result<Vec<Hindrance>, Exception> {
         self.require(Right::Read, Kind::Queue, name)?;
-        let queue = self.vhost.queue(name).ok_or_else(|| self.vhost.resource(Kind::Queue, name).not_found())?;
+        let queue = self.vhost.existing_queue(name)?;
         Ok(queue.diagnose(self.broker.alarms.resources().shortage()))
     }
 

@@ -116,7 +116,7 @@ impl Session {
                 if agrees_with(&current.arguments).is_err() {
                     agrees_with(&queue.arguments())?;
                 }
-                let Some((messages, consumers)) = queue.counts(true, now) else { continue };
+                let Some((messages, consumers)) = queue.redeclare(now) else { continue };
                 return Ok(Done {
                     value: Declared { name: spec.name.clone(), messages, consumers, is_new: false },
                     durable_at,
@@ -156,7 +156,7 @@ impl Session {
     pub fn update_queue(&self, name: &str, changes: &Arguments) -> Result<Done<()>, Exception> {
         self.require(Right::Configure, Kind::Queue, name)?;
         let resource = self.vhost.resource(Kind::Queue, name);
-        let queue = self.vhost.queue(name).ok_or_else(|| resource.not_found())?;
+        let queue = self.vhost.existing_queue(name)?;
         queue.require_owner(self.client_id())?;
         self.vhost.update_queue(&queue, |current| {
             let wanted = current.with(changes)?;
@@ -173,7 +173,7 @@ impl Session {
         let Done { value: queue, durable_at } = self.vhost.find_queue(&name);
         queue.iter().try_for_each(|queue| queue.require_owner(self.client_id()))?;
         let counts = queue
-            .and_then(|queue| queue.counts(true, now))
+            .and_then(|queue| queue.redeclare(now))
             .or_else(|| self.vhost.has_reply_queue(&name)?.then_some((0, 1)));
         let (messages, consumers) = counts.ok_or_else(|| self.vhost.resource(Kind::Queue, &name).not_found())?;
         Ok(Done { value: Declared { name, messages, consumers, is_new: false }, durable_at })

@@ -154,6 +154,10 @@ impl Vhost {
         self.topology.read().queues.get(name).map(|node| node.queue.clone())
     }
 
+    pub(crate) fn existing_queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
+        self.queue(name).ok_or_else(|| self.resource(Kind::Queue, name).not_found())
+    }
+
     pub fn queues(&self) -> Vec<Arc<Queue>> {
         self.topology.read().queues.values().map(|node| node.queue.clone()).collect()
     }
@@ -207,7 +211,7 @@ impl Vhost {
                 let policies = &mut topology.policies.0[kind as usize];
                 existed |= policies.remove(&name).is_some();
                 let key = Key::Policy { vhost: self.name.clone(), kind, name };
-                edit.changes.push(policy.as_ref().map_or_else(|| key.remove(), |policy| key.set(policy)));
+                edit.changes.push(key.set_or_remove(policy.as_ref()));
                 policies.extend(policy.map(|policy| (policy.name.clone(), Arc::new(policy))));
             }
             self.apply_policies(topology);

@@ -1,0 +1,42 @@
+//! The queue types, and the argument that chooses one.
+
+use leveret_codec::{Exception, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::arguments::choice;
+use crate::names::refusal;
+use crate::{Arguments, Resource};
+
+pub(super) const QUEUE_TYPE: &str = "x-queue-type";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QueueType {
+    #[default]
+    Classic,
+    Quorum,
+    Stream,
+}
+
+impl QueueType {
+    pub const ALL: [(&str, Self); 3] = [("classic", Self::Classic), ("quorum", Self::Quorum), ("stream", Self::Stream)];
+
+    pub fn as_str(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+
+    pub(super) fn named_in(arguments: &Arguments) -> Option<Value<'_>> {
+        arguments.get(QUEUE_TYPE).filter(|value| *value != Value::String(b"undefined"))
+    }
+
+    pub(crate) fn requested(arguments: &Arguments, default: Self, queue: Resource<'_>) -> Result<Self, Exception> {
+        match Self::named_in(arguments) {
+            None => Ok(default),
+            Some(value) => choice(value, &Self::ALL, "\"unsupported queue type '{}'\"")
+                .map_err(|fault| queue.invalid_argument(QUEUE_TYPE, fault)),
+        }
+    }
+
+    pub(crate) fn refuses(self, key: &str, queue: Resource<'_>) -> Exception {
+        refusal(format!("invalid arg '{key}' for {queue} of queue type rabbit_{}_queue", self.as_str()))
+    }
+}
