@@ -190,6 +190,50 @@ def test_a_shadowed_policy_never_applies(channel, api, route):
     assert len(drain(channel, "orders")) == 3
 
 
+def for_orders(definition):
+    return [{"vhost": "/", "name": "p", "pattern": "^orders$", "definition": definition}]
+
+
+LIMIT, REJECT = {"max-length": 1}, {"overflow": "reject-publish"}
+
+
+@pytest.mark.parametrize(
+    ("old_arguments", "old_policy", "arguments", "policy"),
+    [
+        ({}, None, REJECT, LIMIT),
+        ({}, None, LIMIT, REJECT),
+        ({"overflow": "drop-head"}, None, {}, LIMIT | REJECT),
+        (REJECT, LIMIT, {}, None),
+        (LIMIT, REJECT, {}, None),
+        (LIMIT, REJECT, {"max-length": 9}, {"overflow": "drop-head"}),
+    ],
+)
+def test_no_mixture_of_old_and_new_settings_drops_messages(
+    broker, channel, api, file, old_arguments, old_policy, arguments, policy
+):
+    declare(channel, "orders")
+    publish(channel, "orders", "1", "2", "3")
+    for own, shared in [(old_arguments, old_policy), (arguments, policy)]:
+        listed = for_orders(shared) if shared else []
+        wanted = {"queues": [queue("orders", **own)], "policies": listed}
+        leveret(broker, "apply", file(wanted), "--prune")
+        assert api.get("queues/%2F/orders")["messages"] == 3
+        assert leveret(broker, "apply", file(wanted), "--prune") == "Nothing to change.\n"
+
+
+def test_a_new_limit_waits_for_the_way_of_its_dead_letters(broker, channel, file):
+    declare(channel, "orders")
+    publish(channel, "orders", "1", "2", "3")
+    wanted = {
+        "policies": for_orders(LIMIT | {"dead-letter-exchange": "dead"}),
+        "exchanges": [exchange("dead")],
+        "queues": [queue("dead")],
+        "bindings": [binding("dead", "dead", "#")],
+    }
+    leveret(broker, "apply", file(wanted))
+    assert bodies([get(channel, "dead"), get(channel, "dead")]) == [b"1", b"2"]
+
+
 def test_a_misspelt_rehearsal_is_refused(channel, api):
     declare(channel, "orders")
     publish(channel, "orders", "1")

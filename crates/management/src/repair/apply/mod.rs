@@ -1,10 +1,11 @@
 //! Making the topology match a definitions file. Nothing is changed unless all of it can be.
 
 mod describe;
+mod interim;
 mod plan;
 mod wanted;
 
-use leveret_core::{Effects, Position};
+use leveret_core::Effects;
 use serde_json::json;
 
 use self::plan::{Plan, Pruning};
@@ -30,7 +31,7 @@ pub(crate) fn post(call: &Call) -> Result<Reply> {
     let applied = !flag(call, "dry_run")? && plan.conflicts.is_empty();
     let reply = Reply::json(json!({
         "applied": applied,
-        "changes": Vec::from_iter(plan.changes.iter().map(|(item, _)| item)),
+        "changes": plan.changes,
         "kept": plan.kept,
         "conflicts": plan.conflicts,
         "ignored": ignored,
@@ -38,20 +39,10 @@ pub(crate) fn post(call: &Call) -> Result<Reply> {
     if !applied {
         return Ok(reply);
     }
-    let mut durable_at = carry_out(plan)?;
+    let mut durable_at = plan.carry_out()?;
     if pruning != Pruning::Nothing {
         // An auto-delete exchange that the file wants has gone with its last binding, if that was pruned.
-        durable_at = durable_at.max(carry_out(Plan::new(broker, &wanted, Pruning::Nothing))?);
+        durable_at = durable_at.max(Plan::new(broker, &wanted, Pruning::Nothing).carry_out()?);
     }
     Ok(reply.after(Effects { durable_at, ..Effects::default() }))
-}
-
-fn carry_out(plan: Plan<'_>) -> Result<Position> {
-    plan.changes.into_iter().try_fold(Position::default(), |durable_at, (item, step)| match step() {
-        Ok(position) => Ok(durable_at.max(position)),
-        Err(error) => Err(Error::bad_request(format!(
-            "only a part was applied, because the broker changed meanwhile: {} {}: {}",
-            item.kind, item.name, error.detail
-        ))),
-    })
 }

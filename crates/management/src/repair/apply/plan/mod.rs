@@ -1,0 +1,243 @@
+//! The difference between the broker and a file, as steps to take and as what cannot be done.
+
+mod prune;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use leveret_codec::Exception;
+use leveret_core::{Broker, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Session, Vhost};
+use serde::Serialize;
+
+use super::describe::{self, BindingKey, Fields};
+use super::interim;
+use super::wanted::{Contents, Wanted};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pruning {
+    Nothing,
+    WhatIsEmpty,
+    Everything,
+}
+
+#[derive(Serialize)]
+pub(super) struct Item {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    action: Option<&'static str>,
+    kind: &'static str,
+    vhost: Option<Name>,
+    name: String,
+    detail: String,
+}
+
+impl Item {
+    fn subject(&self) -> String {
+        format!("{} {}", self.kind, self.name)
+    }
+}
+
+type Outcome = Result<Position, Exception>;
+
+/// A limit acts on a queue's backlog as soon as it is set, so the order of steps decides whether messages survive.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    /// First, so that dead letters have somewhere to go.
+    Create,
+    /// See [`interim`].
+    InterimArguments,
+    /// All of a vhost's at once, so that no mixture of old and new ever applies.
+    Policies,
+    Arguments,
+    Delete,
+}
+
+struct Step<'a> {
+    stage: Stage,
+    /// What an error blames.
+    subject: String,
+    run: Box<dyn FnOnce() -> Outcome + 'a>,
+}
+
+pub(super) struct Plan<'a> {
+    pub(super) changes: Vec<Item>,
+    /// What pruning would delete.
+    pub(super) kept: Vec<Item>,
+    pub(super) conflicts: Vec<Item>,
+    steps: Vec<Step<'a>>,
+    broker: &'a Arc<Broker>,
+    pruning: Pruning,
+    /// The one that is being compared.
+    vhost: Name,
+    /// Whether that vhost's policies are to change.
+    changes_policies: bool,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(broker: &'a Arc<Broker>, wanted: &'a Wanted<'_>, pruning: Pruning) -> Self {
+        let (changes, kept, conflicts, steps, vhost) = Default::default();
+        let mut plan = Self { changes, kept, conflicts, steps, broker, pruning, vhost, changes_policies: false };
+        for (name, contents) in &wanted.vhosts {
+            plan.vhost = name.clone();
+            let current = broker.vhost(name);
+            plan.compare_vhost(current.as_deref(), contents);
+            plan.compare_policies(current.as_deref(), contents);
+            plan.compare_contents(current.as_deref(), contents);
+            if let Some(current) = current {
+                plan.prune(&current, contents);
+            }
+        }
+        plan
+    }
+
+    /// Returns the position at which all of it is durable.
+    pub(super) fn carry_out(mut self) -> crate::http::Result<Position> {
+        // The sort is stable, so a vhost is still created before its contents, and a binding after its ends.
+        self.steps.sort_by_key(|step| step.stage);
+        let mut durable_at = Position::default();
+        for Step { subject, run, .. } in self.steps {
+            let position = run().map_err(|Exception { detail, .. }| {
+                crate::http::Error::bad_request(format!(
+                    "only a part was applied, because the broker changed meanwhile: {subject}: {detail}"
+                ))
+            })?;
+            durable_at = durable_at.max(position);
+        }
+        Ok(durable_at)
+    }
+
+    fn item(&self, kind: &'static str, name: &str, detail: String) -> Item {
+        Item { action: None, kind, vhost: Some(self.vhost.clone()), name: name.into(), detail }
+    }
+
+    fn report(&mut self, action: &'static str, item: Item) {
+        self.changes.push(Item { action: Some(action), ..item });
+    }
+
+    fn step(&mut self, stage: Stage, subject: String, run: impl FnOnce(&Session) -> Outcome + 'a) {
+        let (broker, vhost) = (self.broker, self.vhost.clone());
+        self.steps.push(Step { stage, subject, run: Box::new(move || run(&broker.session(None, &vhost)?)) });
+    }
+
+    fn create(&mut self, item: Item, run: impl FnOnce(&Session) -> Outcome + 'a) {
+        self.step(Stage::Create, item.subject(), run);
+        self.report("create", item);
+    }
+
+    /// For what is created and updated in the same way. `None` if it is as wanted.
+    fn action_for(current: Option<Fields>, wanted: &Fields) -> Option<(&'static str, String)> {
+        match current {
+            Some(current) => Some(("update", describe::difference(&current, wanted)?)),
+            None => Some(("create", describe::summary(wanted))),
+        }
+    }
+
+    fn compare_vhost(&mut self, current: Option<&Vhost>, contents: &'a Contents<'_>) {
+        let Some(given) = contents.definition else { return };
+        let (broker, current) = (self.broker, current.map(Vhost::spec));
+        let mut wanted = current.clone().unwrap_or_default();
+        drop(given.apply(&mut wanted));
+        let fields = |spec| describe::vhost(spec, broker.config().default_queue_type);
+        if let Some((action, detail)) = Self::action_for(current.as_ref().map(fields), &fields(&wanted)) {
+            let item = Item { vhost: None, ..self.item("vhost", &given.name, detail) };
+            let put = move || Ok(broker.put_vhost(&given.name, |spec| drop(given.apply(spec)))?.durable_at);
+            self.steps.push(Step { stage: Stage::Create, subject: item.subject(), run: Box::new(put) });
+            self.report(action, item);
+        }
+    }
+
+    fn compare_policies(&mut self, vhost: Option<&Vhost>, wanted: &Contents<'_>) {
+        let policies = vhost.map(|vhost| vhost.policies(PolicyKind::Regular)).unwrap_or_default();
+        let mut surplus = BTreeMap::from_iter(policies.iter().map(|policy| (&policy.name, policy)));
+        let mut changes: Vec<PolicyChange> = Vec::new();
+        for (name, policy) in &wanted.policies {
+            let current = surplus.remove(name).map(|current| describe::policy(current));
+            if let Some((action, detail)) = Self::action_for(current, &describe::policy(policy)) {
+                self.report(action, self.item("policy", name, detail));
+                changes.push((PolicyKind::Regular, name.clone(), Some(policy.clone())));
+            }
+        }
+        if self.pruning != Pruning::Nothing {
+            changes.extend(surplus.into_keys().map(|name| (PolicyKind::Regular, name.clone(), None)));
+        }
+        self.changes_policies = !changes.is_empty();
+        if self.changes_policies {
+            self.step(Stage::Policies, format!("policies of {}", self.vhost), move |session| {
+                Ok(session.vhost().set_policies(changes)?.durable_at)
+            });
+        }
+    }
+
+    fn compare_contents(&mut self, vhost: Option<&Vhost>, wanted: &'a Contents<'_>) {
+        for (name, spec) in &wanted.exchanges {
+            let current = vhost.and_then(|vhost| vhost.exchange(name)).map(|current| describe::exchange(&current.spec));
+            match Self::action_for(current, &describe::exchange(spec)) {
+                Some(("create", detail)) => self.create(self.item("exchange", name, detail), |session| {
+                    Ok(session.declare_exchange(spec.clone())?.durable_at)
+                }),
+                Some((_, detail)) => self.fixed("exchange", name, detail),
+                None => {}
+            }
+        }
+        for (name, spec) in &wanted.queues {
+            match vhost.and_then(|vhost| vhost.queue(name)) {
+                Some(queue) => self.compare_queue(&queue, spec),
+                None => {
+                    let detail =
+                        describe::summary(&describe::queue(spec.durable, spec.auto_delete, Some(&spec.arguments)));
+                    self.create(self.item("queue", name, detail), |session| {
+                        Ok(session.declare_queue(spec.clone(), session.broker().now())?.durable_at)
+                    });
+                }
+            }
+        }
+        let existing = vhost.map(|vhost| vhost.bindings_from(None)).unwrap_or_default();
+        let existing = BTreeSet::from_iter(existing.iter().map(|binding| BindingKey::of(binding)));
+        for (key, binding) in wanted.bindings.iter().filter(|(key, _)| !existing.contains(key)) {
+            let item = self.item("binding", &key.name(), key.detail());
+            self.create(item, |session| Ok(session.bind(binding.clone())?.durable_at));
+        }
+    }
+
+    fn fixed(&mut self, kind: &'static str, name: &str, difference: String) {
+        self.conflicts.push(self.item(kind, name, format!("{difference}; that is fixed until it is deleted")));
+    }
+
+    fn compare_queue(&mut self, queue: &Queue, spec: &'a QueueSpec) {
+        const TYPE: &str = "x-queue-type";
+        if queue.spec().exclusive {
+            return self.conflicts.push(self.item("queue", &spec.name, "a connection has it as exclusive".into()));
+        }
+        let [mut current, mut wanted] = [&queue.arguments(), &spec.arguments].map(describe::table);
+        let [mut is_fixed, mut to_be_fixed] =
+            [queue.spec(), spec].map(|spec| describe::queue(spec.durable, spec.auto_delete, None));
+        current.remove(TYPE);
+        // A file that names no type is content with any.
+        if let Some(queue_type) = wanted.remove(TYPE).filter(|named| named != "undefined") {
+            is_fixed.insert(TYPE.into(), queue.queue_type().as_str().into());
+            to_be_fixed.insert(TYPE.into(), queue_type);
+        }
+        if let Some(difference) = describe::difference(&is_fixed, &to_be_fixed) {
+            return self.fixed("queue", &spec.name, difference);
+        }
+        let Some(difference) = describe::difference(&current, &wanted) else { return };
+        let changes = match queue.changes_towards(&spec.arguments) {
+            Ok(changes) => changes,
+            Err(refusal) => {
+                return self.conflicts.push(self.item(
+                    "queue",
+                    &spec.name,
+                    format!("{difference}; {}", refusal.detail),
+                ));
+            }
+        };
+        let item = self.item("queue", &spec.name, difference);
+        let update = |changes| move |session: &Session| Ok(session.update_queue(&spec.name, &changes)?.durable_at);
+        if self.changes_policies
+            && let Some(interim) = interim::changes(&current, &wanted)
+        {
+            self.step(Stage::InterimArguments, item.subject(), update(interim));
+        }
+        self.step(Stage::Arguments, item.subject(), update(changes));
+        self.report("update", item);
+    }
+}
