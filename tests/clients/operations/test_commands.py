@@ -1,11 +1,23 @@
 """rabbitmqctl's commands, flags and output."""
 
 import json
+import os
+import subprocess
+import termios
 
 import pika.exceptions
 import pytest
 
-from harness import BINARY, HOST, channel_error, get, publish_all, ready_count, wait_for
+from harness import (
+    BINARY,
+    HOST,
+    channel_error,
+    clean_environment,
+    get,
+    publish_all,
+    ready_count,
+    wait_for,
+)
 from operations.tools import log_in, port, run
 
 
@@ -29,6 +41,21 @@ def test_users(broker, ctl):
     ctl("add_user", "hashed", ctl("hash_password", "pw").strip(), "--pre-hashed-password")
     ctl("authenticate_user", "hashed", "pw")
     assert "s3cret" not in broker.log
+
+
+def test_a_password_typed_at_the_prompt_is_not_shown(broker, ctl):
+    keyboard, terminal = os.openpty()
+    command = [BINARY, "ctl", "--data-dir", broker.data_dir, "-q", "add_user", "shop"]
+    streams = {"stdin": terminal, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=clean_environment(), **streams) as process:
+        assert process.stderr.read(len("Password: ")) == b"Password: "
+        os.write(keyboard, b"s3cret\n")
+    shown, local_modes = os.read(keyboard, 100), termios.tcgetattr(terminal)[3]
+    os.close(keyboard)
+    os.close(terminal)
+    assert shown == b"\r\n"
+    assert local_modes & termios.ECHO
+    ctl("authenticate_user", "shop", "s3cret")
 
 
 def test_permissions(broker, ctl):

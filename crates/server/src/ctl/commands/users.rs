@@ -1,9 +1,10 @@
 //! Users and their passwords.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_core::{Hashing, Password};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::json;
 
 use super::USERNAME;
@@ -80,12 +81,27 @@ fn password(call: &Call) -> Result<String, Problem> {
     if let Some(password) = call.optional("password") {
         return Ok(password.into());
     }
-    if std::io::stdin().is_terminal() {
-        eprint!("Password: ");
-    }
-    let line = std::io::stdin().lines().next().transpose().map_err(Problem::data)?;
+    let line = if io::stdin().is_terminal() { prompt_without_echo() } else { read_line() };
+    let line = line.map_err(Problem::data)?;
     line.filter(|line| !line.is_empty())
         .ok_or_else(|| Problem::usage("give a password as an argument or on standard input"))
+}
+
+fn read_line() -> io::Result<Option<String>> {
+    io::stdin().lines().next().transpose()
+}
+
+fn prompt_without_echo() -> io::Result<Option<String>> {
+    let usual = tcgetattr(io::stdin())?;
+    let mut hidden = usual.clone();
+    hidden.local_modes.remove(LocalModes::ECHO);
+    // The line break still shows, so that what follows starts on a line of its own.
+    hidden.local_modes.insert(LocalModes::ECHONL);
+    tcsetattr(io::stdin(), OptionalActions::Now, &hidden)?;
+    eprint!("Password: ");
+    let line = read_line();
+    tcsetattr(io::stdin(), OptionalActions::Now, &usual)?;
+    line
 }
 
 fn add(call: &Call) -> Result<Output, Problem> {
