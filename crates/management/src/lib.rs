@@ -19,6 +19,7 @@ use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::MissedTickBehavior;
 
+pub use crate::api::features::BUILT_IN_PLUGINS;
 use crate::http::Sessions;
 use crate::stats::{History, Traffic};
 

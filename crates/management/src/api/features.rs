@@ -3,13 +3,14 @@
 use crate::http::{Call, Error, Reply, Result};
 
 /// RabbitMQ's plugins whose work is built in.
-pub(super) const PLUGINS: [&str; 6] = [
+pub const BUILT_IN_PLUGINS: [&str; 7] = [
+    "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",
     "rabbitmq_delayed_message_exchange",
     "rabbitmq_management",
     "rabbitmq_management_agent",
     "rabbitmq_prometheus",
-    "rabbitmq_auth_mechanism_ssl",
+    "rabbitmq_web_dispatch",
 ];
 
 /// RabbitMQ's flags for behaviour that Leveret always has.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::features::PLUGINS;
+use super::features::BUILT_IN_PLUGINS;
 use super::overview::write_versions;
 use crate::http::{Call, Error, Reply, Result};
 use crate::json::Row;
@@ -28,7 +28,7 @@ fn write(call: &Call, row: &mut Row<'_>) {
         .put("fd_used", process::open_descriptors())
         .put("fd_total", process::descriptor_limit())
         .put("rates_mode", "basic")
-        .put("enabled_plugins", PLUGINS);
+        .put("enabled_plugins", BUILT_IN_PLUGINS);
     // Tools require these, which describe Erlang and clusters.
     row.put("run_queue", 0).put("proc_used", 0).put("proc_total", 0);
     for name in ["partitions", "cluster_links", "applications"] {
