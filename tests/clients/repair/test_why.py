@@ -117,3 +117,8 @@ def test_a_user_is_told_only_of_what_they_may_use(channel, api):
     assert user.request("GET", "leveret/why/%2F/queues/secret").status == 401
     trial = {"routing_key": "secret"}
     assert user.request("POST", "leveret/why/%2F/exchanges/amq.default", trial).status == 401
+
+
+def test_a_trial_takes_wrapped_base64_as_a_publish_does(api):
+    message = {"routing_key": "", "payload": "aGVs\nbG8=", "payload_encoding": "base64"}
+    assert api.request("POST", "leveret/why/%2F/exchanges/amq.direct", message).status == 200

@@ -38,6 +38,20 @@ pub(crate) enum PayloadEncoding {
     Base64,
 }
 
+pub(crate) fn decode_payload(payload: &str, encoding: Option<PayloadEncoding>) -> Result<Cow<'_, [u8]>> {
+    match encoding {
+        None | Some(PayloadEncoding::String) => Ok(payload.as_bytes().into()),
+        Some(PayloadEncoding::Base64) => {
+            // Encoders that wrap their lines are common.
+            let unwrapped: Vec<u8> = payload.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+            BASE64_STANDARD
+                .decode(unwrapped)
+                .map(Cow::from)
+                .map_err(|_| Error::bad_request("the payload is not base64"))
+        }
+    }
+}
+
 pub(crate) fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
     let (mut properties, mut encoded) = (Properties::default(), Vec::new());
     for (name, value) in given.0.table().iter().filter(|(_, value)| !matches!(value, Value::Void | Value::Array([]))) {
@@ -61,14 +75,7 @@ pub(crate) fn publish(call: &Call) -> Result<Reply> {
     if address.0.len().max(address.1.len()) > u8::MAX.into() {
         return Err(Error::bad_request("the exchange name or the routing key is longer than 255 bytes"));
     }
-    let body = match given.payload_encoding {
-        None | Some(PayloadEncoding::String) => Cow::from(given.payload.as_bytes()),
-        Some(PayloadEncoding::Base64) => {
-            // Encoders that wrap their lines are common.
-            let unwrapped: Vec<u8> = given.payload.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
-            BASE64_STANDARD.decode(unwrapped).map_err(|_| Error::bad_request("the payload is not base64"))?.into()
-        }
-    };
+    let body = decode_payload(&given.payload, given.payload_encoding)?;
     let mut draft = session.begin_message(address, &encode_properties(&given.properties)?, body.len() as u64, None)?;
     draft.put(&body);
     let mut batch = vec![Publication::new(draft.finish(now))];
@@ -130,10 +137,9 @@ impl Drop for Taken {
 impl Get {
     fn write(&self, (delivery, left): &(Delivery, u64), row: &mut Row<'_>) {
         let (parts, mut annotated) = (delivery.message.parts(), Vec::new());
-        delivery
-            .added_header()
-            .into_iter()
-            .for_each(|(key, value)| parts.encode_with_header(key, value, &mut annotated));
+        if let Some((key, value)) = delivery.added_header() {
+            parts.encode_with_header(key, value, &mut annotated);
+        }
         let properties = Properties::read(&annotated).unwrap_or_else(|| parts.decoded());
         let most = self.truncate.and_then(|most| usize::try_from(most.0).ok()).unwrap_or(usize::MAX);
         let body = &parts.body[..parts.body.len().min(most)];

@@ -93,6 +93,14 @@ fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport
     call.put_message_stats(row, subject, figures::queue_traffic(report));
 }
 
+pub(crate) fn origin_name(origin: Origin) -> &'static str {
+    match origin {
+        Origin::Argument => "argument",
+        Origin::Policy => "policy",
+        Origin::OperatorPolicy => "operator_policy",
+    }
+}
+
 pub(super) fn find(call: &Call) -> Result<Arc<Queue>> {
     call.vhost()?.queue(call.parameter("queue")).ok_or_else(Error::not_found)
 }
@@ -115,12 +123,7 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
         write(call, &Clients::new(call), &queue, &report, row);
         row.list("consumer_details", consumers::of_queue(&queue), |consumer, row| consumer.write(call, row));
         row.list("effective_settings", settings, |(name, value, origin), row| {
-            let origin = match origin {
-                Origin::Argument => "argument",
-                Origin::Policy => "policy",
-                Origin::OperatorPolicy => "operator_policy",
-            };
-            row.put("name", name).put("value", Shown(value)).put("origin", origin);
+            row.put("name", name).put("value", Shown(value)).put("origin", origin_name(origin));
         });
     })
 }

@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_core::Origin;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::api::exchanges;
-use crate::api::messages::{PayloadEncoding, encode_properties};
+use crate::api::messages::{PayloadEncoding, decode_payload, encode_properties};
+use crate::api::{exchanges, queues};
 use crate::http::{Call, Error, Reply, Result};
 use crate::json::{GivenTable, Shown};
 
@@ -26,11 +25,7 @@ struct Trial {
 
 pub(crate) fn route(call: &Call) -> Result<Reply> {
     let (session, trial) = (call.session()?, call.json::<Trial>()?);
-    let body = match trial.payload_encoding {
-        Some(PayloadEncoding::Base64) => BASE64_STANDARD.decode(trial.payload),
-        _ => Ok(trial.payload.into_bytes()),
-    };
-    let body = body.map_err(|_| Error::bad_request("the payload is not base64"))?;
+    let body = decode_payload(&trial.payload, trial.payload_encoding)?;
     let properties = encode_properties(&trial.properties)?;
     Ok(Reply::json(json!(session.explain(exchanges::name(call), &trial.routing_key, &properties, &body)?)))
 }
@@ -46,9 +41,7 @@ pub(crate) fn queue(call: &Call) -> Result<Reply> {
         row.list("settings", queue.effective_settings(&arguments, &report.policies), |(key, value, origin), row| {
             let origin = match origin {
                 Origin::Argument if queue.is_from_update(key, value) => "update",
-                Origin::Argument => "argument",
-                Origin::Policy => "policy",
-                Origin::OperatorPolicy => "operator_policy",
+                other => queues::origin_name(other),
             };
             row.put("key", key).put("value", Shown(value)).put("origin", origin);
         });
