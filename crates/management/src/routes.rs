@@ -19,9 +19,11 @@ macro_rules! routes {
             path: $path,
             access: Access::$access,
             handler: routes!(@$kind $handler),
-            body_limit: [$($body_limit,)? USUAL_BODY][0],
+            body_limit: routes!(@limit $($body_limit)?),
         }),*]
     };
+    (@limit) => { USUAL_BODY };
+    (@limit $body_limit:ident) => { $body_limit };
     (@run $handler:path) => { Handler::Blocking($handler) };
     (@await $handler:path) => { Handler::Async(|call| Box::pin($handler(call))) };
 }

@@ -30,11 +30,12 @@ pub(crate) fn run(data_dir: &Path, options: &Options) -> Result<(), Failure> {
     for damage in &report.journal_damage {
         println!("{damage}; the broker will not start until `leveret check --salvage` gives this part up");
     }
-    let segment_damage = report.segment_damage.iter().filter_map(|(log, damage)| Some((owners.get(log)?, damage)));
-    let print = |(owner, damage): (&String, _)| {
-        println!("{damage}; {} loses the messages that were there", owner.replace(char::is_control, "?"))
-    };
-    let damaged = report.journal_damage.len() + segment_damage.map(print).count();
+    let mut damaged = report.journal_damage.len();
+    for (log, damage) in &report.segment_damage {
+        let Some(owner) = owners.get(log) else { continue };
+        println!("{damage}; {} loses the messages that were there", owner.replace(char::is_control, "?"));
+        damaged += 1;
+    }
 
     let messages: u64 = report.entries.iter().filter(|(log, _)| owners.contains_key(log)).map(|(_, count)| count).sum();
     println!("checked {} definitions, {messages} messages and {} segments", report.definitions.len(), report.segments);

@@ -68,9 +68,16 @@ impl Definition {
         self.limits.iter().try_for_each(|limits| limits.apply(&mut UserLimits::default()))?;
         let password = self.password(broker)?;
         Ok(move |spec: &mut UserSpec| {
-            password.into_iter().for_each(|password| spec.password = password);
-            self.tags.iter().for_each(|tags| spec.tags.clone_from(&tags.0));
-            self.limits.iter().for_each(|limits| drop(limits.apply(&mut spec.limits)));
+            if let Some(password) = password {
+                spec.password = password;
+            }
+            if let Some(tags) = &self.tags {
+                spec.tags.clone_from(&tags.0);
+            }
+            if let Some(limits) = &self.limits {
+                // They were checked above.
+                drop(limits.apply(&mut spec.limits));
+            }
         })
     }
 }

@@ -45,9 +45,15 @@ impl Definition {
             }
             spec.default_queue_type = known;
         }
-        self.description.iter().for_each(|description| spec.description.clone_from(description));
-        self.tags.iter().for_each(|tags| spec.tags.clone_from(&tags.0));
-        self.tracing.iter().for_each(|tracing| spec.is_tracing = tracing.0);
+        if let Some(description) = &self.description {
+            spec.description.clone_from(description);
+        }
+        if let Some(tags) = &self.tags {
+            spec.tags.clone_from(&tags.0);
+        }
+        if let Some(Flag(is_tracing)) = self.tracing {
+            spec.is_tracing = is_tracing;
+        }
         self.limits.iter().try_for_each(|limits| limits.apply(&mut spec.limits))
     }
 

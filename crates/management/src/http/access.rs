@@ -52,8 +52,10 @@ impl Caller {
     }
 
     pub(crate) fn require(&self, access: Access) -> Result<()> {
+        if self.has(access) {
+            return Ok(());
+        }
         Err(Error::not_allowed(match access {
-            _ if self.has(access) => return Ok(()),
             _ if !self.has(Access::Management) => "Not management user",
             Access::Monitoring => "Not monitor user",
             Access::Policymaker => "Not policymaker user",

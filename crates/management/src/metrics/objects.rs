@@ -86,7 +86,10 @@ impl Scrape<'_> {
                 || families.split(' ').any(|family| self.call.queries("family").any(|chosen| chosen == family))
         };
         let metrics: Vec<_> = metrics.iter().filter(is_wanted).collect();
-        let objects: Vec<_> = if metrics.is_empty() { return } else { objects.collect() };
+        if metrics.is_empty() {
+            return;
+        }
+        let objects: Vec<_> = objects.collect();
         for (_, name, help, read) in metrics {
             let (text, values) = (self.text.metric(name, help), objects.iter().map(|(_, object)| read(object)));
             match self.detail {

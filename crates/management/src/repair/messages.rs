@@ -145,10 +145,9 @@ impl Removal {
         let mut removal = Self { action, to, is_rehearsal, pass, tally: Tally::default(), effects: Effects::default() };
         // This checks the caller's rights, even if no message turns out to be chosen.
         removal.handle(Vec::new())?;
-        removal
-            .to
-            .iter()
-            .try_for_each(|queue| removal.pass.session.find_queue(queue, call.broker().now()).map(drop))?;
+        if let Some(queue) = &removal.to {
+            let _ = removal.pass.session.find_queue(queue, call.broker().now())?;
+        }
         // A moved message is written again before its old place is freed. Memory is no concern: the store holds us back.
         if action != Action::Delete && !is_rehearsal && call.broker().alarms.resources().is_low_on_disk() {
             let reason = "the broker is low on disk, and moving messages takes room before it frees any";

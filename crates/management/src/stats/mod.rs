@@ -56,9 +56,8 @@ impl Call {
         for (index, (name, details)) in figures.names.iter().enumerate() {
             row.put(name, figures.values[index]).object(details, |row| {
                 row.put("rate", rates[index]);
-                let Some(samples @ [newest, .., oldest] | samples @ [newest @ oldest]) = samples.as_deref() else {
-                    return;
-                };
+                let samples = samples.as_deref().unwrap_or_default();
+                let (Some(newest), Some(oldest)) = (samples.first(), samples.last()) else { return };
                 let sum: u64 = samples.iter().map(|(_, values)| values[index]).sum();
                 row.put("avg", sum as f64 / samples.len() as f64)
                     .put("avg_rate", figures.rates_between(oldest, newest)[index])

@@ -11,6 +11,13 @@ use super::USAGE;
 use super::output::Output;
 use crate::api_client::{Client, Error, Method, StatusCode, encode};
 
+// The exit statuses of sysexits.h, which rabbitmqctl uses.
+const BAD_DATA: u8 = 65;
+const UNAVAILABLE: u8 = 69;
+const FAILED: u8 = 70;
+const TIMED_OUT: u8 = 75;
+const NOT_PERMITTED: u8 = 77;
+
 /// Why a command failed, with the exit status that rabbitmqctl has for it.
 pub(super) struct Problem {
     pub(super) status: u8,
@@ -23,25 +30,25 @@ impl Problem {
     }
 
     pub(super) fn data(message: impl Display) -> Self {
-        Self { status: 65, message: message.to_string() }
+        Self { status: BAD_DATA, message: message.to_string() }
     }
 
     pub(super) fn unavailable(message: impl Display) -> Self {
-        Self { status: 69, message: message.to_string() }
+        Self { status: UNAVAILABLE, message: message.to_string() }
     }
 
     pub(super) fn failed(message: impl Display) -> Self {
-        Self { status: 70, message: message.to_string() }
+        Self { status: FAILED, message: message.to_string() }
     }
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::Refused { status: StatusCode::BAD_REQUEST, .. } => 65,
-            Error::TimedOut(_) => 75,
-            Error::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => 77,
-            _ => 69,
+            Error::Refused { status: StatusCode::BAD_REQUEST, .. } => BAD_DATA,
+            Error::TimedOut(_) => TIMED_OUT,
+            Error::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => NOT_PERMITTED,
+            _ => UNAVAILABLE,
         };
         Self { status, message: error.to_string() }
     }

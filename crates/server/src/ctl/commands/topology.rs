@@ -89,7 +89,12 @@ fn close(call: &Call, path: &str) -> Result<(), Problem> {
 fn close_chosen(call: &Call, most: usize, is_chosen: impl Fn(&Value) -> bool) -> Result<usize, Problem> {
     let connections = call.list("connections?columns=name,pid,vhost")?;
     let names = connections.iter().filter(|own| is_chosen(own)).filter_map(|own| own["name"].as_str()).take(most);
-    names.map(|name| close(call, &format!("/api/connections/{}", encode(name))).map(|()| 1)).sum()
+    let mut closed = 0;
+    for name in names {
+        close(call, &format!("/api/connections/{}", encode(name)))?;
+        closed += 1;
+    }
+    Ok(closed)
 }
 
 fn close_one(call: &Call) -> Result<Output, Problem> {
