@@ -1,8 +1,10 @@
 //! The load generator's connection, for programs that pass whole messages on: a blocking client with one channel.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use leveret_codec::{ContentHeader, Control, FrameKind, Method, Publish, Settle, Verdict, encode};
+use rustls::ClientConfig;
 
 use crate::Error;
 pub use crate::connection::method;
@@ -36,13 +38,36 @@ pub struct Client {
 }
 
 impl Client {
-    /// `product` is what the broker's listings call this client. No reply is awaited for longer than `timeout`.
-    pub fn connect(url: &str, product: &'static str, timeout: Duration) -> Result<Self, Error> {
-        let mut broker = Broker::new(url, timeout)?;
+    /// `tls` is for an `amqps` URL. `product` is what the broker's listings call this client. No reply is awaited for
+    /// longer than `timeout`.
+    pub fn connect(
+        url: &str,
+        tls: Option<Arc<ClientConfig>>,
+        product: &'static str,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
+        let mut broker = Broker::new(url, tls, timeout)?;
         broker.product = product;
+        Self::new(&broker)
+    }
+
+    pub(crate) fn new(broker: &Broker) -> Result<Self, Error> {
         let mut link = broker.connect()?;
         link.input.read_bytes = READ_BYTES;
-        Ok(Self { link, timeout, partial: None })
+        Ok(Self { link, timeout: broker.timeout, partial: None })
+    }
+
+    /// Writes all the output, without waiting for any input.
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        let deadline = Instant::now() + self.timeout;
+        self.link.write(&[])?;
+        while self.link.has_output() {
+            let stalled = || Error::Stalled { timeout: self.timeout, waiting_for: "it does not read".into() };
+            let left = deadline.checked_duration_since(Instant::now()).ok_or_else(stalled)?;
+            wait(&mut [self.link.interest(false, true)], left)?;
+            self.link.write(&[])?;
+        }
+        Ok(())
     }
 
     /// Like [`Self::publish`] and [`Self::ack_up_to`], this is written during the next wait.
@@ -88,9 +113,7 @@ impl Client {
             if left.is_zero() && has_polled {
                 return Ok(None);
             }
-            self.link.write(&[])?;
-            wait(&mut [self.link.interest(true, false)], left)?;
-            self.link.input.fill(&self.link.socket)?;
+            self.link.exchange(left)?;
             has_polled = true;
         }
     }

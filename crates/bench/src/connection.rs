@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amq_protocol::uri::{AMQPScheme, AMQPUri};
@@ -11,10 +12,13 @@ use leveret_codec::{
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
 
 use crate::Error;
 use crate::input::Input;
 use crate::options::text;
+use crate::socket::Socket;
 
 pub(crate) const CHANNEL: u16 = 1;
 const FRAME_MAX_BYTES: u32 = 128 << 10;
@@ -33,28 +37,31 @@ pub(crate) struct Broker {
     vhost: ShortString,
     /// Looked up once, so that connecting does not time the resolver.
     addresses: Vec<SocketAddr>,
+    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     pub(crate) timeout: Duration,
     pub(crate) product: &'static str,
 }
 
 impl Broker {
-    pub(crate) fn new(url: &str, timeout: Duration) -> Result<Self, Error> {
+    pub(crate) fn new(url: &str, tls: Option<Arc<ClientConfig>>, timeout: Duration) -> Result<Self, Error> {
         let bad_url = |reason: String| Error::Usage(format!("bad --url: {reason}"));
         let uri: AMQPUri = url.parse().map_err(bad_url)?;
-        if uri.scheme == AMQPScheme::AMQPS {
-            return Err(bad_url("TLS (amqps) is not supported".into()));
-        }
+        let host = uri.authority.host.trim_matches(['[', ']']);
+        let tls = if uri.scheme == AMQPScheme::AMQPS {
+            let name = ServerName::try_from(host.to_owned()).map_err(|error| bad_url(error.to_string()))?;
+            Some((tls.expect("the caller has seen the scheme"), name))
+        } else {
+            None
+        };
         let vhost = ShortString::try_new(uri.vhost.as_str()).map_err(|error| bad_url(error.to_string()))?;
-        let addresses = (uri.authority.host.trim_matches(['[', ']']), uri.authority.port).to_socket_addrs();
+        let addresses = (host, uri.authority.port).to_socket_addrs();
         let addresses = addresses.map_err(|source| cannot_connect(&uri, source))?.collect();
-        Ok(Self { uri, vhost, addresses, timeout, product: "leveret bench" })
+        Ok(Self { uri, vhost, addresses, tls, timeout, product: "leveret bench" })
     }
 
     /// Connects, logs in and opens the channel.
     pub(crate) fn connect(&self) -> Result<Connection, Error> {
         let socket = self.dial().map_err(|source| cannot_connect(&self.uri, source))?;
-        socket.set_nodelay(true)?;
-        socket.set_nonblocking(true)?;
         let (input, output) = (Input::new(FRAME_MAX_BYTES), PROTOCOL_HEADER.to_vec());
         let mut link = Connection { socket, input, output, timeout: self.timeout };
         link.reply()?;
@@ -70,12 +77,13 @@ impl Broker {
         Ok(link)
     }
 
-    fn dial(&self) -> io::Result<TcpStream> {
+    fn dial(&self) -> io::Result<Socket> {
         let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
         for address in &self.addresses {
             outcome = outcome.or_else(|_| TcpStream::connect_timeout(address, self.timeout));
         }
-        outcome
+        let session = self.tls.clone().map(|(config, name)| ClientConnection::new(config, name));
+        Socket::new(outcome?, session.transpose().map_err(io::Error::other)?, self.timeout)
     }
 
     fn start_ok(&self) -> Control {
@@ -98,7 +106,7 @@ fn cannot_connect(uri: &AMQPUri, source: io::Error) -> Error {
 }
 
 pub(crate) struct Connection {
-    pub(crate) socket: TcpStream,
+    pub(crate) socket: Socket,
     pub(crate) input: Input,
     pub(crate) output: Vec<u8>,
     timeout: Duration,
@@ -137,21 +145,37 @@ impl Connection {
                     };
                 }
             }
-            self.write(&[])?;
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return Err(Error::Stalled { timeout: self.timeout, waiting_for: "a request has no reply".into() });
             };
-            wait(&mut [self.interest(true, false)], left)?;
-            self.input.fill(&self.socket)?;
+            self.exchange(left)?;
         }
+    }
+
+    /// Writes once, and then reads once, after waiting for at most `patience`.
+    pub(crate) fn exchange(&mut self, patience: Duration) -> Result<(), Error> {
+        self.write(&[])?;
+        if !self.socket.holds_input() {
+            wait(&mut [self.interest(true, false)], patience)?;
+        }
+        self.read().map(drop)
+    }
+
+    /// Returns whether the socket may hold more.
+    pub(crate) fn read(&mut self) -> Result<bool, Error> {
+        self.input.fill(&mut self.socket)
+    }
+
+    pub(crate) fn has_output(&self) -> bool {
+        !self.output.is_empty() || self.socket.holds_output()
     }
 
     /// Writes once: `first`, and then the output. Returns how much of `first` the socket took.
     pub(crate) fn write(&mut self, first: &[u8]) -> Result<usize, Error> {
         let outcome = match (first, &self.output[..]) {
-            ([], []) => return Ok(0),
-            (only, []) | ([], only) => (&self.socket).write(only),
-            (first, second) => (&self.socket).write_vectored(&[IoSlice::new(first), IoSlice::new(second)]),
+            ([], []) => self.socket.flush().map(|()| 0),
+            (only, []) | ([], only) => self.socket.write(only),
+            (first, second) => self.socket.write_vectored(&[IoSlice::new(first), IoSlice::new(second)]),
         };
         match outcome {
             Ok(count) => {
@@ -167,7 +191,7 @@ impl Connection {
     #[cold]
     fn parting_words(&mut self) -> Option<Error> {
         loop {
-            let more = self.input.fill(&self.socket).ok()?;
+            let more = self.read().ok()?;
             while let Some(frame) = self.input.next_frame().ok()? {
                 if frame.kind == FrameKind::Method
                     && let Ok(Method::Control(control)) = Method::decode(frame.payload)
@@ -184,7 +208,7 @@ impl Connection {
     pub(crate) fn interest(&self, read: bool, write: bool) -> PollFd<'_> {
         let mut flags = PollFlags::empty();
         flags.set(PollFlags::IN, read);
-        flags.set(PollFlags::OUT, write || !self.output.is_empty());
+        flags.set(PollFlags::OUT, write || self.has_output());
         PollFd::new(&self.socket, flags)
     }
 

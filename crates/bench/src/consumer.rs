@@ -77,8 +77,8 @@ impl Consumer {
     /// Reads until the input runs dry, and only then writes the acknowledgements.
     pub(crate) fn receive(&mut self, inspector: &mut Inspector<'_>) -> Result<(), Error> {
         let link = &mut self.link;
-        for _ in 0..MAX_READS_PER_TURN {
-            let more = link.input.fill(&link.socket)?;
+        for reads in 1.. {
+            let more = link.read()?;
             inspector.read_at_micros = inspector.meter.now_micros();
             while let Some(frame) = link.input.next_frame()? {
                 self.receiver.handle_frame(frame, inspector, &mut link.output)?;
@@ -86,7 +86,7 @@ impl Consumer {
             if inspector.delivered > 0 {
                 inspector.meter.note_delivery();
             }
-            if !more {
+            if !more || reads >= MAX_READS_PER_TURN && !link.socket.holds_input() {
                 break;
             }
         }

@@ -19,16 +19,21 @@ mod number_set;
 mod options;
 mod plan;
 mod publisher;
+mod rebind;
 mod report;
+mod request_reply;
 mod ring;
 mod routing;
 mod scenario;
+mod socket;
 mod topology;
 mod traffic;
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::ClientConfig;
 
 use crate::connection::Broker;
 pub use crate::error::Error;
@@ -36,17 +41,19 @@ pub use crate::options::Options;
 use crate::plan::Plan;
 use crate::scenario::Mode;
 
-/// Runs one scenario to its end, and prints the result on standard output.
-pub fn run(options: Options) -> Result<(), Error> {
+/// Runs one scenario to its end, and prints the result on standard output. `tls` is for an `amqps` URL.
+pub fn run(options: &Options, tls: Option<Arc<ClientConfig>>) -> Result<(), Error> {
     if options.list {
         return print(&scenario::list());
     }
-    let plan = Plan::new(&options)?;
-    let broker = Broker::new(&options.url, options.timeout)?;
+    let plan = Plan::new(options)?;
+    let broker = Broker::new(&options.url, tls, options.timeout)?;
     tune_process();
     let report = match plan.mode {
         Mode::Flow | Mode::Fill => traffic::publish(&broker, &plan)?,
         Mode::Drain => traffic::drain(&broker, &plan)?,
+        Mode::Purge => traffic::purge(&broker, &plan)?,
+        Mode::RequestReply => request_reply::run(&broker, &plan)?,
         Mode::Churn => churn::run(&broker, &plan)?,
         Mode::Idle => return idle::run(&broker, &plan, options.json),
     };

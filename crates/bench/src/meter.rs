@@ -137,7 +137,7 @@ impl Meter {
             count,
             rate: count as f64 / seconds,
             publish_rate: (end.counts.published - start.counts.published) as f64 / seconds,
-            body_bytes: (plan.mode != Mode::Churn).then_some(plan.size),
+            body_bytes: (!matches!(plan.mode, Mode::Churn | Mode::Purge)).then_some(plan.size),
             latency_micros: Latency::of(&self.latencies),
             first_delivery_seconds: self.first_delivery.map(|time| time.as_secs_f64()),
         })

@@ -1,7 +1,9 @@
 //! The command line. A parameter that is left out takes its value from the scenario.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use amq_protocol::uri::{AMQPScheme, AMQPUri};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Args, value_parser};
 use leveret_codec::{FieldValue, ShortString};
@@ -20,7 +22,7 @@ pub struct Options {
     /// Show the scenarios and their parameters
     #[arg(long)]
     pub(crate) list: bool,
-    /// The broker to load
+    /// The broker to load; amqps:// for TLS
     #[arg(
         long,
         env = "LEVERET_BENCH_URL",
@@ -28,6 +30,9 @@ pub struct Options {
         default_value = "amqp://guest:guest@127.0.0.1:5672"
     )]
     pub(crate) url: String,
+    /// The authorities to trust for an amqps URL [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     pub(crate) json: bool,
@@ -66,6 +71,9 @@ pub(crate) struct Load {
     /// Bindings, each with a routing key that matches only it [default: one for each queue]
     #[arg(long, value_name = "N", value_parser = count(1, MAX_COUNT))]
     pub(crate) bindings: Option<usize>,
+    /// Add or remove this many other bindings a second, during the traffic
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_COUNT as i64))]
+    pub(crate) rebinds: Option<u32>,
     /// Pass each message through this many fanout exchanges first
     #[arg(long, value_name = "N", value_parser = count(0, 1000))]
     pub(crate) exchange_hops: Option<usize>,
@@ -79,6 +87,9 @@ pub(crate) struct Load {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
     #[arg(conflicts_with = "unconfirmed")]
     pub(crate) transaction: Option<u64>,
+    /// For request-reply: requests that are sent together [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
+    pub(crate) requests: Option<u64>,
     /// Unacknowledged deliveries for each consumer; 0 for no limit [default: 0]
     #[arg(long, value_name = "N")]
     pub(crate) prefetch: Option<u16>,
@@ -189,6 +200,10 @@ fn positive_seconds(argument: &str) -> Result<Duration, &'static str> {
 }
 
 impl Options {
+    pub fn needs_tls(&self) -> bool {
+        self.url.parse().is_ok_and(|uri: AMQPUri| uri.scheme == AMQPScheme::AMQPS)
+    }
+
     pub(crate) fn parse(arguments: &str) -> Result<Self, clap::Error> {
         let command = Self::augment_args(clap::Command::new("bench").no_binary_name(true));
         clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(arguments.split_whitespace())?)

@@ -29,11 +29,13 @@ pub(crate) struct Plan {
     /// The start of every queue and exchange name.
     pub(crate) prefix: String,
     pub(crate) routing: Routing,
+    pub(crate) rebinds: Option<u32>,
     pub(crate) size: usize,
     pub(crate) publishers: usize,
     pub(crate) consumers: usize,
     pub(crate) persistent: bool,
     pub(crate) assurance: Assurance,
+    pub(crate) requests: u64,
     pub(crate) prefetch: u16,
     /// How consumers settle each message. `None` is auto-ack.
     pub(crate) verdict: Option<Verdict>,
@@ -68,10 +70,10 @@ impl Plan {
             };
         }
 
-        let backlog = matches!(mode, Mode::Fill | Mode::Drain);
+        let backlog = matches!(mode, Mode::Fill | Mode::Drain | Mode::Purge);
         let name = options.name.as_deref().unwrap_or(if backlog { "backlog" } else { scenario.name });
         let messages = if given.duration.is_some() { given.messages } else { pick!(messages) };
-        let timed = messages.is_none() && mode != Mode::Drain && mode != Mode::Idle;
+        let timed = messages.is_none() && !matches!(mode, Mode::Drain | Mode::Purge | Mode::Idle);
         let auto_ack = given.auto_ack.unwrap_or(preset.auto_ack == Some(true) && !given.reject && !given.requeue);
         let mut headers = table(&given.header);
         for index in 0..pick!(headers).unwrap_or(0) {
@@ -88,6 +90,7 @@ impl Plan {
                 pick!(queues).unwrap_or(1),
                 pick!(bindings),
             )?,
+            rebinds: pick!(rebinds),
             size: pick!(size).unwrap_or(1024),
             publishers: pick!(publishers).unwrap_or(1),
             consumers: pick!(consumers).unwrap_or(usize::from(mode != Mode::Fill)),
@@ -97,6 +100,7 @@ impl Plan {
                 (None, Some(window @ 1..)) => Assurance::Confirms { window },
                 (None, _) => Assurance::None,
             },
+            requests: pick!(requests).unwrap_or(1),
             prefetch: pick!(prefetch).unwrap_or(0),
             verdict: (!auto_ack).then_some(if given.reject {
                 Verdict::Reject { requeue: false }
@@ -134,6 +138,10 @@ impl Plan {
         let conflicts = [
             (self.verdict.is_none() && (reject || self.requeue), "--auto-ack leaves nothing to reject or requeue"),
             (self.mode == Mode::Fill && self.consumers > 0, "backlog-fill takes no consumers"),
+            (
+                self.rebinds.is_some() && !self.routing.has_spare_routes(),
+                "--rebinds needs a direct, topic or headers --exchange",
+            ),
             (drain && self.consumers == 0, "backlog-drain needs a consumer"),
             (drain && self.depth > 0, "backlog-drain takes no --depth: its backlog is queued already"),
             (stream && self.consumers > self.routing.queues, "a stream can be checked with only one consumer"),
@@ -220,7 +228,13 @@ mod tests {
 
     #[test]
     fn contradictions_are_refused() {
-        for arguments in ["--auto-ack --reject", "backlog-fill --consumers 1", "--bindings 5", "fanout --bindings 5"] {
+        for arguments in [
+            "--auto-ack --reject",
+            "backlog-fill --consumers 1",
+            "--bindings 5",
+            "fanout --bindings 5",
+            "fanout --rebinds 5",
+        ] {
             assert!(matches!(Plan::parse(arguments), Err(Error::Usage(_))), "{arguments}");
         }
     }

@@ -106,7 +106,7 @@ impl Publisher {
 
     pub(crate) fn receive(&mut self) -> Result<(), Error> {
         loop {
-            let more = self.link.input.fill(&self.link.socket)?;
+            let more = self.link.read()?;
             while let Some(frame) = self.link.input.next_frame()? {
                 if frame.kind == FrameKind::Heartbeat {
                     continue;

@@ -66,6 +66,11 @@ impl Routing {
         if self.matching == Matching::Fanout { self.queues as u64 } else { 1 }
     }
 
+    /// Whether a binding can be added that no message matches.
+    pub(crate) fn has_spare_routes(&self) -> bool {
+        self.exchange_type.is_some() && !matches!(self.matching, Matching::Fanout | Matching::Hash)
+    }
+
     pub(crate) fn routes(&self) -> usize {
         match self.matching {
             Matching::Fanout => 1,

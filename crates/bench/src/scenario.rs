@@ -7,6 +7,9 @@ pub(crate) enum Mode {
     Fill,
     /// Consumes what a fill with the same parameters left.
     Drain,
+    /// Purges it instead.
+    Purge,
+    RequestReply,
     Churn,
     Idle,
 }
@@ -43,6 +46,8 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         arguments: "--size 1024 --persistent --unconfirmed 1000 --messages 1000000",
     },
     Scenario { name: "backlog-drain", mode: Mode::Drain, arguments: "--size 1024 --prefetch 500" },
+    Scenario { name: "backlog-purge", mode: Mode::Purge, arguments: "" },
+    Scenario { name: "request-reply", mode: Mode::RequestReply, arguments: "--size 256" },
     Scenario { name: "churn", mode: Mode::Churn, arguments: "" },
     flow("latency", "--size 256 --rate 5000 --auto-ack"),
     Scenario { name: "idle", mode: Mode::Idle, arguments: "--connections 2000" },
@@ -58,6 +63,8 @@ pub(crate) fn list() -> String {
             Mode::Flow => "",
             Mode::Fill => "(no consumer; keeps its queue)",
             Mode::Drain => "(consumes what backlog-fill left; repeat its --size, --publishers and --queues)",
+            Mode::Purge => "(purges what backlog-fill left; repeat its --queues)",
+            Mode::RequestReply => "(one connection asks, and another answers through direct reply-to)",
             Mode::Churn => "(connects, logs in, declares an exclusive queue and closes, again and again)",
             Mode::Idle => "(holds connections, each with a queue and a consumer)",
         };

@@ -71,6 +71,14 @@ pub(crate) fn message_count(link: &mut Connection, name: String) -> Result<u64, 
     }
 }
 
+/// Returns how many messages there were.
+pub(crate) fn purge(link: &mut Connection, name: String) -> Result<u64, Error> {
+    match link.call(&method!(Queue, queue::Purge { queue: name.into(), nowait: false }))? {
+        Control::Queue(queue::AMQPMethod::PurgeOk(purged)) => Ok(purged.message_count.into()),
+        other => Err(unexpected(&other)),
+    }
+}
+
 pub(crate) fn dead_letter_queue(plan: &Plan) -> String {
     format!("{}-dead", plan.prefix)
 }

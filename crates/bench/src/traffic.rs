@@ -10,11 +10,12 @@ use crate::connection::{Broker, Connection};
 use crate::consumer::Consumer;
 use crate::delivery::Inspector;
 use crate::flow::{Flow, Goal};
+use crate::meter::{Counts, Meter};
 use crate::plan::{Assurance, Plan};
 use crate::publisher::Publisher;
 use crate::report::Report;
 use crate::scenario::Mode;
-use crate::{Error, topology};
+use crate::{Error, rebind, topology};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -44,7 +45,8 @@ fn time_publishing(broker: &Broker, plan: &Plan, control: &mut Connection) -> Re
         flow.consumers.iter_mut().try_for_each(|consumer| consumer.catch_up(plan))?;
     }
 
-    time(&mut flow, Goal { publishes: plan.messages.unwrap_or(u64::MAX), rate: plan.rate, backlog: 0 })?;
+    let goal = Goal { publishes: plan.messages.unwrap_or(u64::MAX), rate: plan.rate, backlog: 0 };
+    rebind::during(broker, plan, || time(&mut flow, goal))?;
 
     // A message that is doubled at the very end would otherwise go unseen.
     flow.consumers.iter_mut().try_for_each(|consumer| consumer.catch_up(plan))?;
@@ -84,6 +86,18 @@ pub(crate) fn drain(broker: &Broker, plan: &Plan) -> Result<Report, Error> {
     control.close()?;
     clean_up(broker, plan)?;
     Ok(report)
+}
+
+pub(crate) fn purge(broker: &Broker, plan: &Plan) -> Result<Report, Error> {
+    let (mut control, mut meter, mut counts) = (broker.connect()?, Meter::new(plan), Counts::default());
+    meter.begin(counts);
+    for index in 0..plan.routing.queues {
+        counts.completed += topology::purge(&mut control, plan.queue_name(index))?;
+    }
+    meter.end(Instant::now(), counts);
+    topology::delete(&mut control, plan)?;
+    control.close()?;
+    meter.report(plan, "messages")
 }
 
 fn subscribe(flow: &mut Flow<'_>, broker: &Broker, plan: &Plan) -> Result<(), Error> {

@@ -4,7 +4,6 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -16,7 +15,6 @@ use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::Runtime;
@@ -36,7 +34,7 @@ pub(crate) struct Remote {
     url: Option<String>,
     /// The authorities to trust for an https URL [default: the system's]
     #[arg(long, global = true, env = "LEVERET_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    pub(crate) ca_file: Option<PathBuf>,
 }
 
 impl Remote {
@@ -109,7 +107,7 @@ impl Client {
         let (login, address) = split_login(authority.as_str());
         let (tls, usual_port) = match url.scheme_str() {
             Some("http") => (None, 80),
-            Some("https") => (Some(connector(ca_file)?), 443),
+            Some("https") => (Some(tls::client_config(ca_file)?.into()), 443),
             _ => return Err(malformed.into()),
         };
         if url.path().contains('@') {
@@ -199,14 +197,4 @@ impl Client {
             }
         }
     }
-}
-
-fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, Failure> {
-    let roots = ca_file.map(tls::authorities).transpose()?.unwrap_or_else(|| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        roots
-    });
-    let builder = ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
 }

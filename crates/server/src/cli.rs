@@ -84,7 +84,10 @@ fn run(cli: Cli) -> Result<(), Failure> {
     match cli.command {
         None => daemon::run(&cli.flags),
         Some(Command::Backup(options)) => backup::run(cli.flags.location.data_dir()?, &options),
-        Some(Command::Bench(options)) => Ok(leveret_bench::run(*options).map_err(|error| error.to_string())?),
+        Some(Command::Bench(options)) => {
+            let tls = options.needs_tls().then(|| crate::tls::client_config(options.ca_file.as_deref())).transpose()?;
+            Ok(leveret_bench::run(&options, tls).map_err(|error| error.to_string())?)
+        }
         Some(Command::Check(options)) => check::run(&cli.flags.location.data_dir()?, &options),
         Some(Command::Repair(command)) => command.run(&cli.flags.location),
         Some(Command::CheckVolume) => foreign_data::refuse(&cli.flags.location.data_dir()?),

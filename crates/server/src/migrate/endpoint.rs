@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use leveret_bench::Error as AmqpError;
@@ -9,11 +11,12 @@ use leveret_bench::client::{Client as Amqp, method};
 use leveret_codec::methods::queue;
 use leveret_codec::{Control, ReplyCode};
 use leveret_core::generate_name;
+use rustls::ClientConfig;
 use serde_json::{Value, json};
 
 use super::queue::Queue;
-use crate::Failure;
 use crate::api_client::{Client, Method, encode, split_login};
+use crate::{Failure, tls};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// How the name starts of the user that each run has at the target.
@@ -42,13 +45,26 @@ pub(super) struct Endpoint {
     role: &'static str,
     api: Client,
     pub(super) amqp_address: String,
+    amqp_tls: Option<Arc<ClientConfig>>,
     login: Login,
 }
 
 impl Endpoint {
-    pub(super) fn new(role: &'static str, api: Client, amqp: Option<&str>, login: Login) -> Result<Self, Failure> {
-        let mut endpoint = Self { role, api, amqp_address: String::new(), login };
-        endpoint.amqp_address = amqp.map_or_else(|| endpoint.announced_address(), |address| Ok(address.into()))?;
+    /// `amqp` is `HOST:PORT`, after `amqps://` for TLS.
+    pub(super) fn new(
+        role: &'static str,
+        api: Client,
+        amqp: Option<&str>,
+        ca_file: Option<&Path>,
+        login: Login,
+    ) -> Result<Self, Failure> {
+        let secure = amqp.and_then(|address| address.strip_prefix("amqps://"));
+        let amqp_tls = secure.map(|_| tls::client_config(ca_file)).transpose()?;
+        let mut endpoint = Self { role, api, amqp_address: String::new(), amqp_tls, login };
+        endpoint.amqp_address = match secure.or(amqp) {
+            Some(address) => address.trim_start_matches("amqp://").into(),
+            None => endpoint.announced_address()?,
+        };
         Ok(endpoint)
     }
 
@@ -84,8 +100,9 @@ impl Endpoint {
 
     pub(super) fn connect(&self, vhost: &str) -> Result<Amqp, AmqpError> {
         let Login { user, password } = &self.login;
-        let url = format!("amqp://{user}:{password}@{}/{}", self.amqp_address, encode(vhost));
-        Amqp::connect(&url, "leveret migrate", TIMEOUT)
+        let scheme = if self.amqp_tls.is_some() { "amqps" } else { "amqp" };
+        let url = format!("{scheme}://{user}:{password}@{}/{}", self.amqp_address, encode(vhost));
+        Amqp::connect(&url, self.amqp_tls.clone(), "leveret migrate", TIMEOUT)
     }
 
     /// Makes the temporary user. As an impersonator, it may publish messages whatever their `user_id`.

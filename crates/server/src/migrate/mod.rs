@@ -34,15 +34,15 @@ pub(crate) struct Options {
     /// RabbitMQ's management API, as an administrator: http[s]://USER:PASSWORD@HOST:15672
     #[arg(long, env = "LEVERET_MIGRATE_FROM", hide_env_values = true, value_name = "URL")]
     from: String,
-    /// Where RabbitMQ takes AMQP, without TLS [default: the host of --from, and the port that its API names]
+    /// Where RabbitMQ takes AMQP; amqps://HOST:PORT for TLS [default: the host of --from, and the plain port that its API names]
     #[arg(long, value_name = "HOST:PORT")]
     from_amqp: Option<String>,
-    /// The authorities to trust for an https --from [default: the system's]
+    /// The authorities to trust for an https --from or an amqps --from-amqp [default: the system's]
     #[arg(long, value_name = "FILE")]
     from_ca_file: Option<PathBuf>,
     #[command(flatten)]
     target: Remote,
-    /// Where Leveret takes AMQP, without TLS [default: as its API says]
+    /// Where Leveret takes AMQP; amqps://HOST:PORT for TLS [default: the plain port that its API names]
     #[arg(long, value_name = "HOST:PORT")]
     to_amqp: Option<String>,
     /// Take only this vhost; can be repeated
@@ -63,10 +63,12 @@ impl Options {
 }
 
 pub(crate) fn run(location: &Location, options: &Options) -> Result<(), Failure> {
-    let source_api = Client::remote(&options.from, options.from_ca_file.as_deref())?;
-    let source = Endpoint::new("the source", source_api, options.from_amqp.as_deref(), Login::of_url(&options.from))?;
-    let target_api = options.target.client(location)?;
-    let target = Endpoint::new("the target", target_api, options.to_amqp.as_deref(), Login::temporary())?;
+    let (from_amqp, from_ca_file) = (options.from_amqp.as_deref(), options.from_ca_file.as_deref());
+    let source_api = Client::remote(&options.from, from_ca_file)?;
+    let source = Endpoint::new("the source", source_api, from_amqp, from_ca_file, Login::of_url(&options.from))?;
+    let (to_amqp, to_ca_file) = (options.to_amqp.as_deref(), options.target.ca_file.as_deref());
+    let target =
+        Endpoint::new("the target", options.target.client(location)?, to_amqp, to_ca_file, Login::temporary())?;
 
     let mut report = Report::default();
     let mut definitions = source.get("/api/definitions")?;

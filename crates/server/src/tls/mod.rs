@@ -12,7 +12,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsAcceptor;
@@ -20,6 +20,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 pub(crate) use self::clients::user_name;
+use crate::Failure;
 use crate::settings::{ClientCertificates, TlsSettings, TlsVersion};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -80,7 +81,7 @@ pub(crate) async fn accept(stream: TcpStream, tls: Option<Arc<Tls>>, deadline: I
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
@@ -95,10 +96,21 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     }
 }
 
-pub(crate) fn authorities(path: &Path) -> Result<RootCertStore, String> {
+fn authorities(path: &Path) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
     let added = certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate));
     added.map(|()| roots).map_err(|error| format!("cannot use {}: {error}", path.display()))
+}
+
+/// For the commands that connect to a broker. Without a `ca_file`, they trust the system's authorities.
+pub(crate) fn client_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Failure> {
+    let roots = ca_file.map(authorities).transpose()?.unwrap_or_else(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots
+    });
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
 }
 
 fn server_config(settings: &TlsSettings) -> Result<Arc<ServerConfig>, String> {
