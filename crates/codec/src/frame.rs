@@ -32,6 +32,17 @@ impl<'a> Frame<'a> {
     /// bytes long, because some clients forget to count the overhead.
     #[inline]
     pub fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, Exception> {
+        Self::split(input, frame_max).map_err(|fault| fault.into_exception(input[0], frame_max))
+    }
+
+    /// Like [`Self::parse`], without saying why there is none. This result fits in registers.
+    #[inline(always)]
+    pub fn first(input: &'a [u8], frame_max: u32) -> Option<Self> {
+        Self::split(input, frame_max).ok()?
+    }
+
+    #[inline(always)]
+    fn split(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, Fault> {
         let Some((&[kind, c0, c1, s0, s1, s2, s3], rest)) = input.split_first_chunk() else { return Ok(None) };
         let size = u32::from_be_bytes([s0, s1, s2, s3]);
         let kind = match kind {
@@ -39,14 +50,14 @@ impl<'a> Frame<'a> {
             2 => FrameKind::Header,
             3 => FrameKind::Body,
             8 => FrameKind::Heartbeat,
-            unknown => return Err(malformed(unknown, "unknown_frame")),
+            _ => return Err(Fault::UnknownKind),
         };
         if size > frame_max {
-            return Err(too_large(kind, size, frame_max));
+            return Err(Fault::TooLarge(size));
         }
         match rest.split_at_checked(size as usize) {
             Some((payload, [FRAME_END, ..])) => Ok(Some(Self { kind, channel: u16::from_be_bytes([c0, c1]), payload })),
-            Some((_, [_, ..])) => Err(malformed(kind as u8, "invalid_frame_end_marker")),
+            Some((_, [_, ..])) => Err(Fault::BadEnd),
             _ => Ok(None),
         }
     }
@@ -58,13 +69,22 @@ impl<'a> Frame<'a> {
     }
 }
 
-#[cold]
-fn too_large(kind: FrameKind, size: u32, frame_max: u32) -> Exception {
-    let allowed = (frame_max as usize).saturating_sub(FRAME_OVERHEAD_BYTES);
-    malformed(kind as u8, &format!("{{frame_too_large,{size},{allowed}}}"))
+#[derive(Clone, Copy)]
+enum Fault {
+    UnknownKind,
+    TooLarge(u32),
+    BadEnd,
 }
 
-#[cold]
-fn malformed(kind: u8, fault: &str) -> Exception {
-    ReplyCode::FrameError.because(format!("type {kind}, all octets = <<>>: {fault}"))
+impl Fault {
+    #[cold]
+    fn into_exception(self, kind: u8, frame_max: u32) -> Exception {
+        let allowed = (frame_max as usize).saturating_sub(FRAME_OVERHEAD_BYTES);
+        let fault = match self {
+            Self::UnknownKind => "unknown_frame",
+            Self::TooLarge(size) => &format!("{{frame_too_large,{size},{allowed}}}"),
+            Self::BadEnd => "invalid_frame_end_marker",
+        };
+        ReplyCode::FrameError.because(format!("type {kind}, all octets = <<>>: {fault}"))
+    }
 }

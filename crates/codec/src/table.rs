@@ -48,8 +48,13 @@ impl<'a> Table<'a> {
         validate(self.0, true, 1).is_some()
     }
 
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {
-        self.entries().map(|(key, value, _)| (key, value))
+        let mut reader = Reader(self.0);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || Some((reader.short_string()?, Value::read(&mut reader)?)),
+        )
     }
 
     /// The first value under `key`.
@@ -88,7 +93,7 @@ fn validate(contents: &[u8], keyed: bool, depth: usize) -> Option<()> {
 
 impl<'a> Value<'a> {
     /// The type tags are RabbitMQ's, which differ from the specification's.
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Option<Self> {
         Some(match reader.u8()? {
             b'S' => Self::String(reader.long_string()?),

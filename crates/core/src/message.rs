@@ -43,7 +43,7 @@ pub struct Parts<'a> {
 }
 
 impl Message {
-    #[inline]
+    #[inline(always)]
     pub fn parts(&self) -> Parts<'_> {
         Parts::of(&self.0)
     }
@@ -73,7 +73,7 @@ impl Message {
 }
 
 impl<'a> Parts<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(payload: &'a Payload) -> Self {
         fn cut<const N: usize>(rest: &mut &[u8]) -> [u8; N] {
             *rest.split_off(..N).and_then(<[u8]>::first_chunk).expect("written by `Draft`")

@@ -41,10 +41,8 @@ pub fn check(disk: Arc<dyn Disk>) -> Result<Report> {
         for segment in log.segments().filter(|segment| segment.durable.count > 0) {
             report.segments += 1;
             let mut plan = segment.read_plan(0, Config::default().chunk_bytes);
-            while plan.offset < plan.segment_len {
-                let chunk = files.read(&plan)?;
+            while let Some(chunk) = files.read_on(&mut plan)? {
                 report.segment_damage.extend(chunk.damage.into_iter().map(|damage| (id, damage)));
-                plan.offset = chunk.next_offset;
             }
         }
     }

@@ -81,10 +81,9 @@ impl Shared {
         let replacement = self.allocate_segment_id();
         let (mut moved, mut len) = (Vec::new(), 0);
         let mut copy = || {
-            while plan.offset < plan.segment_len {
-                let mut chunk = self.read_chunk(&mut files, log, &plan)?;
+            while let Some(mut chunk) = files.read_on(&mut plan)? {
                 if !chunk.damage.is_empty() {
-                    return Ok(false);
+                    return self.report_damage(log, &plan, &chunk).map(|()| false);
                 }
                 chunk.records.retain(&is_live);
                 for record in &mut chunk.records {
@@ -93,7 +92,6 @@ impl Shared {
                     moved.push((record.seq, record.offset));
                 }
                 files.write(replacement, &chunk.records)?;
-                plan.offset = chunk.next_offset;
             }
             Ok(true)
         };

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::layout::keep_damaged;
 use crate::log::{Log, LogRef};
 use crate::memory::Pool;
-use crate::segment::{Chunk, ReadPlan, SegmentFiles};
+use crate::segment::{Chunk, ReadPlan};
 use crate::store::Shared;
 
 /// Spilling this many generations' worth brings on a checkpoint, to delete the segments that have drained.
@@ -69,16 +69,15 @@ impl Store {
     pub fn load(&self) -> Result<bool> {
         let shared = &*self.0;
         let Some(job) = shared.reads.lock().pop_front() else { return Ok(false) };
-        let mut reader = shared.segment_reader.lock();
         match job {
             ReadJob::Refill(log) => {
                 if let Some((plan, purpose)) = log.visit(Log::plan_refill).flatten() {
-                    let chunk = shared.read_chunk(&mut reader, &log, &plan)?;
+                    let chunk = shared.read_chunk(&log, &plan)?;
                     log.visit(|log| log.refill(&plan, purpose, chunk));
                 }
             }
             ReadJob::Scan(log, plan, slot) => {
-                let chunk = shared.read_chunk(&mut reader, &log, &plan)?;
+                let chunk = shared.read_chunk(&log, &plan)?;
                 *slot.lock() = Some(chunk);
                 log.visit(|_| ());
             }
@@ -105,9 +104,14 @@ impl Shared {
         Ok(true)
     }
 
-    /// Reads a chunk. Damage in it is reported, and the file is kept.
-    pub(crate) fn read_chunk(&self, files: &mut SegmentFiles, log: &LogRef, plan: &ReadPlan) -> Result<Chunk> {
-        let chunk = files.read(plan)?;
+    fn read_chunk(&self, log: &LogRef, plan: &ReadPlan) -> Result<Chunk> {
+        let chunk = self.segment_reader.lock().read(plan)?;
+        self.report_damage(log, plan, &chunk)?;
+        Ok(chunk)
+    }
+
+    /// Logs any damage in the chunk, and keeps a copy of its file.
+    pub(crate) fn report_damage(&self, log: &LogRef, plan: &ReadPlan, chunk: &Chunk) -> Result<()> {
         // A segment that was deleted during the read is missing for a good reason.
         if !chunk.damage.is_empty() && log.visit(|log| log.note_damage(plan.segment)) == Some(true) {
             for damage in &chunk.damage {
@@ -117,6 +121,6 @@ impl Shared {
             let label = format!("{}.log-{}.from-{}", plan.segment.file_name(), log.id.0, plan.seqs.start);
             self.unless_failed(|| keep_damaged(&self.directory, &plan.segment.path(), &label))?;
         }
-        Ok(chunk)
+        Ok(())
     }
 }

@@ -130,6 +130,16 @@ impl SegmentFiles {
         written
     }
 
+    /// Reads the next chunk of a plan to read a whole segment. `None` at its end.
+    pub(crate) fn read_on(&mut self, plan: &mut ReadPlan) -> Result<Option<Chunk>> {
+        if plan.offset >= plan.segment_len {
+            return Ok(None);
+        }
+        let chunk = self.read(plan)?;
+        plan.offset = chunk.next_offset;
+        Ok(Some(chunk))
+    }
+
     pub(crate) fn read(&mut self, plan: &ReadPlan) -> Result<Chunk> {
         let name = plan.segment.path();
         let mut chunk = Chunk { next_offset: plan.segment_len, next_seq: plan.seqs.end, ..Chunk::default() };

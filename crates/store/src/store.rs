@@ -158,6 +158,11 @@ impl Store {
         self.0.journal.synced()
     }
 
+    /// Asks for `position` to be synced now.
+    pub fn request_sync(&self, position: Position) {
+        self.0.journal.request_sync(position);
+    }
+
     /// Asks for `position` to be synced now, and wakes `waker` when it is.
     pub fn wake_when_synced(&self, position: Position, waker: &Waker) {
         self.0.journal.wake_when_synced(position, waker);

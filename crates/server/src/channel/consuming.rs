@@ -220,13 +220,13 @@ impl Channel {
         if let Some(source) = source.as_ref().filter(|_| link.session.vhost().is_tracing()) {
             run.iter().for_each(|delivery| link.session.trace_delivery(&source.queue, delivery, link.now));
         }
-        for delivery in run {
+        for delivery in &run {
             let (delivery_tag, parts) = (self.unacked.next_tag(), delivery.message.parts());
-            encode::deliver(link.out(), self.number, &method_of(&delivery, &parts, tag.as_bytes(), delivery_tag));
+            encode::deliver(link.out(), self.number, &method_of(delivery, &parts, tag.as_bytes(), delivery_tag));
             link.send_content(self.number, &delivery.message, &parts, delivery.added_header());
             redelivered += u64::from(delivery.redelivered);
             if needs_ack {
-                self.unacked.push(outstanding(&delivery, delivery_tag, link.now));
+                self.unacked.push(outstanding(delivery, delivery_tag, link.now));
             }
         }
         if let Some(source) = source.filter(|_| needs_ack) {

@@ -90,9 +90,8 @@ pub(crate) struct Channel {
     reply_consumer: Option<(Name, ReplyAddress)>,
 }
 
-pub(crate) fn misplaced(frame: Frame<'_>) -> Exception {
-    ReplyCode::UnexpectedFrame
-        .because(format!("a frame of type {} does not belong on channel {}", frame.kind as u8, frame.channel))
+pub(crate) fn misplaced(kind: FrameKind, channel: u16) -> Exception {
+    ReplyCode::UnexpectedFrame.because(format!("a frame of type {} does not belong on channel {channel}", kind as u8))
 }
 
 impl Channel {
@@ -122,7 +121,7 @@ impl Channel {
     pub(crate) fn handle_frames(&mut self, input: &mut &[u8], link: &mut Link) -> Result<Status, Exception> {
         let mut is_stalled = false;
         // A frame that cannot be parsed is left for the connection to report.
-        while let Ok(Some(frame)) = Frame::parse(input, link.frame_max)
+        while let Some(frame) = Frame::first(input, link.frame_max)
             && frame.channel == self.number
             && !(self.phase == Phase::Closed && self.wait.is_none())
         {
@@ -153,16 +152,18 @@ impl Channel {
     }
 
     /// Returns false if the frame is to be handled after the wait that this has begun.
-    #[inline]
+    #[inline(always)]
     fn handle_frame(&mut self, frame: Frame<'_>, link: &mut Link) -> Result<bool, Exception> {
         if self.phase != Phase::Open {
-            self.handle_while_closing(frame, link);
+            if frame.kind == FrameKind::Method {
+                self.handle_while_closing(frame.payload, link);
+            }
             return Ok(true);
         }
         match frame.kind {
             FrameKind::Body => self.handle_body(frame.payload, link)?,
             FrameKind::Header => self.handle_header(frame.payload, link)?,
-            FrameKind::Heartbeat => return Err(misplaced(frame)),
+            FrameKind::Heartbeat => return Err(misplaced(frame.kind, frame.channel)),
             // Nearly every method is a publish, and going through `Method` would be a tenth of its cost.
             FrameKind::Method
                 if let Some(publish) = Publish::decode(frame.payload)
@@ -199,12 +200,8 @@ impl Channel {
         Ok(false)
     }
 
-    fn handle_while_closing(&mut self, frame: Frame<'_>, link: &mut Link) {
-        let Some(Ok(Method::Control(control))) =
-            (frame.kind == FrameKind::Method).then(|| Method::decode(frame.payload))
-        else {
-            return;
-        };
+    fn handle_while_closing(&mut self, method: &[u8], link: &mut Link) {
+        let Ok(Method::Control(control)) = Method::decode(method) else { return };
         match *control {
             Control::Channel(ChannelMethod::CloseOk(_)) => self.phase = Phase::Closed,
             Control::Channel(ChannelMethod::Close(_)) => {

@@ -81,7 +81,7 @@ impl Link {
     }
 
     /// The header and body frames of a message, with a header added if one is given.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_content(
         &mut self,
         channel: u16,

@@ -231,6 +231,8 @@ impl Driver {
             self.is_stalled = true;
         }
         let (is_listening, mut has_more) = self.read(socket, context)?;
+        // Now, so that the disk works during the deliveries, and goes from one batch straight on to the next.
+        self.protocol.link.session.broker().store().request_sync(self.protocol.last_unconfirmed());
         self.protocol.handle_events()?;
         self.protocol.send_deliveries();
         self.check_timer(context, is_listening)?;

@@ -54,7 +54,9 @@ impl Protocol {
         let method = match (frame.kind, frame.channel) {
             (FrameKind::Heartbeat, 0) => return Ok(true),
             (FrameKind::Method, _) => Method::decode(frame.payload)?,
-            (FrameKind::Heartbeat, _) | (_, 0) => return Err(crate::channel::misplaced(frame).into()),
+            (FrameKind::Heartbeat, _) | (_, 0) => {
+                return Err(crate::channel::misplaced(frame.kind, frame.channel).into());
+            }
             _ => return Err(ReplyCode::ChannelError.because("expected 'channel.open'").into()),
         };
         let control = if let Method::Control(control) = &method { Some(&**control) } else { None };

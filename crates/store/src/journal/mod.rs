@@ -52,6 +52,8 @@ pub(crate) struct Journal {
     /// The writer, and the buffer that it swaps with the open batch. `None` after a failure.
     writer: Mutex<Option<(Writer, Gather)>>,
     waiters: Mutex<Vec<(Position, Waker)>>,
+    /// The latest batch that is closed to new records, and the latest that is durable.
+    cut: AtomicU64,
     synced: AtomicU64,
     open_bytes: AtomicU64,
     /// The replay cost of the current generation.
@@ -124,6 +126,7 @@ impl Journal {
             open: Mutex::new(OpenBatch { records, bodies: 0, entries: 0, position: Position(1), generation, changes }),
             writer: Mutex::new(Some((writer, Gather::default()))),
             waiters: Mutex::default(),
+            cut: AtomicU64::new(0),
             synced: AtomicU64::new(0),
             open_bytes: AtomicU64::new(0),
             generation_bytes: AtomicU64::new(replayed_bytes),
@@ -206,8 +209,12 @@ impl Journal {
         }
         waiters.push((position, waker.clone()));
         drop(waiters);
+        self.request_sync(position);
+    }
+
+    pub(crate) fn request_sync(&self, position: Position) {
         // A batch that has been cut is on its way already.
-        if position == self.open.lock().position {
+        if position.0 > self.cut.load(SeqCst) {
             self.flush_wanted.raise();
         }
     }
@@ -227,6 +234,7 @@ impl Journal {
         (open.position, open.bodies) = (Position(position.0 + 1), 0);
         open.generation += u64::from(kind == Kind::Closing);
         self.open_bytes.store(0, SeqCst);
+        self.cut.store(position.0, SeqCst);
         drop((open, gate));
 
         let start = Instant::now();

@@ -222,12 +222,12 @@ impl Log {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop_fresh(&mut self) -> Entry {
-        let from_head = self.head.pop_front().inspect(|entry| self.head_bytes -= entry.cost());
-        let mut entry = from_head.or_else(|| self.tail.pop_front()).expect("peek found an entry");
-        entry.was_taken = entry.seq < self.taken_before;
-        entry
+        self.head_bytes -= self.head.front().map_or(0, Entry::cost);
+        let part = if self.head.is_empty() { &mut self.tail } else { &mut self.head };
+        let entry = part.pop_front().expect("peek found an entry");
+        Entry { was_taken: entry.seq < self.taken_before, ..entry }
     }
 
     /// Looks past the entry that [`Log::peek_fresh`] has just found. It stays ready, and can be taken out of turn.
@@ -403,7 +403,7 @@ impl Log {
     }
 
     /// Accounts for an entry that has left the log.
-    #[inline]
+    #[inline(always)]
     fn forget(&mut self, entry: &Entry) {
         self.resident -= entry.cost();
         if entry.persistent {

@@ -112,14 +112,12 @@ impl Log {
         let mut files = self.shared.segment_reader.lock();
         for segment in self.chain.segments.iter().filter(|segment| segment.live.count > 0) {
             let mut plan = segment.read_plan(0, self.shared.config.chunk_bytes);
-            while plan.offset < plan.segment_len {
-                let chunk = files.read(&plan)?;
+            while let Some(chunk) = files.read_on(&mut plan)? {
                 chunk
                     .records
                     .iter()
                     .filter(|record| self.is_live_in_gap(record))
                     .for_each(|record| visit(&record.payload));
-                plan.offset = chunk.next_offset;
             }
         }
         self.tail.iter().filter_map(|entry| entry.payload.as_ref()).for_each(visit);
