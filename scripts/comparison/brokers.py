@@ -32,7 +32,10 @@ class Broker(ABC):
         self.program = processes.find_program(program)
         self.directory = directory / self.name
         self.pinned = pinned
-        self.port = self.http_port = self.metrics_port = 0
+        self.port = self.tls_port = self.http_port = self.metrics_port = 0
+        self.certificate, self.key = self.directory / "certificate.pem", self.directory / "key.pem"
+        # Whether it also listens for TLS.
+        self.secure = False
         # RabbitMQ's management plugins slow it down, so they are on only where they are measured.
         self.managed = False
         self.process: subprocess.Popen[bytes] | None = None
@@ -40,6 +43,10 @@ class Broker(ABC):
     @property
     def url(self) -> str:
         return f"amqp://guest:guest@{HOST}:{self.port}"
+
+    @property
+    def tls_url(self) -> str:
+        return f"amqps://guest:guest@{HOST}:{self.tls_port}"
 
     @abstractmethod
     def prepare(self) -> None:
@@ -56,6 +63,8 @@ class Broker(ABC):
     def start_fresh(self) -> None:
         self.stop()
         self.directory.mkdir()
+        if self.secure:
+            self._make_certificate()
         self.prepare()
         self.launch()
         deadline = time.monotonic() + START_SECONDS
@@ -81,6 +90,13 @@ class Broker(ABC):
         """The data is thrown away, so there is no clean shutdown to wait for."""
         self.kill()
         shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _make_certificate(self) -> None:
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=compare"
+        request += f" -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{HOST}"
+        subprocess.run(
+            [*request.split(), "-keyout", self.key, "-out", self.certificate], check=True, capture_output=True
+        )
 
     def _spawn(self, command: list[str], environment: dict[str, str] | None = None) -> subprocess.Popen[bytes]:
         with (self.directory / "output.log").open("ab") as log:
@@ -108,12 +124,16 @@ class Leveret(Broker):
     starts_quickly = True
 
     def prepare(self) -> None:
-        self.port, self.http_port, self.metrics_port = free_ports(3)
+        self.port, self.tls_port, self.http_port, self.metrics_port = free_ports(4)
+        tls = (
+            f'amqps_listen = "{HOST}:{self.tls_port}"\n[tls]\ncertificate = "{self.certificate}"\nkey = "{self.key}"\n'
+        )
+        (self.directory / "leveret.toml").write_text(tls if self.secure else "")
 
     def launch(self) -> None:
         command = [self.program, "--data-dir", str(self.directory / "data"), "--amqp-listen", f"{HOST}:{self.port}"]
         command += ["--http-listen", f"{HOST}:{self.http_port}", "--metrics-listen", f"{HOST}:{self.metrics_port}"]
-        self.process = self._spawn(command)
+        self.process = self._spawn([*command, "--config", str(self.directory / "leveret.toml")])
 
     def control(self, *arguments: str) -> None:
         environment = {"LEVERET_DATA_DIR": str(self.directory / "data")}
@@ -130,9 +150,12 @@ class RabbitMQ(Broker):
         self.port_mapper: subprocess.Popen[bytes] | None = None
 
     def prepare(self) -> None:
-        self.port, self.http_port, self.metrics_port, distribution_port, mapper_port = free_ports(5)
+        self.port, self.tls_port, self.http_port, self.metrics_port, distribution_port, mapper_port = free_ports(6)
         config, plugins = self.directory / "rabbitmq.conf", self.directory / "plugins"
         settings = [f"listeners.tcp.default = {HOST}:{self.port}", f"distribution.listener.interface = {HOST}"]
+        if self.secure:
+            settings += [f"listeners.ssl.default = {HOST}:{self.tls_port}", "ssl_options.verify = verify_none"]
+            settings += [f"ssl_options.certfile = {self.certificate}", f"ssl_options.keyfile = {self.key}"]
         enabled = ["rabbitmq_consistent_hash_exchange"]
         for plugin, port in [("management", self.http_port), ("prometheus", self.metrics_port)] if self.managed else []:
             settings += [f"{plugin}.tcp.ip = {HOST}", f"{plugin}.tcp.port = {port}"]

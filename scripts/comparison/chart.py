@@ -1,7 +1,7 @@
 """Draws each scenario's ratio to RabbitMQ, and its target, as an SVG."""
 
 from . import rows
-from .measure import Results
+from .generator import Results
 
 WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, TOP = 720, 120, 540, 24, 40
 MET, MISSED, INK = "#2f7d5b", "#c9892b", "#222"

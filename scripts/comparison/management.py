@@ -8,14 +8,13 @@ import urllib.request
 from collections.abc import Callable
 from functools import partial
 
-from . import processes
+from . import processes, rows
 from .brokers import HOST, Broker
-from .measure import Generator, Results
+from .generator import Generator, Results
 from .processes import Failure
 
-# Each connection has a queue of its own, and the import declares the rest.
-CONNECTIONS = 5000
-IMPORTED_QUEUES = 5000
+# Each connection has a queue of its own, and the import declares as many again.
+CONNECTIONS = (500, 5000)
 # RabbitMQ's listings know of an object only once it has reported its statistics.
 STATISTICS_SECONDS = 10
 POLLING_SECONDS = 10
@@ -35,7 +34,9 @@ def _request(port: int, path: str, body: bytes | None = None) -> None:
     login = base64.b64encode(b"guest:guest").decode()
     headers = {"authorization": f"Basic {login}", "content-type": "application/json"}
     request = urllib.request.Request(f"http://{HOST}:{port}{path}", body, headers)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=900) as response:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        request, timeout=rows.PATIENCE_SECONDS
+    ) as response:
         response.read()
 
 
@@ -49,8 +50,8 @@ def _time(action: Callable[[], None], runs: int = 3) -> dict[str, float]:
     return {"milliseconds": statistics.median(samples) * 1000}
 
 
-def _definitions() -> bytes:
-    names = [f"imported-{number}" for number in range(IMPORTED_QUEUES)]
+def _definitions(queue_count: int) -> bytes:
+    names = [f"imported-{number}" for number in range(queue_count)]
     common = {"vhost": "/", "arguments": {}}
     binding = common | {"source": "amq.topic", "destination_type": "queue"}
     queues = [common | {"name": name, "durable": True, "auto_delete": False} for name in names]
@@ -71,9 +72,19 @@ def _polling_percent(broker: Broker) -> float:
 
 def measure(broker: Broker, generator: Generator) -> Results:
     broker.managed = True
+    return {
+        rows.sized_key(name, count): figures
+        for count in CONNECTIONS
+        for name, figures in _measure(broker, generator, count).items()
+    }
+
+
+def _measure(broker: Broker, generator: Generator, connections: int) -> Results:
     broker.start_fresh()
-    results = {"import": _time(partial(_request, broker.http_port, "/api/definitions", _definitions()), runs=1)}
-    with generator.started(broker, f"idle --connections {CONNECTIONS} --timeout 900") as process:
+    results = {
+        "import": _time(partial(_request, broker.http_port, "/api/definitions", _definitions(connections)), runs=1)
+    }
+    with generator.started(broker, f"idle --connections {connections} {rows.PATIENCE}") as process:
         assert process.stdout
         assert process.stderr
         if not process.stdout.readline():
@@ -82,6 +93,6 @@ def measure(broker: Broker, generator: Generator) -> Results:
         results |= {name: _time(partial(_request, broker.http_port, path)) for name, path in REQUESTS.items()}
         results |= {name: _time(partial(_request, broker.metrics_port, path)) for name, path in SCRAPES.items()}
         results |= {name: _time(partial(broker.control, *command)) for name, command in COMMANDS.items()}
-        if broker.starts_quickly:
+        if broker.starts_quickly and connections == max(CONNECTIONS):
             results["polling"] = {"percent": _polling_percent(broker)}
     return results

@@ -1,76 +1,19 @@
-"""Takes the measurements, by running `leveret bench` and watching the broker from outside."""
+"""Takes the measurements of the scenarios, the features and the loads."""
 
-import contextlib
-import json
-import resource
-import shlex
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from . import processes, rows
 from .brokers import Broker, Leveret
+from .generator import Generator, Results, await_line
 from .processes import Failure
 
-Figures = dict[str, float]
-Results = dict[str, Figures]
-
-GENERATOR_CORE = 1
 BACKLOG_BODY_BYTES = 700
-# RabbitMQ can be silent for minutes while it recovers or deletes a large backlog.
-BACKLOG_PATIENCE_SECONDS = 900
 # For a broker to finish starting up, or to collect the garbage of setting up connections.
 SETTLE_SECONDS = 2
-
-
-class Generator:
-    def __init__(self, program: str, pinned: bool) -> None:
-        self.command = [*processes.on_core(GENERATOR_CORE, pinned), processes.find_program(program), "bench"]
-        # The brokers inherit this, and need it for the idle connections.
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
-
-    @contextlib.contextmanager
-    def started(self, broker: Broker, arguments: str) -> Iterator[subprocess.Popen[str]]:
-        command = [*self.command, *shlex.split(arguments), "--url", broker.url, "--json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
-
-    def run(self, broker: Broker, arguments: str) -> Figures:
-        """CPU time is read at the generator's milestones, which leaves out set-up and warm-up."""
-        pids = broker.pids()
-        readings: dict[str, tuple[float, float]] = {}
-        with self.started(broker, arguments) as process:
-            assert process.stdout
-            assert process.stderr
-            complaints = []
-            for line in map(str.strip, process.stderr):
-                if line.startswith("timing "):
-                    readings[line] = (processes.cpu_seconds(pids), processes.cpu_seconds([process.pid]))
-                elif line != "first delivery":
-                    complaints.append(line)
-            output = process.stdout.read()
-            if process.wait() != 0:
-                raise Failure(" ".join(complaints) or f"the generator ended with status {process.returncode}")
-        report = json.loads(output)
-        if not report["count"]:
-            raise Failure(f"no {report['unit']} in {report['seconds']:.1f} s")
-        start, end = readings["timing started"], readings["timing ended"]
-        figures = {
-            "rate": report["rate"],
-            "broker_cpu_micros": (end[0] - start[0]) * 1e6 / report["count"],
-            "broker_busy_percent": (end[0] - start[0]) * 100 / report["seconds"],
-            "generator_busy_percent": (end[1] - start[1]) * 100 / report["seconds"],
-        }
-        if latency := report["latency_micros"]:
-            figures |= {f"{name}_micros": latency[name] for name in ("p50", "p99", "p999")}
-        return figures
 
 
 @dataclass
@@ -111,12 +54,19 @@ class Suite:
         results: Results = {}
         for name in names:
             for depth in self.depths():
-                key = rows.feature_key(name, depth)
-                arguments = (rows.FEATURES | rows.LOADS)[name].format(depth_or_1000=depth or 1000)
-                arguments += f" --depth {depth} --timeout {BACKLOG_PATIENCE_SECONDS}" if depth else ""
+                key = rows.sized_key(name, depth)
+                arguments = rows.FEATURES[name].format(depth_or_1000=depth or 1000)
+                arguments += f" --depth {depth} {rows.PATIENCE}" if depth else ""
                 # Filling and emptying a deep queue takes far longer than timing it, so that is done once.
                 runs = 1 if depth else self.runs
                 results |= self._attempt(broker, key, partial(self._median, broker, key, arguments, runs))
+        return results
+
+    def loads(self, broker: Broker, names: list[str]) -> Results:
+        broker.secure = any("--tls" in rows.LOADS[name] for name in names)
+        results: Results = {}
+        for name in names:
+            results |= self._attempt(broker, name, partial(self._median, broker, name, rows.LOADS[name], self.runs))
         return results
 
     def _attempt(self, broker: Broker, label: str, measure: Callable[[], Results], fresh: bool = False) -> Results:
@@ -135,12 +85,12 @@ class Suite:
         return results
 
     def _median(self, broker: Broker, key: str, arguments: str, runs: int) -> Results:
-        samples = [self.generator.run(broker, f"{arguments} --duration {self.seconds}") for _ in range(runs)]
+        samples = [self.generator.run(broker, arguments, self.seconds) for _ in range(runs)]
         samples.sort(key=lambda sample: sample["p99_micros" if key == "latency" else "rate"])
         return {key: samples[(runs - 1) // 2]}
 
     def _fill_and_drain(self, broker: Broker, _wanted: list[str]) -> Results:
-        arguments = f"--messages {self.messages} --timeout {BACKLOG_PATIENCE_SECONDS}"
+        arguments = f"--messages {self.messages} {rows.PATIENCE}"
         return {name: self.generator.run(broker, f"{name} {arguments}") for name in ("backlog-fill", "backlog-drain")}
 
     def _idle(self, broker: Broker, wanted: list[str]) -> Results:
@@ -160,7 +110,7 @@ class Suite:
         return results
 
     def _deep_backlog(self, broker: Broker, wanted: list[str]) -> Results:
-        arguments = f"--size {BACKLOG_BODY_BYTES} --queues {self.backlog_queues} --timeout {BACKLOG_PATIENCE_SECONDS}"
+        arguments = f"--size {BACKLOG_BODY_BYTES} --queues {self.backlog_queues} {rows.PATIENCE}"
         processes.reset_peak_memory(broker.pids())
         filled = self.generator.run(broker, f"backlog-fill {arguments} --messages {self.backlog}")
         results = {"backlog-memory": filled | {"mib": processes.memory_kib(broker.pids(), "VmHWM") / 1024}}
@@ -172,11 +122,7 @@ class Suite:
         killed_at = time.monotonic()
         broker.kill()
         broker.launch()
-        drain = f"backlog-drain {arguments} --messages 1 --connect-retry {BACKLOG_PATIENCE_SECONDS}"
+        drain = f"backlog-drain {arguments} --messages 1 --connect-retry {rows.PATIENCE_SECONDS}"
         with self.generator.started(broker, drain) as process:
-            assert process.stderr
-            line = "the generator ended"
-            for line in map(str.strip, process.stderr):
-                if line == "first delivery":
-                    return time.monotonic() - killed_at
-            raise Failure(line)
+            await_line(process, "first delivery")
+            return time.monotonic() - killed_at

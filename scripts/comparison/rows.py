@@ -1,5 +1,9 @@
 """What is measured, and the targets."""
 
+# RabbitMQ can be silent for minutes while it recovers or deletes a large backlog.
+PATIENCE_SECONDS = 900
+PATIENCE = f"--timeout {PATIENCE_SECONDS}"
+
 # Scenarios of `leveret bench`, each with its target as a multiple of RabbitMQ's rate.
 RATE_TARGETS = {
     "small": 49,
@@ -31,7 +35,8 @@ COSTS = {
 
 STANDARD = [*RATE_TARGETS, *COSTS]
 
-FEATURE_TARGET = 10
+# For every feature and load below.
+WIDE_TARGET = 10
 
 # Arguments of `leveret bench`. Limits and expiry are armed but out of reach, since a dropped message fails the run.
 FEATURES = {
@@ -62,24 +67,32 @@ FEATURES = {
 # RabbitMQ 4.2 lacks these, so they are set beside Leveret's own plain queue.
 LEVERET_ONLY = {"order-per-key", "deduplication", "header-filter", "delayed-message", "delayed-retry"}
 
-# Loads that look like none of the scenarios.
+# Loads that look like none of the scenarios. Most come small and ten times larger, to show how their cost grows.
 LOADS = {
-    "empty-bodies": "small --size 0",
+    "size-0B": "small --size 0",
     "size-100B": "work --size 100",
     "size-10KiB": "work --size 10240",
     "size-100KiB": "work --size 102400",
     "size-16MiB": "large --size 16777216",
     "one-publish-per-write": "work --publishes-per-write 1",
-    "prefetch-1": "work --prefetch 1",
+    **{f"prefetch-{count}": f"work --prefetch {count}" for count in (1, 10)},
     "get": "work --get",
-    "queues-100": "work --queues 100",
-    "queues-1000": "work --queues 1000",
-    "publishers-100": "work --publishers 100",
-    "consumers-100": "work --consumers 100",
-    "headers-20": "work --headers 20",
-    "headers-bindings-1000": "work --exchange headers --queues 100 --bindings 1000",
+    **{f"request-reply-{count}": f"request-reply --requests {count}" for count in (1, 10)},
+    **{f"transaction-{count}": f"durable --transaction {count}" for count in (10, 100)},
+    **{f"queues-{count}": f"work --queues {count}" for count in (100, 1000, 10_000)},
+    **{f"publishers-{count}": f"work --publishers {count}" for count in (10, 100)},
+    **{f"consumers-{count}": f"work --consumers {count}" for count in (10, 100)},
+    **{f"headers-{count}": f"work --headers {count}" for count in (20, 200)},
+    **{f"header-bindings-{count}": f"work --exchange headers --queues 100 --bindings {count}" for count in (100, 1000)},
+    **{f"rebinds-{rate}": f"topic-10 --bindings 1000 --rebinds {rate}" for rate in (100, 1000)},
+    "tls-1KiB": "work --tls",
+    "tls-10KiB": "work --tls --size 10240",
+    "pika": "pika",
+    "pika-confirmed": "pika confirmed",
+    "java": "java",
+    "java-confirmed": "java confirmed",
 }
 
 
-def feature_key(name: str, depth: int) -> str:
-    return f"{name}@{depth}"
+def sized_key(name: str, size: int) -> str:
+    return f"{name}@{size}"

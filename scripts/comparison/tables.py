@@ -1,7 +1,7 @@
 """Lays the results out as Markdown."""
 
-from . import management, rows
-from .measure import Figures, Results
+from . import management, rows, tails
+from .generator import Figures, Results
 
 RATE_HEADINGS = ["Leveret /s", "RabbitMQ /s", "Ratio", "Target", "Leveret CPU µs", "RabbitMQ CPU µs", "Generator busy"]
 MISSING = "-"
@@ -26,35 +26,53 @@ def standard(names: list[str], leveret: Results, rabbitmq: Results) -> str:
 
 
 def features(names: list[str], depths: list[int], leveret: Results, rabbitmq: Results) -> str:
+    headings, lines = ["Feature"], [[name] for name in names]
+    for depth in depths:
+        headings += [f"{f'Behind {depth:,}' if depth else 'Short'}: Leveret /s", "RabbitMQ /s", "Ratio"]
+        plain = leveret.get(rows.sized_key("plain", depth), {}).get("rate")
+        for name, line in zip(names, lines, strict=True):
+            ours, theirs = (results.get(rows.sized_key(name, depth), {}).get("rate") for results in (leveret, rabbitmq))
+            ratio = f"{_ratio(ours, plain)} of plain" if name in rows.LEVERET_ONLY else _ratio(ours, theirs)
+            line += [_number(ours, 0), _number(theirs, 0), ratio]
+    return _table(headings, lines)
+
+
+def loads(names: list[str], leveret: Results, rabbitmq: Results) -> str:
+    lines = [[name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}), rows.WIDE_TARGET)] for name in names]
+    return _table(["Load", *RATE_HEADINGS], lines)
+
+
+def quiet_queue(leveret: Results, rabbitmq: Results) -> str:
     lines = []
-    for name in names:
-        for depth in depths:
-            key = rows.feature_key(name, depth)
-            ours, plain = leveret.get(key, {}), leveret.get(rows.feature_key("plain", depth), {})
-            target = None if name in rows.LEVERET_ONLY else rows.FEATURE_TARGET
-            cells = _rate_cells(ours, rabbitmq.get(key, {}), target)
-            lines.append([name, f"{depth:,}", *cells, _ratio(ours.get("rate"), plain.get("rate"))])
-    return _table(["Feature", "Depth", *RATE_HEADINGS, "Ratio to plain"], lines)
+    for name in tails.ACTIVITIES:
+        figures = [results.get(name, {}) for results in (leveret, rabbitmq)]
+        lines.append(
+            [name, *(_number(each.get(f"{key}_micros"), 0) for each in figures for key in ("p50", "p99", "p999"))]
+        )
+    return _table(["While another queue", "Leveret p50 µs", "p99", "p99.9", "RabbitMQ p50 µs", "p99", "p99.9"], lines)
 
 
 def managed(leveret: Results, rabbitmq: Results) -> str:
-    lines = []
-    for name, target in management.TARGETS.items():
-        ours, theirs = (results.get(name, {}).get("milliseconds") for results in (leveret, rabbitmq))
-        lines.append([name, _number(ours, 1), _number(theirs, 0), _ratio(theirs, ours), str(target)])
-    table = _table(["Operation", "Leveret ms", "RabbitMQ ms", "Times faster", "Target"], lines)
-    if polling := leveret.get("polling"):
+    headings, lines = ["Operation"], [[name] for name in management.TARGETS]
+    for count in management.CONNECTIONS:
+        headings += [f"{2 * count:,} queues: Leveret ms", "RabbitMQ ms", "Times faster"]
+        for line in lines:
+            key = rows.sized_key(line[0], count)
+            ours, theirs = (results.get(key, {}).get("milliseconds") for results in (leveret, rabbitmq))
+            line += [_number(ours, 1), _number(theirs, 0), _ratio(theirs, ours)]
+    table = _table([*headings, "Target"], [[*line, str(management.TARGETS[line[0]])] for line in lines])
+    if polling := leveret.get(rows.sized_key("polling", max(management.CONNECTIONS))):
         table += f"\n\nPolling each second takes {polling['percent']:.1f}% of Leveret's core."
     return table
 
 
-def _rate_cells(ours: Figures, theirs: Figures, target: float | None) -> list[str]:
+def _rate_cells(ours: Figures, theirs: Figures, target: float) -> list[str]:
     busy = ours.get("generator_busy_percent")
     return [
         _number(ours.get("rate"), 0),
         _number(theirs.get("rate"), 0),
         _ratio(ours.get("rate"), theirs.get("rate")),
-        MISSING if target is None else f"{target:g}",
+        f"{target:g}",
         _number(ours.get("broker_cpu_micros"), 2),
         _number(theirs.get("broker_cpu_micros"), 2),
         MISSING if busy is None else f"{busy:.0f}%",
