@@ -66,7 +66,9 @@ pub(crate) fn tend_reserve(directory: &Directory, bytes: u64) -> Result<()> {
     if free < bytes {
         directory.remove(RESERVE)
     } else if free > 8 * bytes && directory.open_or_create(RESERVE)?.size()? < bytes {
-        directory.write_file(RESERVE, &vec![0; bytes as usize])
+        let file = directory.open(RESERVE)?;
+        file.write_zeros(0..bytes)?;
+        file.sync()
     } else {
         Ok(())
     }

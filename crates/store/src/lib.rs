@@ -37,4 +37,4 @@ pub use layout::FORMAT_VERSION;
 pub use log::{Host, Log, LogId, Mark, Next, Scanned, Scanner, Taken, Tally};
 pub use payload::{Gather, Payload, PayloadBuilder};
 pub use store::{Config, Definitions, Load, Store};
-pub use workers::Workers;
+pub use workers::{Workers, give_way};

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use crate::Store;
 use crate::error::Result;
 use crate::layout::keep_damaged;
 use crate::log::{Log, LogRef};
 use crate::memory::Pool;
 use crate::segment::{Chunk, ReadPlan};
 use crate::store::Shared;
+use crate::{Store, give_way};
 
 /// Spilling this many generations' worth brings on a checkpoint, to delete the segments that have drained.
 const GENERATIONS_SPILLED_PER_CHECKPOINT: u64 = 4;
@@ -101,6 +101,10 @@ impl Shared {
         let bytes = records.last().expect("a plan has records").end() - records[0].offset;
         self.spilled_bytes.fetch_add(bytes.into(), Relaxed);
         log.visit(|log| log.record_write(&records));
+        drop(writer);
+        if bytes as usize >= self.config.chunk_bytes / 2 {
+            give_way();
+        }
         Ok(true)
     }
 

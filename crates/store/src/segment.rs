@@ -97,6 +97,12 @@ impl SegmentFiles {
     /// Buffers that a large record has stretched beyond this are given back.
     const KEPT_BUFFER_BYTES: usize = 2 << 20;
 
+    /// A persistent chunk of this size goes on to the disk at once. Left to the checkpoint, a whole generation would
+    /// go in one burst, and every confirm would wait behind it.
+    const EARLY_SYNC_BYTES: usize = 128 << 10;
+    /// A chunk is read in pieces that stay in the processor's cache while they are verified and copied.
+    const READ_BYTES: usize = 128 << 10;
+
     pub(crate) fn new(directory: Directory, salt: u64) -> Self {
         Self { directory, salt, buffer: Gather::default() }
     }
@@ -125,7 +131,11 @@ impl SegmentFiles {
             let masked = crc ^ segment.mask(self.salt, record.offset);
             self.buffer.bytes[start..start + 4].copy_from_slice(&masked.to_le_bytes());
         }
-        let written = self.directory.open_or_create(&segment.path())?.write_gathered(&self.buffer, first.offset.into());
+        let syncs_early = first.persistent && self.buffer.len() >= Self::EARLY_SYNC_BYTES;
+        let written = self.directory.open_or_create(&segment.path()).and_then(|file| {
+            file.write_gathered(&self.buffer, first.offset.into())?;
+            if syncs_early { file.start_sync() } else { Ok(()) }
+        });
         self.buffer.clear();
         written
     }
@@ -148,8 +158,11 @@ impl SegmentFiles {
             return Ok(chunk);
         };
         let end = file.size()?.min(plan.segment_len.into()) as u32;
-        let (mut offset, mut wanted, mut searching) = (plan.offset, plan.len.max(RECORD_HEADER_BYTES), false);
-        while offset < end && (chunk.records.is_empty() || searching) {
+        let pieces = plan.len.div_ceil(Self::READ_BYTES).max(1);
+        let piece_len = (plan.len / pieces).max(RECORD_HEADER_BYTES);
+        let (mut offset, mut wanted, mut searching) = (plan.offset, piece_len, false);
+        let has_room = |offset: u32| (offset - plan.offset) as usize + piece_len <= plan.len;
+        while offset < end && (chunk.records.is_empty() || searching || has_room(offset)) {
             let mut bytes = file.read(&mut self.buffer.bytes, offset.into(), wanted.min((end - offset) as usize))?;
             while offset < end {
                 let skip = match parse(bytes, plan, self.salt, offset, end) {
@@ -160,7 +173,7 @@ impl SegmentFiles {
                         len
                     }
                     Parsed::Needs(len) => {
-                        wanted = len.max(plan.len);
+                        wanted = len.max(piece_len);
                         break;
                     }
                     Parsed::Invalid => {

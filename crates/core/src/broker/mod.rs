@@ -178,7 +178,7 @@ impl Broker {
         self.vhosts.get(name).map(|vhost| vhost.clone())
     }
 
-    pub fn existing_vhost(&self, name: &str) -> Result<Arc<Vhost>, Exception> {
+    pub(crate) fn existing_vhost(&self, name: &str) -> Result<Arc<Vhost>, Exception> {
         self.vhost(name).ok_or_else(|| ReplyCode::NotFound.because(format!("no vhost '{name}'")))
     }
 
@@ -283,11 +283,18 @@ impl Broker {
         clients
     }
 
+    pub fn find_client(&self, is_it: impl Fn(&Client) -> bool) -> Option<Arc<Client>> {
+        self.clients.iter().find(|client| is_it(client)).map(|client| client.clone())
+    }
+
     /// Closes the chosen connections with 320. Returns how many.
     pub fn close_clients(&self, reason: &str, is_chosen: impl Fn(&Client) -> bool) -> usize {
-        let close =
-            |client: &Arc<Client>| client.mailbox.notify(Event::Close(ReplyCode::ConnectionForced.because(reason)));
-        self.clients().iter().filter(|client| is_chosen(client)).map(close).count()
+        let chosen: Vec<_> =
+            self.clients.iter().filter(|client| is_chosen(client)).map(|client| client.clone()).collect();
+        for client in &chosen {
+            client.mailbox.notify(Event::Close(ReplyCode::ConnectionForced.because(reason)));
+        }
+        chosen.len()
     }
 
     pub fn is_stopping(&self) -> bool {

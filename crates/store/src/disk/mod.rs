@@ -5,6 +5,7 @@ pub(crate) mod real;
 pub(crate) mod simulated;
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -39,6 +40,11 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn resize(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// Starts sending what has been written to the disk, without waiting. It promises nothing, but shortens a later sync.
+    fn start_sync(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A [`Disk`] whose errors carry the operation and the path.
@@ -162,6 +168,14 @@ impl Handle {
         context(self.file.write_all_at(bytes, offset), "write", || self.path.clone())
     }
 
+    /// In pieces, since the allocator would keep a large buffer's memory for a while.
+    pub(crate) fn write_zeros(&self, range: Range<u64>) -> Result<()> {
+        const PIECE_BYTES: u64 = 256 << 10;
+        let zeros = vec![0; PIECE_BYTES.min(range.end - range.start) as usize];
+        let mut offsets = range.clone().step_by(PIECE_BYTES as usize);
+        offsets.try_for_each(|offset| self.write(&zeros[..PIECE_BYTES.min(range.end - offset) as usize], offset))
+    }
+
     pub(crate) fn write_gathered(&self, gather: &Gather, mut offset: u64) -> Result<()> {
         for piece in gather.pieces() {
             self.write(piece, offset)?;
@@ -176,6 +190,10 @@ impl Handle {
 
     pub(crate) fn resize(&self, size: u64) -> Result<()> {
         context(self.file.resize(size), "resize", || self.path.clone())
+    }
+
+    pub(crate) fn start_sync(&self) -> Result<()> {
+        context(self.file.start_sync(), "write", || self.path.clone())
     }
 
     pub(crate) fn sync(&self) -> Result<()> {

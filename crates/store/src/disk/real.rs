@@ -99,4 +99,17 @@ impl File for fs::File {
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }
+
+    /// As it does not wait, it leaves any failure of the write-back for the sync to report.
+    #[cfg(target_os = "linux")]
+    #[expect(unsafe_code, reason = "neither std nor rustix has this call")]
+    fn start_sync(&self) -> io::Result<()> {
+        use std::os::fd::AsRawFd;
+        // SAFETY: it takes no pointer, and the descriptor is open for as long as `self` is.
+        let status = unsafe { libc::sync_file_range(self.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        match (status != 0).then(io::Error::last_os_error) {
+            Some(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
+            _ => Ok(()),
+        }
+    }
 }

@@ -26,7 +26,9 @@ use crate::layout::JOURNALS;
 
 pub(crate) const BLOCK_BYTES: u64 = 4096;
 pub(crate) const HEADER_BYTES: usize = 44;
-const MOST_GROWTH_BYTES: u64 = 4 << 20;
+/// A file grows by some batches' worth at a time. The batch that has to wait for that waits in proportion.
+const GROWTH_BATCHES: u64 = 8;
+const GROWTH_BYTES: (u64, u64) = (256 << 10, 4 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -146,8 +148,8 @@ impl Writer {
     /// Growth is synced before a batch relies on it, so a file that is too short has been truncated, not torn.
     fn make_room(&mut self, index: usize, end: u64) -> Result<()> {
         if end >= self.file_lens[index] {
-            let growth = end.min(MOST_GROWTH_BYTES);
-            self.files[index].write(&vec![0; growth as usize], end)?;
+            let growth = (GROWTH_BATCHES * (end - self.offset)).clamp(GROWTH_BYTES.0, GROWTH_BYTES.1).min(end);
+            self.files[index].write_zeros(end..end + growth)?;
             self.files[index].sync()?;
             self.file_lens[index] = end + growth;
         }

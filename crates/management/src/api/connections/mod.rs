@@ -83,10 +83,9 @@ pub(super) fn visible(call: &Call) -> Result<Vec<Arc<Client>>> {
 
 fn find(call: &Call, name: &str, access: Access) -> Result<Arc<Client>> {
     let peer = name.split(' ').next().and_then(|peer| peer.parse::<std::net::SocketAddr>().ok());
-    let is_named = |client: &Arc<Client>| {
-        peer.is_none_or(|peer| client.details.peer.port() == peer.port()) && client.name() == name
-    };
-    let client = call.broker().clients().into_iter().find(is_named).ok_or_else(Error::not_found)?;
+    let is_named =
+        |client: &Client| peer.is_none_or(|peer| client.details.peer.port() == peer.port()) && client.name() == name;
+    let client = call.broker().find_client(is_named).ok_or_else(Error::not_found)?;
     call.caller.require_is_or_has(&client.user.name, access).map(|()| client)
 }
 
