@@ -4,7 +4,7 @@ from . import rows
 from .brokers import Broker
 from .generator import Figures, Generator, Results, await_line, finish, watch
 
-QUIET = "latency --persistent --unconfirmed 1000 --warm-up 0"
+QUIET = "latency --rate 2000 --persistent --unconfirmed 1000 --warm-up 0"
 ACTIVITIES = {
     "nothing": None,
     "fills": "backlog-fill --messages {messages}",

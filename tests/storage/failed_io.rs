@@ -105,6 +105,31 @@ fn only_a_persistent_confirm_waits_for_the_sync() {
 }
 
 #[test]
+fn quiet_publisher_is_not_held_for_one_that_outruns_the_disk() {
+    const SENT: u64 = 100;
+    let (broker, faults, mut busy) = start();
+    let mut quiet = broker.connect();
+    quiet.declare("quiet").unwrap();
+    faults.inject(Call::Sync, "journal", 0, Action::Hold);
+    busy.publish("", QUEUE, &PERSISTENT, &body::make(0, 0, 100));
+    busy.flush().unwrap();
+    wait_until("a sync is held", || has_struck(&broker));
+    (1..SENT).for_each(|number| busy.publish("", QUEUE, &PERSISTENT, &body::make(0, number, BODY_BYTES)));
+    std::thread::scope(|scope| {
+        scope.spawn(|| busy.await_confirms().unwrap());
+        // This is more than the journal's open batch may hold.
+        wait_until("the disk is behind", || quiet.ready_count(QUEUE).unwrap() > (2 << 20) / BODY_BYTES as u64);
+        for number in 0..5 {
+            quiet.publish("", "quiet", &PERSISTENT, &body::make(0, number, 100));
+            assert_eq!(quiet.ready_count("quiet").unwrap(), number + 1);
+        }
+        assert!(quiet.ready_count(QUEUE).unwrap() < SENT, "the busy publisher was not held");
+        faults.lift();
+    });
+    quiet.await_confirms().unwrap();
+}
+
+#[test]
 fn durable_replies_wait_for_the_sync() {
     let (_broker, faults, mut client) = start();
     client.declare_exchange("source", "fanout", table([])).unwrap();

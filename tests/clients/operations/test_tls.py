@@ -1,5 +1,7 @@
 """TLS for AMQP and HTTP, client certificates, EXTERNAL, and renewal."""
 
+import itertools
+import json
 import shutil
 import socket
 import ssl
@@ -10,8 +12,20 @@ import pika.exceptions
 import pytest
 from pika.credentials import ExternalCredentials
 
-from harness import DEADLINE_SECONDS, FREE_PORT, HOST, get, wait_for
-from operations.tools import Ctl, http_get, port, refusal
+from harness import (
+    BINARY,
+    DEADLINE_SECONDS,
+    FREE_PORT,
+    HOST,
+    Consumer,
+    bodies,
+    get,
+    numbered,
+    publish_all,
+    wait_for,
+    wait_until_ready,
+)
+from operations.tools import Ctl, http_get, port, refusal, run
 
 REFUSED = (pika.exceptions.AMQPConnectionError, ssl.SSLError, ConnectionError)
 
@@ -180,3 +194,32 @@ def test_slow_handshake_and_old_version_are_refused(start_broker, pki):
 def test_bad_tls_settings_stop_the_start(pki, tmp_path, right, wrong, cause):
     (tmp_path / "leveret.toml").write_text(config(pki).replace(right, wrong))
     assert cause in refusal(tmp_path, "--config", tmp_path / "leveret.toml")
+
+
+@pytest.mark.parametrize("load", ["work", "large", "request-reply --size 300000"])
+def test_the_load_generator_speaks_tls(start_broker, pki, load):
+    url = f"amqps://guest:guest@{HOST}:{port(start_broker(config(pki)), 'amqps')}"
+    command = [BINARY, "bench", *load.split(), "--messages", "20", "--json", "--url", url]
+    assert json.loads(run(*command, "--ca-file", pki / "ca.pem").stdout)["count"] == 20
+    refused = run(*command, "--ca-file", pki / "stranger.pem")
+    assert refused.returncode == 1
+    assert "invalid peer certificate" in refused.stderr
+
+
+def test_migrate_moves_messages_over_tls(start_broker, pki):
+    source, target = start_broker(config(pki)), start_broker(config(pki))
+    sent = [*numbered(2000), b"large" * 200_000]
+    source.channel().queue_declare("orders", durable=True)
+    publish_all(source.channel(), "orders", sent)
+    wait_until_ready(source.channel(), "orders", len(sent))
+    flags = {
+        "--from": f"https://guest:guest@{HOST}:{port(source, 'https')}",
+        "--from-amqp": f"amqps://{HOST}:{port(source, 'amqps')}",
+        "--from-ca-file": pki / "ca.pem",
+        "--to-amqp": f"amqps://{HOST}:{port(target, 'amqps')}",
+        "--ca-file": pki / "ca.pem",
+        "--data-dir": target.data_dir,
+    }
+    moved = run(BINARY, "migrate", *itertools.chain(*flags.items()))
+    assert moved.returncode == 0, moved
+    assert bodies(Consumer(target.channel(), "orders").wait(len(sent))) == sent
