@@ -234,6 +234,19 @@ def test_a_new_limit_waits_for_the_way_of_its_dead_letters(broker, channel, file
     assert bodies([get(channel, "dead"), get(channel, "dead")]) == [b"1", b"2"]
 
 
+def test_dead_letters_meet_only_the_new_settings(broker, channel, file):
+    declare(channel, "dead", max_length=1)
+    declare(channel, "orders", dead_letter_exchange="amq.fanout", dead_letter_routing_key="old")
+    channel.queue_bind("dead", "amq.direct", "orders")
+    publish(channel, "orders", "1", "2", "3", "4")
+    wanted = {
+        "policies": for_orders(LIMIT | {"dead-letter-exchange": "amq.direct"}),
+        "queues": [queue("orders"), queue("dead")],
+    }
+    leveret(broker, "apply", file(wanted))
+    assert bodies([get(channel, "dead") for _ in range(3)]) == [b"1", b"2", b"3"]
+
+
 def test_a_misspelt_rehearsal_is_refused(channel, api):
     declare(channel, "orders")
     publish(channel, "orders", "1")

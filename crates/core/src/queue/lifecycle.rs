@@ -101,13 +101,14 @@ impl Queue {
         });
     }
 
-    /// Changes the arguments, which have been validated, and returns what to store.
-    pub(crate) fn update(&self, arguments: Arguments, now: Millis) -> Result<QueueRecord, Exception> {
-        self.request(now, |inner| {
+    /// Changes the arguments, which have been validated, together with the policies. Returns what to store.
+    pub(crate) fn update(&self, arguments: Arguments, policies: Applied, now: Millis) -> QueueRecord {
+        self.change_inner(now, |inner| {
             *self.arguments.write() = arguments.clone();
+            inner.policies = policies;
             self.reconfigure(inner, now);
-            Ok(QueueRecord { updated_arguments: Some(arguments), ..self.record.clone() })
-        })
+        });
+        QueueRecord { updated_arguments: Some(arguments), ..self.record.clone() }
     }
 
     fn reconfigure(&self, Inner { state, policies, .. }: &mut Inner, now: Millis) {

@@ -6,7 +6,8 @@ use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::{Condition, settings};
 use crate::routing::require_known_type;
 use crate::{
-    Arguments, Binding, Done, ExchangeSpec, Kind, Millis, Name, QueueSpec, QueueType, Resource, Right, generate_name,
+    Arguments, Binding, Done, ExchangeSpec, Kind, Millis, Name, PolicyChange, QueueSpec, QueueType, Resource, Right,
+    generate_name,
 };
 use leveret_codec::{Exception, ReplyCode};
 use std::sync::atomic::Ordering::Relaxed;
@@ -154,16 +155,25 @@ impl Session {
 
     /// Sets arguments of a live queue, and removes those whose value in `changes` is void. Its messages stay.
     pub fn update_queue(&self, name: &str, changes: &Arguments) -> Result<Done<()>, Exception> {
-        self.require(Right::Configure, Kind::Queue, name)?;
-        let resource = self.vhost.resource(Kind::Queue, name);
-        let queue = self.vhost.existing_queue(name)?;
-        queue.require_owner(self.client_id())?;
-        self.vhost.update_queue(&queue, |current| {
+        self.reconfigure(Vec::new(), &[(name, changes.clone())])
+    }
+
+    /// Updates queues, and changes policies in the same step. The right to do the latter is the caller's to check.
+    pub fn reconfigure(
+        &self,
+        policies: Vec<PolicyChange>,
+        updates: &[(&str, Arguments)],
+    ) -> Result<Done<()>, Exception> {
+        updates.iter().try_for_each(|(name, _)| self.require(Right::Configure, Kind::Queue, name))?;
+        let Done { durable_at, .. } = self.vhost.reconfigure(policies, updates, |queue, changes| {
+            queue.require_owner(self.client_id())?;
+            let (current, resource) = (queue.arguments(), queue.resource());
             let wanted = current.with(changes)?;
-            settings::require_changeable(current, &wanted, resource)?;
+            settings::require_changeable(&current, &wanted, resource)?;
             self.require_dead_lettering(&wanted, resource)?;
             settings::validate(queue.queue_type(), &wanted, resource).map(|()| wanted)
-        })
+        })?;
+        Ok(Done { value: (), durable_at })
     }
 
     /// A passive declare.

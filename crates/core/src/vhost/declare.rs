@@ -14,7 +14,7 @@ use crate::names::{RESERVED_PREFIX, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::{Condition, QueueRecord, settings};
 use crate::routing::{DELAYED_TYPE, Route, Router};
-use crate::{Applied, Arguments, Binding, ClientId, Filter, Kind, Queue, QueueSpec, QueueType, Resource};
+use crate::{Applied, Binding, ClientId, Filter, Kind, Queue, QueueSpec, QueueType, Resource};
 
 impl ExchangeSpec {
     pub(crate) fn routes_by_topic(&self) -> bool {
@@ -130,19 +130,6 @@ impl Vhost {
         self.context.store.reserve_log_id(LogId(record.logs.end - 1));
         self.add_queue(&mut self.topology.write(), record, None);
         self.queue(&name).map_or(Ok(()), |queue| queue.load_dedup_ids())
-    }
-
-    /// Gives a live queue the arguments that `change` makes of its current ones.
-    pub(crate) fn update_queue(
-        &self,
-        queue: &Queue,
-        change: impl FnOnce(&Arguments) -> Result<Arguments, Exception>,
-    ) -> Result<Done<()>, Exception> {
-        self.edit(queue.is_stored(), |topology, edit| {
-            let record = queue.update(change(&queue.arguments())?, self.context.clock.now())?;
-            edit.changes.extend(queue.is_stored().then(|| topology.queue_key(queue.name()).set(&record)));
-            Ok(())
-        })
     }
 
     /// A queue, and when it is durable.

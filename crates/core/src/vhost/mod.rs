@@ -6,6 +6,7 @@
 mod declare;
 mod explain;
 mod plan;
+mod reconfigure;
 mod reply;
 mod route;
 mod topology;
@@ -187,52 +188,6 @@ impl Vhost {
             Kind::Exchange => topology.exchanges.get(name).map(|exchange| &exchange.incoming),
         };
         incoming.into_iter().flatten().cloned().collect()
-    }
-
-    pub fn policies(&self, kind: PolicyKind) -> Vec<Arc<Policy>> {
-        self.topology.read().policies.0[kind as usize].values().cloned().collect()
-    }
-
-    /// Sets or removes a policy, and applies the result to every queue and exchange. Returns whether there was one.
-    pub fn set_policy(&self, kind: PolicyKind, name: &str, policy: Option<Policy>) -> Result<Done<bool>, Exception> {
-        self.set_policies(vec![(kind, name.into(), policy)])
-    }
-
-    /// Makes several changes at once. One at a time, a policy that another is to shadow would apply for a moment, and
-    /// could drop messages. Returns whether any of them existed.
-    pub fn set_policies(&self, changes: Vec<PolicyChange>) -> Result<Done<bool>, Exception> {
-        if changes.is_empty() {
-            return Ok(Done::default());
-        }
-        changes.iter().try_for_each(|(kind, _, policy)| policy.iter().try_for_each(|policy| policy.validate(*kind)))?;
-        self.edit(true, |topology, edit| {
-            let mut existed = false;
-            for (kind, name, policy) in changes {
-                let policies = &mut topology.policies.0[kind as usize];
-                existed |= policies.remove(&name).is_some();
-                let key = Key::Policy { vhost: self.name.clone(), kind, name };
-                edit.changes.push(key.set_or_remove(policy.as_ref()));
-                policies.extend(policy.map(|policy| (policy.name.clone(), Arc::new(policy))));
-            }
-            self.apply_policies(topology);
-            Ok(existed)
-        })
-    }
-
-    pub(crate) fn restore_policy(&self, kind: PolicyKind, policy: Policy) {
-        let mut topology = self.topology.write();
-        topology.policies.0[kind as usize].insert(policy.name.clone(), Arc::new(policy));
-        self.apply_policies(&mut topology);
-    }
-
-    fn apply_policies(&self, topology: &mut Topology) {
-        let (policies, now) = (&topology.policies, self.context.clock.now());
-        for (_, exchange) in &mut topology.exchanges.slots {
-            exchange.apply_policies(policies.applied_to(&exchange.spec.name, None));
-        }
-        for node in topology.queues.values() {
-            node.queue.apply_policies(policies.applied_to(node.queue.name(), Some(node.queue.queue_type())), now);
-        }
     }
 
     /// Changes the topology and journals the change.

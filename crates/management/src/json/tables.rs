@@ -52,7 +52,7 @@ impl<F: Fn() -> I, I: IntoIterator<Item = (K, V)>, K: Serialize, V: Serialize> S
 pub(crate) struct GivenTable(pub(crate) Arguments);
 
 impl GivenTable {
-    pub(crate) fn from_entries(entries: serde_json::Map<String, Json>) -> Result<Self, String> {
+    fn from_entries(entries: serde_json::Map<String, Json>) -> Result<Self, String> {
         Arguments::new(&table(entries)?).map(Self).map_err(|error| error.detail.into())
     }
 }

@@ -1,7 +1,6 @@
 //! Making the topology match a definitions file. Nothing is changed unless all of it can be.
 
 mod describe;
-mod interim;
 mod plan;
 mod wanted;
 

@@ -6,11 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leveret_codec::Exception;
-use leveret_core::{Broker, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Session, Vhost};
+use leveret_core::{Arguments, Broker, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Session, Vhost};
 use serde::Serialize;
 
 use super::describe::{self, BindingKey, Fields};
-use super::interim;
 use super::wanted::{Contents, Wanted};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,11 +42,8 @@ type Outcome = Result<Position, Exception>;
 enum Stage {
     /// First, so that dead letters have somewhere to go.
     Create,
-    /// See [`interim`].
-    InterimArguments,
-    /// All of a vhost's at once, so that no mixture of old and new ever applies.
-    Policies,
-    Arguments,
+    /// All of a vhost's policies and arguments at once, so that no mixture of old and new ever applies.
+    Reconfigure,
     Delete,
 }
 
@@ -68,20 +64,24 @@ pub(super) struct Plan<'a> {
     pruning: Pruning,
     /// The one that is being compared.
     vhost: Name,
-    /// Whether that vhost's policies are to change.
-    changes_policies: bool,
+    /// The changes to the arguments of that vhost's queues.
+    updates: Vec<(&'a str, Arguments)>,
 }
 
 impl<'a> Plan<'a> {
     pub(super) fn new(broker: &'a Arc<Broker>, wanted: &'a Wanted<'_>, pruning: Pruning) -> Self {
         let (changes, kept, conflicts, steps, vhost) = Default::default();
-        let mut plan = Self { changes, kept, conflicts, steps, broker, pruning, vhost, changes_policies: false };
+        let mut plan = Self { changes, kept, conflicts, steps, broker, pruning, vhost, updates: Vec::new() };
         for (name, contents) in &wanted.vhosts {
             plan.vhost = name.clone();
             let current = broker.vhost(name);
             plan.compare_vhost(current.as_deref(), contents);
-            plan.compare_policies(current.as_deref(), contents);
+            let policies = plan.compare_policies(current.as_deref(), contents);
             plan.compare_contents(current.as_deref(), contents);
+            let updates = std::mem::take(&mut plan.updates);
+            plan.step(Stage::Reconfigure, format!("the settings in {name}"), move |session| {
+                Ok(session.reconfigure(policies, &updates)?.durable_at)
+            });
             if let Some(current) = current {
                 plan.prune(&current, contents);
             }
@@ -145,7 +145,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn compare_policies(&mut self, vhost: Option<&Vhost>, wanted: &Contents<'_>) {
+    fn compare_policies(&mut self, vhost: Option<&Vhost>, wanted: &Contents<'_>) -> Vec<PolicyChange> {
         let policies = vhost.map(|vhost| vhost.policies(PolicyKind::Regular)).unwrap_or_default();
         let mut surplus = BTreeMap::from_iter(policies.iter().map(|policy| (&policy.name, policy)));
         let mut changes: Vec<PolicyChange> = Vec::new();
@@ -159,12 +159,7 @@ impl<'a> Plan<'a> {
         if self.pruning != Pruning::Nothing {
             changes.extend(surplus.into_keys().map(|name| (PolicyKind::Regular, name.clone(), None)));
         }
-        self.changes_policies = !changes.is_empty();
-        if self.changes_policies {
-            self.step(Stage::Policies, format!("policies of {}", self.vhost), move |session| {
-                Ok(session.vhost().set_policies(changes)?.durable_at)
-            });
-        }
+        changes
     }
 
     fn compare_contents(&mut self, vhost: Option<&Vhost>, wanted: &'a Contents<'_>) {
@@ -230,14 +225,7 @@ impl<'a> Plan<'a> {
                 ));
             }
         };
-        let item = self.item("queue", &spec.name, difference);
-        let update = |changes| move |session: &Session| Ok(session.update_queue(&spec.name, &changes)?.durable_at);
-        if self.changes_policies
-            && let Some(interim) = interim::changes(&current, &wanted)
-        {
-            self.step(Stage::InterimArguments, item.subject(), update(interim));
-        }
-        self.step(Stage::Arguments, item.subject(), update(changes));
-        self.report("update", item);
+        self.updates.push((&spec.name, changes));
+        self.report("update", self.item("queue", &spec.name, difference));
     }
 }
