@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from . import processes
 from .brokers import Broker
@@ -56,12 +57,12 @@ class Generator:
         else:
             starting = self.started(broker, f"{arguments} --duration {seconds}" if seconds else arguments)
         with starting as process:
-            return watch(broker, process)
+            return _watch(broker, process)
 
     @contextlib.contextmanager
     def _started(self, command: list[str]) -> Iterator[Process]:
         pipe = subprocess.PIPE
-        with subprocess.Popen([*self.pinning, *command], stdout=pipe, stderr=pipe, text=True) as process:
+        with subprocess.Popen([*self.pinning, *command], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
             try:
                 yield process
             finally:
@@ -84,18 +85,27 @@ def finish(process: Process) -> None:
         raise Failure(complaints.strip())
 
 
-def watch(broker: Broker, process: Process, has_started: bool = False) -> Figures:
-    """CPU time is read at the generator's milestones, which leaves out set-up and warm-up."""
+def read_report(process: Process) -> dict[str, Any]:
     assert process.stdout
+    report: dict[str, Any] = json.loads(process.stdout.read())
+    return report
+
+
+def latencies(report: dict[str, Any]) -> Figures:
+    micros = report.get("latency_micros")
+    return {f"{name}_micros": micros[name] for name in ("p50", "p99", "p999")} if micros else {}
+
+
+def _watch(broker: Broker, process: Process) -> Figures:
+    """CPU time is read at the generator's milestones, which leaves out set-up and warm-up."""
     pids = broker.pids()
-    if not has_started:
-        await_line(process, "timing started")
+    await_line(process, "timing started")
     broker_before, generator_before = processes.cpu_seconds(pids), processes.cpu_seconds([process.pid])
     await_line(process, "timing ended")
     broker_seconds = processes.cpu_seconds(pids) - broker_before
     generator_seconds = processes.cpu_seconds([process.pid]) - generator_before
     finish(process)
-    report = json.loads(process.stdout.read())
+    report = read_report(process)
     count, seconds = report["count"], report["seconds"]
     if not count:
         raise Failure(f"nothing was done in {seconds:.1f} s")
@@ -105,6 +115,6 @@ def watch(broker: Broker, process: Process, has_started: bool = False) -> Figure
         "broker_busy_percent": broker_seconds * 100 / seconds,
         "generator_busy_percent": generator_seconds * 100 / seconds,
     }
-    if latency := report.get("latency_micros"):
-        figures |= {f"{name}_micros": latency[name] for name in ("p50", "p99", "p999")}
-    return figures
+    if report.get("rebind_rate"):
+        figures["rebind_rate"] = report["rebind_rate"]
+    return figures | latencies(report)

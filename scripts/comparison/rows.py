@@ -35,7 +35,7 @@ COSTS = {
 
 STANDARD = [*RATE_TARGETS, *COSTS]
 
-# For every feature and load below.
+# For any feature or load.
 WIDE_TARGET = 10
 
 # Arguments of `leveret bench`. Limits and expiry are armed but out of reach, since a dropped message fails the run.

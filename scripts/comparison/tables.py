@@ -39,7 +39,12 @@ def features(names: list[str], depths: list[int], leveret: Results, rabbitmq: Re
 
 def loads(names: list[str], leveret: Results, rabbitmq: Results) -> str:
     lines = [[name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}), rows.WIDE_TARGET)] for name in names]
-    return _table(["Load", *RATE_HEADINGS], lines)
+    table = _table(["Load", *RATE_HEADINGS], lines)
+    for name in names:
+        ours, theirs = (_number(results.get(name, {}).get("rebind_rate"), 0) for results in (leveret, rabbitmq))
+        if (ours, theirs) != (MISSING, MISSING):
+            table += f"\n\nIn `{name}`, Leveret made {ours} changes a second, and RabbitMQ {theirs}."
+    return table
 
 
 def quiet_queue(leveret: Results, rabbitmq: Results) -> str:

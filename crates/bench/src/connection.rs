@@ -49,7 +49,7 @@ impl Broker {
         let host = uri.authority.host.trim_matches(['[', ']']);
         let tls = if uri.scheme == AMQPScheme::AMQPS {
             let name = ServerName::try_from(host.to_owned()).map_err(|error| bad_url(error.to_string()))?;
-            Some((tls.expect("the caller has seen the scheme"), name))
+            Some((tls.ok_or_else(|| bad_url("TLS has not been set up".into()))?, name))
         } else {
             None
         };

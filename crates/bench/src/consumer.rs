@@ -77,7 +77,7 @@ impl Consumer {
     /// Reads until the input runs dry, and only then writes the acknowledgements.
     pub(crate) fn receive(&mut self, inspector: &mut Inspector<'_>) -> Result<(), Error> {
         let link = &mut self.link;
-        for reads in 1.. {
+        for _ in 0..MAX_READS_PER_TURN {
             let more = link.read()?;
             inspector.read_at_micros = inspector.meter.now_micros();
             while let Some(frame) = link.input.next_frame()? {
@@ -86,7 +86,7 @@ impl Consumer {
             if inspector.delivered > 0 {
                 inspector.meter.note_delivery();
             }
-            if !more || reads >= MAX_READS_PER_TURN && !link.socket.holds_input() {
+            if !more {
                 break;
             }
         }
@@ -95,6 +95,10 @@ impl Consumer {
 
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
         self.link.write(&[]).map(drop)
+    }
+
+    pub(crate) fn holds_input(&self) -> bool {
+        self.link.socket.holds_input()
     }
 
     pub(crate) fn interest(&self, read: bool) -> PollFd<'_> {

@@ -119,7 +119,8 @@ impl<'a> Flow<'a> {
     fn serve_sockets(&mut self, sleep: Duration, consume: bool) -> Result<(), Error> {
         let consumers = self.consumers.iter().map(|consumer| consumer.interest(consume));
         let mut sockets: Vec<_> = consumers.chain(self.publishers.iter().map(Publisher::interest)).collect();
-        wait(&mut sockets, sleep)?;
+        let holds_input = |consumer: &Consumer| consume && consumer.holds_input();
+        wait(&mut sockets, if self.consumers.iter().any(holds_input) { Duration::ZERO } else { sleep })?;
         self.ready.clear();
         self.ready.extend(sockets.iter().map(|socket| socket.revents()));
 
@@ -127,7 +128,7 @@ impl<'a> Flow<'a> {
         let readable = |flags: &PollFlags| flags.intersects(!PollFlags::OUT);
         let (for_consumers, for_publishers) = self.ready.split_at(self.consumers.len());
         for (consumer, flags) in self.consumers.iter_mut().zip(for_consumers) {
-            if readable(flags) {
+            if readable(flags) || holds_input(consumer) {
                 consumer.receive(&mut self.inspector)?;
             } else if flags.contains(PollFlags::OUT) {
                 consumer.flush()?;

@@ -3,6 +3,7 @@
 //! A terminal gets one live line. Anything else gets a line at each milestone, for a script to take its own readings.
 
 use std::io::{self, IsTerminal, Write};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
@@ -42,6 +43,8 @@ pub(crate) struct Meter {
     phase: Phase,
     warm_up: Duration,
     duration: Option<Duration>,
+    /// With `--until-eof`, the thread that ends when standard input does.
+    input: Option<JoinHandle<io::Result<u64>>>,
     latencies: Histogram<u64>,
     awaits_first_delivery: bool,
     first_delivery: Option<Duration>,
@@ -57,6 +60,7 @@ impl Meter {
             phase: Phase::Preparing,
             warm_up: plan.warm_up,
             duration: plan.duration,
+            input: plan.until_eof.then(|| thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()))),
             latencies: Histogram::new_with_max(u32::MAX.into(), 3).expect("the bounds are valid"),
             awaits_first_delivery: plan.mode == Mode::Drain,
             first_delivery: None,
@@ -81,6 +85,7 @@ impl Meter {
                 self.phase = Phase::Timing { start: Reading { at: now, counts } };
             }
             Phase::Timing { .. } if self.next_change().is_some_and(|end| now >= end) => self.end(now, counts),
+            Phase::Timing { .. } if self.input.as_ref().is_some_and(JoinHandle::is_finished) => self.end(now, counts),
             _ => {}
         }
         self.show_progress(Reading { at: now, counts });
@@ -137,6 +142,7 @@ impl Meter {
             count,
             rate: count as f64 / seconds,
             publish_rate: (end.counts.published - start.counts.published) as f64 / seconds,
+            rebind_rate: None,
             body_bytes: (!matches!(plan.mode, Mode::Churn | Mode::Purge)).then_some(plan.size),
             latency_micros: Latency::of(&self.latencies),
             first_delivery_seconds: self.first_delivery.map(|time| time.as_secs_f64()),

@@ -117,6 +117,9 @@ pub(crate) struct Load {
     /// How long to measure [default: 3, or no limit with --messages]
     #[arg(long, value_name = "SECONDS", value_parser = positive_seconds)]
     pub(crate) duration: Option<Duration>,
+    /// Stop measuring early when standard input ends
+    #[arg(long)]
+    pub(crate) until_eof: bool,
     /// How long to run before measuring [default: 1]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub(crate) warm_up: Option<Duration>,

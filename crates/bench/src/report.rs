@@ -14,6 +14,7 @@ pub(crate) struct Report {
     pub(crate) count: u64,
     pub(crate) rate: f64,
     pub(crate) publish_rate: f64,
+    pub(crate) rebind_rate: Option<f64>,
     pub(crate) body_bytes: Option<usize>,
     pub(crate) latency_micros: Option<Latency>,
     /// From the start of the process, attempts to connect included.
@@ -49,6 +50,9 @@ impl fmt::Display for Report {
         write!(out, "\n  measured        {} {} in {:.2} s", grouped(self.count as f64), self.unit, self.seconds)?;
         if self.publish_rate > 0.0 {
             write!(out, "\n  published       {} messages/s", grouped(self.publish_rate))?;
+        }
+        if let Some(rate) = self.rebind_rate {
+            write!(out, "\n  bindings        {} changes/s", grouped(rate))?;
         }
         if let Some(bytes) = self.body_bytes {
             write!(out, "\n  bodies          {:.1} MiB/s", self.rate * bytes as f64 / f64::from(1 << 20))?;

@@ -46,7 +46,7 @@ fn time_publishing(broker: &Broker, plan: &Plan, control: &mut Connection) -> Re
     }
 
     let goal = Goal { publishes: plan.messages.unwrap_or(u64::MAX), rate: plan.rate, backlog: 0 };
-    rebind::during(broker, plan, || time(&mut flow, goal))?;
+    let rebind_rate = rebind::during(broker, plan, || time(&mut flow, goal))?;
 
     // A message that is doubled at the very end would otherwise go unseen.
     flow.consumers.iter_mut().try_for_each(|consumer| consumer.catch_up(plan))?;
@@ -54,7 +54,7 @@ fn time_publishing(broker: &Broker, plan: &Plan, control: &mut Connection) -> Re
     if plan.dead_letter && plan.verdict == Some(Verdict::Reject { requeue: false }) {
         check_dead_letters(control, plan, flow.inspector.delivered, broker.timeout)?;
     }
-    finish(flow, plan)
+    finish(flow, plan).map(|report| Report { rebind_rate, ..report })
 }
 
 /// A drain that fails leaves the backlog, which may have taken long to fill.

@@ -6,12 +6,14 @@ import java.util.Arrays;
 import java.util.Locale;
 import java.util.Random;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
 
 /** What pika_load.py does, with the stock Java client. */
 public final class JavaLoad {
     private static final String QUEUE = "leveret-bench-java";
     private static final int PREFETCH = 200;
     private static final int IN_FLIGHT = 1000;
+    private static final long PATIENCE_MS = 30_000;
     // The compiler shares the core, and needs this long.
     private static final double WARM_UP_SECONDS = 3;
 
@@ -39,18 +41,24 @@ public final class JavaLoad {
         }, tag -> { });
     }
 
+    private void awaitRoom(int messages) throws InterruptedException {
+        if (!room.tryAcquire(messages, PATIENCE_MS, TimeUnit.MILLISECONDS)) {
+            throw new IllegalStateException("a message is missing");
+        }
+    }
+
     /** Returns how many messages were published, once all of them have been delivered. */
     private long runFor(double seconds) throws Exception {
         var properties = new AMQP.BasicProperties.Builder().deliveryMode(confirmed ? 2 : 1).build();
         long count = 0;
         for (long end = System.nanoTime() + (long) (seconds * 1e9); System.nanoTime() < end; count++) {
-            room.acquire();
+            awaitRoom(1);
             publisher.basicPublish("", QUEUE, properties, body);
             if (confirmed) {
-                publisher.waitForConfirmsOrDie();
+                publisher.waitForConfirmsOrDie(PATIENCE_MS);
             }
         }
-        room.acquire(IN_FLIGHT);
+        awaitRoom(IN_FLIGHT);
         room.release(IN_FLIGHT);
         return count;
     }

@@ -21,7 +21,7 @@ def main(url: str, seconds: float, confirmed: bool) -> None:
         publisher.confirm_delivery()
     properties = pika.BasicProperties(delivery_mode=2 if confirmed else 1)
     consumer.basic_qos(prefetch_count=ROUND)
-    deliveries = consumer.consume(QUEUE)
+    deliveries = consumer.consume(QUEUE, inactivity_timeout=30)
 
     def run_for(duration: float) -> tuple[int, float]:
         count, started = 0, time.monotonic()
@@ -31,7 +31,7 @@ def main(url: str, seconds: float, confirmed: bool) -> None:
             for _ in range(ROUND):
                 method, _, body = next(deliveries)
                 if not method or not method.delivery_tag or body != BODY:
-                    sys.exit("a body has changed")
+                    sys.exit("a message is missing or has changed")
                 consumer.basic_ack(method.delivery_tag)
             count += ROUND
         return count, time.monotonic() - started
