@@ -3,12 +3,24 @@
 import pytest
 from pika import spec
 
-from harness import Consumer, bodies, drain, get, numbered, publish_all, pump_until, ready_count
+from harness import (
+    Consumer,
+    bodies,
+    drain,
+    get,
+    numbered,
+    publish_all,
+    pump_until,
+    ready_count,
+    wait_for,
+)
+from operations.tools import Ctl
 
 ALARMS = {
     "disk": f"[limits]\ndisk_free_limit = {1 << 60}\n",
     "memory": "[limits]\nmemory_high_watermark = 4096\n",
 }
+RELIEF = {"disk": ["set_disk_free_limit", "1MB"], "memory": ["set_vm_memory_high_watermark", "0.6"]}
 
 
 @pytest.fixture(params=ALARMS)
@@ -36,6 +48,14 @@ def test_publisher_is_told_why_it_is_blocked(channel, resource):
     )
     channel.basic_publish("", "backlog", b"held")
     assert resource in pump_until(channel.connection, lambda: reasons)[0]
+
+
+def test_held_publisher_goes_on_when_the_alarm_clears(broker, channel, wire, resource):
+    wire.publish("backlog", b"held")
+    wire.expect(spec.Connection.Blocked, 0)
+    Ctl(broker)(*RELIEF[resource])
+    wire.expect(spec.Connection.Unblocked, 0)
+    wait_for(lambda: ready_count(channel, "backlog") == 11)
 
 
 def test_consumers_drain_while_a_publisher_is_held(broker, channel, wire):

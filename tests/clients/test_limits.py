@@ -10,6 +10,7 @@ from pika import spec
 from harness import (
     Consumer,
     bodies,
+    connection_error,
     drain,
     get,
     numbered,
@@ -132,7 +133,7 @@ def test_connection_over_the_limit_is_refused_until_one_leaves(limited, dial):
 
 
 def test_slow_handshake_is_dropped_but_an_idle_connection_is_not(limited, dial):
-    broker, _ = limited("handshake_timeout_ms = 500")
+    broker, _ = limited("handshake_timeout_ms = 2000")
     idle = dial(broker).open()
     started = time.monotonic()
     silent, partial, greeted, tuned = stalled = [dial(broker) for _ in range(4)]
@@ -141,10 +142,10 @@ def test_slow_handshake_is_dropped_but_an_idle_connection_is_not(limited, dial):
     tuned.log_in()
     tuned.tune()
     silent.read_to_end()
-    assert time.monotonic() - started > 0.4
+    assert time.monotonic() - started > 1.9
     for wire in stalled:
         wire.read_to_end()
-    assert time.monotonic() - started < 5
+    assert time.monotonic() - started < 6.5
     idle.call(spec.Basic.Qos())
 
 
@@ -156,6 +157,23 @@ def test_large_frame_before_login_is_refused_at_its_header(broker, dial):
     wire.write(frame(METHOD, 0, bytes(1 << 20))[:7])
     wire.read_to_end()
     assert time.monotonic() - started < 5
+
+
+def test_frames_before_login_may_be_allowed_to_be_larger(limited, dial):
+    def log_in_with_much_to_say(*settings):
+        wire = dial(limited(*settings)[0])
+        wire.log_in(capabilities={f"capability-{number}": True for number in range(1000)})
+        return wire
+
+    log_in_with_much_to_say().expect_connection_close(501)
+    log_in_with_much_to_say("initial_frame_max = 32768").expect(spec.Connection.Tune, 0)
+
+
+def test_headers_may_nest_as_deep_as_is_set(limited):
+    _, channel = limited("max_header_nesting = 2")
+    channel.basic_publish("", "q", b"", spec.BasicProperties(headers={"a": {"b": 1}}))
+    with connection_error(501, "nests more than 2 levels"):
+        channel.basic_publish("", "q", b"", spec.BasicProperties(headers={"a": {"b": [1]}}))
 
 
 def test_running_out_of_file_descriptors_is_survived(start_broker, dial):

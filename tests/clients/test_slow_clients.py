@@ -46,7 +46,7 @@ def test_frozen_client_with_unread_replies_is_dropped(broker, dial, channel, que
     wait_for(lambda: counts(channel, queue)[0] == 0)
     wire.write(frame(HEARTBEAT, 0))
     wait_for(lambda: counts(channel, queue)[0] == 1)
-    assert "missed heartbeats" in broker.log
+    wait_for(lambda: "missed heartbeats" in broker.log)
 
 
 def test_close_behind_a_large_reply_and_a_bad_publish_is_answered(broker, dial, channel, queue):

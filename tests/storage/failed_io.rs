@@ -130,6 +130,32 @@ fn quiet_publisher_is_not_held_for_one_that_outruns_the_disk() {
 }
 
 #[test]
+fn segment_that_hangs_holds_up_no_other_queue() {
+    // Enough to be spilled, and too little for its publisher to be held.
+    const BACKLOG: u64 = (5 << 20) / BODY_BYTES as u64;
+    for call in [Call::Write, Call::Read] {
+        let (broker, faults, mut client) = start();
+        let mut bystander = broker.connect();
+        bystander.declare("other").and_then(|()| bystander.consume("other", 10)).unwrap();
+        faults.inject(call, "segments", 0, Action::Hold);
+        client.fill(QUEUE, &PERSISTENT, 0..BACKLOG, BODY_BYTES).unwrap();
+        if matches!(call, Call::Read) {
+            // Twice as much again cannot be confirmed until the first has left memory.
+            client.fill(QUEUE, &PERSISTENT, BACKLOG..3 * BACKLOG, BODY_BYTES).unwrap();
+            client.consume(QUEUE, 10).unwrap();
+        }
+        wait_until("a segment hangs", || has_struck(&broker));
+
+        bystander.fill("other", &PERSISTENT, 0..100, 100).and_then(|()| bystander.expect(0..100)).unwrap();
+        faults.lift();
+        if matches!(call, Call::Write) {
+            client.consume(QUEUE, 10).unwrap();
+        }
+        client.expect(0..BACKLOG).unwrap();
+    }
+}
+
+#[test]
 fn durable_replies_wait_for_the_sync() {
     let (_broker, faults, mut client) = start();
     client.declare_exchange("source", "fanout", table([])).unwrap();

@@ -1,7 +1,7 @@
-// Preloaded into the broker to fail, hold or die in its writes and syncs. See faults.rs.
+// Preloaded into the broker to fail, hold or die in its reads, writes and syncs. See faults.rs.
 //
-// The file that FAULT_RULE names holds one line, "<write|sync|any> <part of a path> <calls to let by> <action>",
-// or is absent. The action is an errno, KILL or HOLD.
+// The file that FAULT_RULE names holds one line, "<read|write|sync|any> <part of a path> <calls to let by> <action>",
+// or is absent. "any" leaves out reads. The action is an errno, KILL or HOLD.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -29,7 +29,8 @@ static int fails(const char *call, int descriptor) {
     fclose(rule);
     if (fields != 4) abort();
 
-    if (strcmp(calls, "any") != 0 && strcmp(calls, call) != 0) return 0;
+    int is_any = strcmp(calls, "any") == 0 && strcmp(call, "read") != 0;
+    if (!is_any && strcmp(calls, call) != 0) return 0;
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
     if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, part) || matched_calls++ < let_by) return 0;
 
@@ -41,6 +42,10 @@ static int fails(const char *call, int descriptor) {
 }
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
+
+ssize_t pread64(int descriptor, void *bytes, size_t len, off64_t offset) {
+    return fails("read", descriptor) ? -1 : REAL(pread64)(descriptor, bytes, len, offset);
+}
 
 ssize_t pwrite64(int descriptor, const void *bytes, size_t len, off64_t offset) {
     return fails("write", descriptor) ? -1 : REAL(pwrite64)(descriptor, bytes, len, offset);

@@ -1,4 +1,4 @@
-//! Makes a broker's writes and syncs fail, wait or kill it, through the library in `faults.c`. It needs no privileges.
+//! Makes a broker's reads, writes and syncs fail, wait or kill it, through the library in `faults.c`. It needs no privileges.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,8 +9,10 @@ use rustix::io::Errno;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Call {
+    Read,
     Write,
     Sync,
+    /// A write or a sync.
     Any,
 }
 

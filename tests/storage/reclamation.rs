@@ -29,6 +29,7 @@ fn old_unacked_message_and_abandoned_queue_pin_only_their_share() {
     holder.get("busy").unwrap().expect("a message to hold");
     client.consume("busy", 100).unwrap();
     client.expect(1..bursts * BURST).unwrap();
+    client.declare("synced-with-the-acks").unwrap();
 
     let share = (bursts + 1) * BODY_BYTES as u64;
     wait_for_segments_under(&broker, share + MIB);
@@ -68,6 +69,7 @@ fn bodies_that_look_like_records_survive_a_rewrite() {
         assert!(client.delivery().unwrap().body == *lookalike);
         client.expect(0..100).unwrap();
     }
+    client.declare("synced-with-the-acks").unwrap();
     wait_for_segments_under(&broker, MIB);
     broker.kill();
 

@@ -55,12 +55,12 @@ pub struct MethodId {
 impl MethodId {
     /// For faults that belong to no method, such as bad framing.
     pub const NONE: Self = Self { class: 0, method: 0 };
-    pub const QOS: Self = Self::basic(10);
+    pub(crate) const QOS: Self = Self::basic(10);
     pub const PUBLISH: Self = Self::basic(40);
-    pub const RETURN: Self = Self::basic(50);
+    pub(crate) const RETURN: Self = Self::basic(50);
     pub const DELIVER: Self = Self::basic(60);
     pub const GET: Self = Self::basic(70);
-    pub const GET_OK: Self = Self::basic(71);
+    pub(crate) const GET_OK: Self = Self::basic(71);
     pub const ACK: Self = Self::basic(80);
     pub const REJECT: Self = Self::basic(90);
     pub const NACK: Self = Self::basic(120);

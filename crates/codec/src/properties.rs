@@ -178,10 +178,18 @@ impl<'a> Properties<'a> {
     /// Reads and validates what a peer sent.
     #[inline(always)]
     pub fn decode(encoded: &'a [u8]) -> Result<Self, Exception> {
+        Self::decode_within(encoded, MAX_NESTING)
+    }
+
+    /// Like [`Self::decode`], for headers that may nest less deeply.
+    #[inline(always)]
+    pub fn decode_within(encoded: &'a [u8], max_nesting: usize) -> Result<Self, Exception> {
         match Self::read(encoded) {
-            Some(properties) if properties.headers.is_none_or(Table::is_valid) => Ok(properties),
+            Some(properties) if properties.headers.is_none_or(|headers| headers.is_valid_within(max_nesting)) => {
+                Ok(properties)
+            }
             Some(_) => Err(ReplyCode::FrameError
-                .because(format!("the headers table is corrupt, or nests more than {MAX_NESTING} levels deep"))),
+                .because(format!("the headers table is corrupt, or nests more than {max_nesting} levels deep"))),
             None => Err(ReplyCode::FrameError.because("the properties do not match their flags")),
         }
     }

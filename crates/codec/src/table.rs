@@ -45,7 +45,11 @@ impl<'a> Table<'a> {
     }
 
     pub fn is_valid(self) -> bool {
-        validate(self.0, true, 1).is_some()
+        self.is_valid_within(MAX_NESTING)
+    }
+
+    pub(crate) fn is_valid_within(self, max_nesting: usize) -> bool {
+        validate(self.0, true, max_nesting).is_some()
     }
 
     #[inline]
@@ -73,18 +77,16 @@ impl<'a> Table<'a> {
     }
 }
 
-fn validate(contents: &[u8], keyed: bool, depth: usize) -> Option<()> {
-    if depth > MAX_NESTING {
-        return None;
-    }
+fn validate(contents: &[u8], keyed: bool, levels: usize) -> Option<()> {
+    let levels_below = levels.checked_sub(1)?;
     let mut reader = Reader(contents);
     while !reader.0.is_empty() {
         if keyed {
             reader.short_string()?;
         }
         match Value::read(&mut reader)? {
-            Value::Table(table) => validate(table.0, true, depth + 1)?,
-            Value::Array(elements) => validate(elements, false, depth + 1)?,
+            Value::Table(table) => validate(table.0, true, levels_below)?,
+            Value::Array(elements) => validate(elements, false, levels_below)?,
             _ => {}
         }
     }

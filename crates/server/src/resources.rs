@@ -18,18 +18,22 @@ fn read_number(path: impl AsRef<Path>, field: usize) -> Option<u64> {
 
 /// The machine's memory, or the lowest limit of this process's control group and those above it.
 pub(crate) fn memory_total() -> u64 {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    memory_total_under(Path::new("/"))
+}
+
+fn memory_total_under(root: &Path) -> u64 {
+    let groups = std::fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
     let limits = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-        [_, "", group] => Some(("/sys/fs/cgroup", group, "memory.max")),
-        [_, "memory", group] => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+        [_, "", group] => Some(("sys/fs/cgroup", group, "memory.max")),
+        [_, "memory", group] => Some(("sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
         _ => None,
     });
     let limits = limits.flat_map(|(mount, group, file)| {
-        Path::new(group.trim_start_matches('/'))
-            .ancestors()
-            .filter_map(move |group| read_number(Path::new(mount).join(group).join(file), 0))
+        let ancestors = Path::new(group.trim_start_matches('/')).ancestors();
+        ancestors.filter_map(move |group| read_number(root.join(mount).join(group).join(file), 0))
     });
-    limits.chain(read_number("/proc/meminfo", 1).map(|kibibytes| kibibytes * 1024)).min().unwrap_or(u64::MAX)
+    let installed = read_number(root.join("proc/meminfo"), 1).map(|kibibytes| kibibytes * 1024);
+    limits.chain(installed).min().unwrap_or(u64::MAX)
 }
 
 /// Raises the limit on open files as far as it may go, and returns how many connections that leaves room for.
@@ -54,5 +58,31 @@ pub(crate) async fn watch(broker: Arc<Broker>) {
     loop {
         tokio::time::sleep(SAMPLE_INTERVAL).await;
         sample(&broker);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn total_with(files: &[(&str, &str)]) -> u64 {
+        let root = tempfile::tempdir().unwrap();
+        for (name, text) in [("proc/meminfo", "MemTotal:  1000 kB\n")].iter().chain(files) {
+            let path = root.path().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        memory_total_under(root.path())
+    }
+
+    #[test]
+    fn memory_is_the_lowest_limit_of_the_machine_and_the_control_groups() {
+        let (unified, own) = (("proc/self/cgroup", "0::/pod/broker\n"), "sys/fs/cgroup/pod/broker/memory.max");
+        assert_eq!(total_with(&[]), 1_024_000);
+        assert_eq!(total_with(&[unified, (own, "max\n")]), 1_024_000);
+        assert_eq!(total_with(&[unified, (own, "5000\n")]), 5000);
+        assert_eq!(total_with(&[unified, (own, "5000\n"), ("sys/fs/cgroup/pod/memory.max", "4000\n")]), 4000);
+        let separate = ("proc/self/cgroup", "5:cpu:/other\n4:memory:/broker\n");
+        assert_eq!(total_with(&[separate, ("sys/fs/cgroup/memory/broker/memory.limit_in_bytes", "3000\n")]), 3000);
     }
 }

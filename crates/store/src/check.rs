@@ -35,7 +35,7 @@ pub fn check(disk: Arc<dyn Disk>) -> Result<Report> {
     let directory = Directory(disk);
     let recovered = recover(&directory)?;
     let mut report = Report { journal_damage: recovered.journal_damage().cloned().collect(), ..Report::default() };
-    let mut files = SegmentFiles::new(directory, recovered.meta.salt);
+    let mut files = SegmentFiles::new(directory, recovered.meta.salt, &Config::default());
     for (&id, log) in &recovered.logs {
         report.entries.push((id, log.live().count));
         for segment in log.segments().filter(|segment| segment.durable.count > 0) {

@@ -105,15 +105,20 @@ impl Shared {
     }
 
     fn commit(&self, checkpointer: &mut Checkpointer, logs: &[LogRef], generation: u64) -> Result<()> {
-        let (mut snapshots, mut unsynced, mut dead) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut snapshots, mut unsynced, mut dead, mut open_files) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for log in logs {
-            let _no_write_in_progress = self.segment_writer.lock();
+            // With the writer locked, no write is in progress.
+            let (mut writer, unsynced_before) = (self.segment_writer.lock(), unsynced.len());
             let snapshot = log.visit(|log: &mut Log| log.snapshot(generation, &mut unsynced, &mut dead));
             snapshots.extend(snapshot.flatten().map(|snapshot| (log.id, Some(snapshot))));
+            open_files.extend(writer.take_syncing(&unsynced[unsynced_before..]));
         }
         let graveyard = {
-            let _no_write_in_progress = self.segment_writer.lock();
-            std::mem::take(&mut *self.graveyard.lock())
+            let mut writer = self.segment_writer.lock();
+            let mut graveyard = std::mem::take(&mut *self.graveyard.lock());
+            dead.append(&mut graveyard.segments);
+            drop(writer.take_syncing(&dead));
+            graveyard
         };
         snapshots.extend(graveyard.logs.into_iter().map(|id| (id, None)));
         let changes = self.journal.take_changes();
@@ -123,13 +128,13 @@ impl Shared {
             // A new file can vanish in a power cut until its directory entry is synced too.
             self.directory.sync_directory(SEGMENTS)?;
         }
+        drop(open_files);
         self.flush(Kind::Ordinary)?;
         let meta = Meta { generation, next_log_id: self.next_log_id.load(Relaxed), ..checkpointer.meta };
         checkpointer.catalog.commit(&meta, changes, snapshots)?;
         checkpointer.meta = meta;
 
         self.journal.trim_free_file()?;
-        dead.extend(graveyard.segments);
         if self.backups.load(SeqCst) > 0 {
             self.graveyard.lock().segments.append(&mut dead);
         }

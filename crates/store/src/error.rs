@@ -15,7 +15,7 @@ pub enum StoreError {
     InUse(PathBuf),
     #[error(
         "the data directory {} has format {found}, and this version of Leveret reads only up to format {}",
-        path.display(), crate::FORMAT_VERSION
+        path.display(), crate::layout::FORMAT_VERSION
     )]
     NewerFormat { path: PathBuf, found: u32 },
     #[error("{} is not a Leveret data directory", .0.display())]

@@ -5,7 +5,7 @@ use crate::disk::{Directory, context};
 use crate::error::Result;
 use crate::{StoreError, journal};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
 const FORMAT: &str = "format";
 /// Marks a directory that is still being set up. It becomes [`FORMAT`] last of all.

@@ -15,10 +15,10 @@ use std::ops::Range;
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::Directory;
+use crate::disk::{Directory, Handle};
 use crate::error::Result;
 use crate::layout::SEGMENTS;
-use crate::{Damage, Gather, Payload};
+use crate::{Config, Damage, Gather, Payload};
 
 pub(crate) const RECORD_HEADER_BYTES: usize = 16;
 const PERSISTENT_BIT: u32 = 1 << 31;
@@ -79,11 +79,16 @@ pub(crate) struct Chunk {
     pub(crate) damage: Vec<Damage>,
 }
 
-/// Reads and writes segments. A file is open only during a call, so open files do not grow with the backlog.
+/// Reads and writes segments. Open files do not grow with the backlog: all but a few are open only during a call.
 pub(crate) struct SegmentFiles {
     directory: Directory,
     salt: u64,
+    /// A chunk is read in pieces of this size, which stay in the processor's cache while they are verified and copied.
+    /// It is also the smallest write that is worth sending on to the disk by itself.
+    piece_bytes: usize,
     buffer: Gather,
+    /// Files whose write-back has been started. Linux may forget its failure if they are closed before the sync.
+    syncing: Vec<(SegmentId, Handle)>,
 }
 
 enum Parsed {
@@ -97,14 +102,10 @@ impl SegmentFiles {
     /// Buffers that a large record has stretched beyond this are given back.
     const KEPT_BUFFER_BYTES: usize = 2 << 20;
 
-    /// A persistent chunk of this size goes on to the disk at once. Left to the checkpoint, a whole generation would
-    /// go in one burst, and every confirm would wait behind it.
-    const EARLY_SYNC_BYTES: usize = 128 << 10;
-    /// A chunk is read in pieces that stay in the processor's cache while they are verified and copied.
-    const READ_BYTES: usize = 128 << 10;
+    const MOST_SYNCING_FILES: usize = 4;
 
-    pub(crate) fn new(directory: Directory, salt: u64) -> Self {
-        Self { directory, salt, buffer: Gather::default() }
+    pub(crate) fn new(directory: Directory, salt: u64, config: &Config) -> Self {
+        Self { directory, salt, piece_bytes: config.chunk_bytes / 4, buffer: Gather::default(), syncing: Vec::new() }
     }
 
     /// Writes consecutive records at their offsets, without syncing.
@@ -131,13 +132,28 @@ impl SegmentFiles {
             let masked = crc ^ segment.mask(self.salt, record.offset);
             self.buffer.bytes[start..start + 4].copy_from_slice(&masked.to_le_bytes());
         }
-        let syncs_early = first.persistent && self.buffer.len() >= Self::EARLY_SYNC_BYTES;
-        let written = self.directory.open_or_create(&segment.path()).and_then(|file| {
-            file.write_gathered(&self.buffer, first.offset.into())?;
-            if syncs_early { file.start_sync() } else { Ok(()) }
-        });
+        let written = self.write_buffer(segment, first);
         self.buffer.clear();
         written
+    }
+
+    /// A large persistent chunk goes on to the disk at once. Left to the checkpoint, a whole generation would go in one
+    /// burst, and every confirm would wait behind it.
+    fn write_buffer(&mut self, segment: SegmentId, first: &Stored) -> Result<()> {
+        let file = self.directory.open_or_create(&segment.path())?;
+        file.write_gathered(&self.buffer, first.offset.into())?;
+        if !first.persistent || self.buffer.len() < self.piece_bytes {
+            return Ok(());
+        }
+        if self.syncing.len() < Self::MOST_SYNCING_FILES && self.syncing.iter().all(|(id, _)| *id != segment) {
+            self.syncing.push((segment, file));
+        }
+        self.syncing.iter().find(|(id, _)| *id == segment).map_or(Ok(()), |(_, file)| file.start_sync())
+    }
+
+    /// Hands over those of these files that are being kept open, to be closed after their sync or removal.
+    pub(crate) fn take_syncing(&mut self, segments: &[SegmentId]) -> Vec<(SegmentId, Handle)> {
+        self.syncing.extract_if(.., |(id, _)| segments.contains(id)).collect()
     }
 
     /// Reads the next chunk of a plan to read a whole segment. `None` at its end.
@@ -158,7 +174,7 @@ impl SegmentFiles {
             return Ok(chunk);
         };
         let end = file.size()?.min(plan.segment_len.into()) as u32;
-        let pieces = plan.len.div_ceil(Self::READ_BYTES).max(1);
+        let pieces = plan.len.div_ceil(self.piece_bytes).max(1);
         let piece_len = (plan.len / pieces).max(RECORD_HEADER_BYTES);
         let (mut offset, mut wanted, mut searching) = (plan.offset, piece_len, false);
         let has_room = |offset: u32| (offset - plan.offset) as usize + piece_len <= plan.len;

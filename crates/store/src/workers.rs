@@ -1,8 +1,8 @@
 //! The threads that do the store's file work, so that no connection ever waits in a system call for the disk.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -18,18 +18,6 @@ const CHECKPOINT_GRACE: Duration = Duration::from_millis(100);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 const FOREVER: Duration = Duration::from_secs(3600);
-
-/// Lets the other threads run, if they have only this core.
-///
-/// A thread that wakes may otherwise wait until a busy one's time slice is over. The disk would then stand still while
-/// a connection works, and the other way round.
-pub fn give_way() {
-    static HAS_ONE_CORE: LazyLock<bool> =
-        LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() == 1));
-    if *HAS_ONE_CORE {
-        thread::yield_now();
-    }
-}
 
 pub struct Workers {
     worker: Worker,

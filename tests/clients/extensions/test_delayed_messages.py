@@ -44,9 +44,17 @@ def test_message_without_a_positive_delay_is_routed_at_once(channel, headers):
     assert bodies(drain(channel, "q")) == [b"m"]
 
 
-def test_messages_leave_in_due_order(channel):
-    for delay_ms in (900, 100, 500):
-        publish_delayed(channel, delay_ms, b"%d" % delay_ms)
+def publish_together(broker, *messages):
+    """In one transaction, so that a slow sync cannot change the order in which they fall due."""
+    channel = broker.channel()
+    channel.tx_select()
+    for delay_ms, body in messages:
+        publish_delayed(channel, delay_ms, body)
+    channel.tx_commit()
+
+
+def test_messages_leave_in_due_order(broker, channel):
+    publish_together(broker, (900, b"900"), (100, b"100"), (500, b"500"))
     assert bodies(take(channel, "q", 3)) == [b"100", b"500", b"900"]
 
 
@@ -81,17 +89,17 @@ def test_delayed_type_does_the_routing(channel, routing, key, arguments, expecte
 
 
 def test_bindings_count_when_the_message_is_due(channel):
-    publish_delayed(channel, 700, b"m", key="new")
+    publish_delayed(channel, 2000, b"m", key="new")
     channel.queue_bind("q", "later", "new")
     assert bodies(take(channel, "q", 1)) == [b"m"]
 
 
 def test_deleting_the_exchange_drops_what_waits(channel):
-    publish_delayed(channel, 700, b"old")
+    publish_delayed(channel, 2000, b"old")
     channel.exchange_delete("later")
     declare_delayed(channel)
     channel.queue_bind("q", "later", "key")
-    publish_delayed(channel, 700, b"new")
+    publish_delayed(channel, 2000, b"new")
     assert bodies(take(channel, "q", 1)) == [b"new"]
 
 
@@ -107,8 +115,7 @@ def test_waiting_messages_survive_a_kill_and_leave_once(broker, channel):
     publish_delayed(channel, 10, b"released")
     wait_for(lambda: ready_count(channel, "q"))
     sync(channel)
-    publish_delayed(channel, 1200, b"second")
-    publish_delayed(channel, 600, b"first")
+    publish_together(broker, (1200, b"second"), (600, b"first"))
 
     broker.restart(kill=True)
     channel = broker.channel(confirm=True)

@@ -131,8 +131,8 @@ def test_timeout_cancels_only_the_slow_consumer(channel, queue_type, on_queue, o
 
 def test_timeout_spares_a_consumer_that_has_acked(channel, queue_type):
     declare(channel, "q", queue_type, consumer_timeout=400)
-    consumer = Consumer(channel, "q")
     publish(channel, "q", b"first")
+    consumer = Consumer(channel, "q")
     channel.basic_ack(consumer.wait(1)[0].method.delivery_tag)
     let_timers_run(channel, 600)
     publish(channel, "q", b"second")

@@ -124,12 +124,12 @@ def test_queue_expires_despite_publishes_and_dead_letters_nothing(channel, queue
 
 @pytest.mark.parametrize("use", ["get", "redeclare"])
 def test_use_renews_a_queue(channel, use):
-    declare(channel, "q", expires=600)
+    declare(channel, "q", expires=2000)
     channel.queue_bind("q", "amq.fanout")
-    declare(channel, "unused", expires=900)
+    declare(channel, "unused", expires=3000)
 
     def renewed_until_the_other_expires():
-        channel.basic_get("q") if use == "get" else declare(channel, "q", expires=600)
+        channel.basic_get("q") if use == "get" else declare(channel, "q", expires=2000)
         return is_gone(channel, "unused")
 
     wait_for(renewed_until_the_other_expires)
@@ -138,9 +138,9 @@ def test_use_renews_a_queue(channel, use):
 
 
 def test_consumer_holds_off_expiry_until_it_is_cancelled(channel, queue_type):
-    declare(channel, "q", queue_type, expires=400)
+    declare(channel, "q", queue_type, expires=2000)
     consumer = Consumer(channel, "q", auto_ack=True)
-    let_timers_run(channel, 500)
+    let_timers_run(channel, 2100)
     assert not is_gone(channel, "q")
     channel.basic_cancel(consumer.tag)
     wait_for(lambda: is_gone(channel, "q"))

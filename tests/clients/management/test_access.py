@@ -43,6 +43,21 @@ def test_permissions_apply_alike_and_to_open_connections(api):
     assert app.request("GET", "whoami").status == 401
 
 
+def test_a_consumer_is_stopped_when_its_right_to_read_is_taken_away(api):
+    api.add_user("app")
+    channel, cancelled = api.connect_as("app").channel(), []
+    channel.add_on_cancel_callback(lambda frame: cancelled.append(frame.method.consumer_tag))
+    for name in ("kept", "secret"):
+        channel.queue_declare(name)
+    kept, secret = Consumer(channel, "kept"), Consumer(channel, "secret")
+    api.put("permissions/%2F/app", EVERYTHING | {"read": "^kept$"})
+    assert pump_until(channel.connection, lambda: cancelled) == [secret.tag]
+    api.publish("secret")
+    api.publish("kept")
+    kept.wait(1)
+    assert (secret.messages, api.get("queues/%2F/secret")["messages_ready"]) == ([], 1)
+
+
 def test_topic_permissions_apply_alike(api):
     app = api.add_user("app")
     channel = api.connect_as("app").channel()

@@ -55,13 +55,15 @@ def test_a_requeued_message_is_again_the_first_of_its_key(broker, channel):
 
 
 def test_a_key_stays_busy_through_a_delayed_retry(channel):
-    declare(channel, "jobs", group_header="tenant", delayed_retry_type="all", delayed_retry_min=300)
+    declare(
+        channel, "jobs", group_header="tenant", delayed_retry_type="all", delayed_retry_min=2000
+    )
     publish_keyed(channel, "a1", "a2", "b1", "b2")
     held, returned_at = hold_all(channel), time.monotonic()
     channel.basic_nack(held["a1"])
     channel.basic_ack(held["b1"])
     assert [get(channel, "jobs").body for _ in range(2)] == [b"b2", b"a1"]
-    assert time.monotonic() - returned_at >= 0.29
+    assert time.monotonic() - returned_at >= 1.99
     assert hold_all(channel) == {}
 
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::task::{Poll, Waker};
 
 use dashmap::DashMap;
-use leveret_codec::{Exception, ReplyCode};
+use leveret_codec::{Exception, MAX_NESTING, ReplyCode};
 use leveret_store::{Definitions, Position, Store};
 use parking_lot::Mutex;
 
@@ -31,6 +31,7 @@ pub struct Config {
     pub node_name: String,
     pub cluster_name: Option<String>,
     pub max_message_bytes: u64,
+    pub max_header_nesting: usize,
     pub max_transaction_bytes: u64,
     /// For each channel.
     pub max_unacked: u32,
@@ -47,6 +48,7 @@ impl Default for Config {
             node_name: "rabbit@localhost".into(),
             cluster_name: None,
             max_message_bytes: 16 << 20,
+            max_header_nesting: MAX_NESTING,
             max_transaction_bytes: 128 << 20,
             max_unacked: 200_000,
             consumer_timeout: None,

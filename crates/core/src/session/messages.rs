@@ -21,11 +21,12 @@ impl Session {
         body_size: u64,
         reply_address: Option<&ReplyAddress>,
     ) -> Result<Draft, Exception> {
-        let most = self.vhost.context.config.max_message_bytes;
+        let config = &self.vhost.context.config;
+        let most = config.max_message_bytes;
         if body_size > most {
             return Err(refusal(format!("message size {body_size} is larger than configured max size {most}")));
         }
-        let properties = Properties::decode(encoded_properties)?;
+        let properties = Properties::decode_within(encoded_properties, config.max_header_nesting)?;
         if let (Some(claimed), Some((user, _))) = (properties.user_id, &self.user)
             && claimed != user.name.as_bytes()
             && !user.has_tag("impersonator")

@@ -13,8 +13,8 @@ use super::Socket;
 
 /// The most that one read takes, and so the size of a batch.
 const READ_BYTES: usize = 256 * 1024;
-/// A publisher that is ahead of its consumers gets shorter turns. That leaves them the CPU to catch up while the
-/// messages are still in its cache.
+/// A publisher that is ahead of its consumers, or of the disk, gets shorter turns. That leaves them the CPU to catch up
+/// while the messages are still in its cache.
 const AHEAD_READ_BYTES: usize = 32 * 1024;
 /// A remainder up to this size is copied out, so that the buffer can go back.
 const SMALL_REMAINDER_BYTES: usize = 4096;

@@ -146,7 +146,7 @@ impl Driver {
             if self.is_stalled || self.has_input_ended || must_wait && store.hold_if_congested(link.load, &link.waker) {
                 return Ok((false, false));
             }
-            let is_ahead = store.is_ahead_of_readers(link.load);
+            let is_ahead = is_congested || store.is_ahead_of_readers(link.load);
             let Poll::Ready((len, is_full)) = self.input.poll_read(socket, context, is_ahead)? else {
                 return Ok((true, false));
             };

@@ -17,8 +17,6 @@ use super::{Ending, Socket};
 use crate::settings::{ConnectionLimits, Mechanisms};
 use crate::tls::{self, Stream};
 
-/// A table expands a hundredfold when it is parsed, so frames stay small until the peer has logged in.
-const LOGIN_FRAME_MAX: u32 = 8192;
 const TUNE_OK: MethodId = MethodId { class: 10, method: 31 };
 const OPEN: MethodId = MethodId { class: 10, method: 40 };
 const CAPABILITIES: [&str; 9] = [
@@ -64,7 +62,7 @@ impl Handshake<'_> {
         let is_tls = matches!(socket, Stream::Right(_));
         let certified = limits.mechanisms.external.then(|| tls::user_name(socket, limits.mechanisms.certificate_name));
         let offer = Offer { mechanisms: limits.mechanisms, certified: certified.flatten() };
-        let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max: LOGIN_FRAME_MAX }, 512);
+        let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max: limits.initial_frame_max }, 512);
 
         send(frames, Connection::Start(start(broker, &offer))).await?;
         let Connection::StartOk(start_ok) = receive(frames).await? else { return Err(out_of_order("start-ok")) };

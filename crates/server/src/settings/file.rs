@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use leveret_codec::FRAME_MIN_BYTES;
+use leveret_codec::{FRAME_MIN_BYTES, MAX_NESTING};
 use leveret_core::{Hashing, QueueType};
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
@@ -102,6 +102,8 @@ struct Limits {
     max_unacked: Option<NonZeroU32>,
     max_connections: Option<NonZeroUsize>,
     frame_max: Option<Parsed<FrameSize>>,
+    initial_frame_max: Option<Parsed<FrameSize>>,
+    max_header_nesting: Option<Parsed<Bounded<1, { MAX_NESTING as u64 }>>>,
     channel_max: Option<u16>,
     heartbeat_seconds: Option<u16>,
     handshake_timeout_ms: Option<NonZeroU64>,
@@ -192,6 +194,8 @@ impl Limits {
         override_with(&mut broker.consumer_timeout, limits.consumer_timeout_ms.map(|timeout| Some(timeout.get())));
         override_with(&mut connection.max_unfinished_bytes, limits.max_unfinished_bytes.map(|size| Some(size.0.0)));
         override_with(&mut connection.frame_max, limits.frame_max.map(|size| size.0.0 as u32));
+        override_with(&mut connection.initial_frame_max, limits.initial_frame_max.map(|size| size.0.0 as u32));
+        override_with(&mut broker.max_header_nesting, limits.max_header_nesting.map(|depth| depth.0.0 as usize));
         override_with(&mut connection.channel_max, limits.channel_max);
         override_with(&mut connection.heartbeat_seconds, limits.heartbeat_seconds);
         override_with(

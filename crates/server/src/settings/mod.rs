@@ -88,6 +88,8 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ConnectionLimits {
     pub(crate) frame_max: u32,
+    /// A table expands a hundredfold when it is parsed, so frames stay small until the peer has logged in.
+    pub(crate) initial_frame_max: u32,
     /// Zero for no limit.
     pub(crate) channel_max: u16,
     pub(crate) heartbeat_seconds: u16,
@@ -141,6 +143,7 @@ impl Default for Settings {
                 frame_max: 128 << 10,
                 channel_max: 2047,
                 heartbeat_seconds: 60,
+                initial_frame_max: 8192,
                 handshake_timeout: Duration::from_secs(10),
                 max_unfinished_bytes: None,
                 mechanisms: Mechanisms::default(),

@@ -284,6 +284,10 @@ impl File for SimulatedFile {
         })
     }
 
+    fn start_sync(&self) -> io::Result<()> {
+        self.step(|_, _| {})
+    }
+
     fn sync(&self) -> io::Result<()> {
         let halting = matches!(self.state()?.fuse, Some((0, Fault::Halt)));
         self.step(|inode, failing| match failing {

@@ -25,7 +25,7 @@ impl Clients {
         if entry.has_seen_crash {
             assert!(
                 (delivery.redelivered || !entry.was_delivered) && (!counts_returns || returns >= entry.returns),
-                "{entry:?}"
+                "data lost about earlier deliveries: {entry:?}"
             );
         } else {
             assert_eq!(

@@ -135,6 +135,8 @@ fn limits(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
     override_with(&mut broker.consumer_timeout, source.read("consumer_timeout", timeout)?);
     override_with(&mut broker.max_message_bytes, source.parse::<MessageSize>("max_message_size")?.map(|size| size.0));
     override_with(&mut connection.frame_max, source.parse::<FrameSize>("frame_max")?.map(|size| size.0 as u32));
+    let initial_frame_max = source.parse::<FrameSize>("initial_frame_max")?;
+    override_with(&mut connection.initial_frame_max, initial_frame_max.map(|size| size.0 as u32));
     override_with(&mut connection.channel_max, source.parse("channel_max")?);
     override_with(&mut connection.heartbeat_seconds, source.parse("heartbeat")?);
     let handshake_timeout = source.parse("handshake_timeout")?.map(NonZeroU64::get).map(Duration::from_millis);
