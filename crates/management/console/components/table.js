@@ -50,6 +50,18 @@ export const countCell = (number) => span(number ? "" : "zero", count(number));
 export const rateCell = (details) => span(details?.rate ? "" : "zero", rate(details?.rate));
 
 /**
+ * @template {string} Field
+ * @param {string} title @param {Field} field
+ * @returns {Column<Partial<Record<Field, number>>>}
+ */
+export const countColumn = (title, field, style = "number minor") => ({
+  title,
+  style,
+  sort: field,
+  cell: (row) => countCell(row[field]),
+});
+
+/**
  * @param {string} title @param {Extract<keyof Stats, `${string}_details`>} field
  * @returns {Column<{message_stats?: Stats}>}
  */

@@ -2,7 +2,7 @@ import { ratesChart, SAMPLES } from "../components/chart.js";
 import { channelLink, consumersTable } from "../components/consumers.js";
 import { listing } from "../components/listing.js";
 import { badge, card, empty, facts, heading, nameLink, trail } from "../components/parts.js";
-import { countCell, rateColumn, vhostColumn } from "../components/table.js";
+import { countColumn, rateColumn, vhostColumn } from "../components/table.js";
 import { get, path } from "../lib/api.js";
 import { clientOf, learnClients, shortName } from "../lib/clients.js";
 import { div, patch, span } from "../lib/dom.js";
@@ -22,24 +22,9 @@ export const channelColumns = () => [
   spansVhosts() && vhostColumn,
   { title: "User", sort: "user", style: "minor", cell: (channel) => channel.user },
   { title: "Mode", style: "minor", cell: mode },
-  {
-    title: "Consumers",
-    sort: "consumer_count",
-    style: "number minor",
-    cell: (channel) => countCell(channel.consumer_count),
-  },
-  {
-    title: "Prefetch",
-    sort: "prefetch_count",
-    style: "number minor",
-    cell: (channel) => countCell(channel.prefetch_count),
-  },
-  {
-    title: "Unacked",
-    sort: "messages_unacknowledged",
-    style: "number",
-    cell: (channel) => countCell(channel.messages_unacknowledged),
-  },
+  countColumn("Consumers", "consumer_count"),
+  countColumn("Prefetch", "prefetch_count"),
+  countColumn("Unacked", "messages_unacknowledged", "number"),
   rateColumn("In", "publish_details"),
   rateColumn("Out", "deliver_get_details", "number"),
 ];

@@ -15,7 +15,7 @@ import {
   nameLink,
   trail,
 } from "../components/parts.js";
-import { countCell, table, vhostColumn } from "../components/table.js";
+import { countColumn, table, vhostColumn } from "../components/table.js";
 import { get, path, send } from "../lib/api.js";
 import { shortName } from "../lib/clients.js";
 import { div, h, patch, span } from "../lib/dom.js";
@@ -98,12 +98,7 @@ export const connectionsView = (visit) => [
       spansVhosts() && vhostColumn,
       { title: "User", sort: "user", style: "minor", cell: (connection) => connection.user },
       { title: "State", sort: "state", cell: stateBadge },
-      {
-        title: "Channels",
-        sort: "channels",
-        style: "number minor",
-        cell: (connection) => countCell(connection.channels),
-      },
+      countColumn("Channels", "channels"),
       {
         title: "From client",
         sort: "recv_oct_details.rate",

@@ -2,7 +2,7 @@ import { dialog } from "../components/dialog.js";
 import { checkbox, input, pairs, select, sideBySide, vhostSelect } from "../components/form.js";
 import { listing } from "../components/listing.js";
 import { badge, button, empty, heading, queueLink } from "../components/parts.js";
-import { countCell, rateColumn, vhostColumn } from "../components/table.js";
+import { countColumn, rateColumn, vhostColumn } from "../components/table.js";
 import { path, send, within } from "../lib/api.js";
 import { span } from "../lib/dom.js";
 import { duration } from "../lib/format.js";
@@ -57,20 +57,15 @@ export const queuesView = (visit) => [
       spansVhosts() && vhostColumn,
       { title: "Type", sort: "type", style: "minor", cell: (queue) => queue.type },
       { title: "State", cell: state },
-      { title: "Ready", sort: "messages_ready", style: "number", cell: (queue) => countCell(queue.messages_ready) },
-      {
-        title: "Unacked",
-        sort: "messages_unacknowledged",
-        style: "number minor",
-        cell: (queue) => countCell(queue.messages_unacknowledged),
-      },
+      countColumn("Ready", "messages_ready", "number"),
+      countColumn("Unacked", "messages_unacknowledged"),
       {
         title: "Oldest",
         sort: "oldest_message_age_ms",
         style: "number minor",
         cell: ({ oldest_message_age_ms: age }) => (age ? duration(age) : span("zero", "–")),
       },
-      { title: "Consumers", sort: "consumers", style: "number minor", cell: (queue) => countCell(queue.consumers) },
+      countColumn("Consumers", "consumers"),
       rateColumn("In", "publish_details"),
       rateColumn("Out", "deliver_get_details"),
     ],
