@@ -51,12 +51,6 @@ impl<F: Fn() -> I, I: IntoIterator<Item = (K, V)>, K: Serialize, V: Serialize> S
 #[serde(try_from = "Box<RawValue>")]
 pub(crate) struct GivenTable(pub(crate) Arguments);
 
-impl GivenTable {
-    fn from_entries(entries: serde_json::Map<String, Json>) -> Result<Self, String> {
-        Arguments::new(&table(entries)?).map(Self).map_err(|error| error.detail.into())
-    }
-}
-
 impl TryFrom<Box<RawValue>> for GivenTable {
     type Error = String;
 
@@ -69,7 +63,7 @@ impl TryFrom<Box<RawValue>> for GivenTable {
         match serde_json::from_str(text.get()).map_err(|error| error.to_string())? {
             Json::Null => Ok(Self::default()),
             Json::Array(elements) if elements.is_empty() => Ok(Self::default()),
-            Json::Object(entries) => Self::from_entries(entries),
+            Json::Object(entries) => Arguments::new(&table(entries)?).map(Self).map_err(|error| error.detail.into()),
             _ => Err("expected an object".into()),
         }
     }
