@@ -6,6 +6,7 @@ use std::sync::Arc;
 use leveret_store::{RealDisk, StoreError};
 
 use crate::Failure;
+use crate::commands::text::printable;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -33,7 +34,7 @@ pub(crate) fn run(data_dir: &Path, options: &Options) -> Result<(), Failure> {
     let mut damaged = report.journal_damage.len();
     for (log, damage) in &report.segment_damage {
         let Some(owner) = owners.get(log) else { continue };
-        println!("{damage}; {} loses the messages that were there", owner.replace(char::is_control, "?"));
+        println!("{damage}; {} loses the messages that were there", printable(owner));
         damaged += 1;
     }
 

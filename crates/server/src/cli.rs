@@ -101,10 +101,8 @@ fn run(cli: Cli) -> Result<(), Failure> {
 }
 
 fn fail(message: &str, status: u8) -> ExitCode {
-    eprintln!(
-        "leveret: {}",
-        message.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
-    );
+    let lines = Vec::from_iter(message.lines().map(str::trim).filter(|line| !line.is_empty()));
+    commands::text::note(format!("leveret: {}", lines.join(" ")));
     status.into()
 }
 

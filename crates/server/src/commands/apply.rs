@@ -59,7 +59,7 @@ impl Options {
         let path = format!("/api/leveret/apply{vhost}?dry_run={dry_run}&prune={prune}&force={force}");
         let answer = client.send(Method::POST, &path, &[], definitions.into());
         let answer: Value = serde_json::from_slice(&answer.map_err(|error| format!("{}: {error}", file.display()))?)?;
-        if self.json { text::json(&answer) } else { print(&answer) }?;
+        if self.json { text::print_json(&answer) } else { print(&answer) }?;
         match items(&answer["conflicts"]).len() {
             0 => Ok(()),
             count => Err(format!("nothing was changed, because of {}", counted(count as u64, "conflict")).into()),

@@ -77,7 +77,7 @@ impl Options {
             let page: Result<Page, _> = api.call(Method::POST, path, Some(&request));
             progress.clear();
             let page = page?;
-            page.messages.iter().try_for_each(if self.scope.json { text::json } else { print_message })?;
+            page.messages.iter().try_for_each(if self.scope.json { text::print_json } else { print_message })?;
             (shown, scanned) = (shown + page.messages.len() as u64, scanned + page.scanned);
             unevaluated.add(page.unevaluated);
             if page.next.is_none() || shown >= wanted {

@@ -144,7 +144,7 @@ impl Action<'_> {
         progress.clear();
         outcome?;
         total.unevaluated.report();
-        if scope.json { text::json(&json!(total)) } else { print(&total, &done) }?;
+        if scope.json { text::print_json(&json!(total)) } else { print(&total, &done) }?;
         match total.skipped.values().sum() {
             skipped @ 1.. if !choice.dry_run => {
                 Err(format!("{} not {done}", counted(skipped, "chosen message")).into())

@@ -59,7 +59,9 @@ impl Options {
 
         let steps = changes.iter().map(|(name, value)| (name, &before["arguments"][name], value));
         if self.scope.json {
-            return text::json(&steps.map(|(name, from, to)| (name, json!({ "from": from, "to": to }))).collect());
+            return text::print_json(
+                &steps.map(|(name, from, to)| (name, json!({ "from": from, "to": to }))).collect(),
+            );
         }
         let shown = |value: &Value| if value.is_null() { "not set".into() } else { value.to_string() };
         let row = |(name, from, to): (&String, &Value, &Value)| {

@@ -45,7 +45,7 @@ impl Options {
             (Some(queue), None) => (self.diagnosis(&api, queue)?, print_diagnosis),
             (Some(exchange), Some(key)) => (self.route(&api, exchange, key)?, print_route),
         };
-        if self.scope.json { text::json(&answer) } else { print(&answer) }
+        if self.scope.json { text::print_json(&answer) } else { print(&answer) }
     }
 
     fn drops(&self, api: &Api<'_>) -> Result<Value, Failure> {

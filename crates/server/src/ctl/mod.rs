@@ -10,9 +10,9 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 
 use self::call::{Call, Problem};
-pub(crate) use self::output::printable;
 use self::output::{Format, Output};
 use crate::api_client::Remote;
+use crate::commands::text::printable;
 use crate::settings::{Location, host_name};
 
 /// The exit status for a wrong command line, as rabbitmqctl's.
@@ -130,7 +130,7 @@ impl Tool {
     pub(crate) fn run(self, matches: &ArgMatches, location: &Location) -> ExitCode {
         self.try_run(matches, location).map_or_else(
             |problem| {
-                eprintln!("Error:\n{}", output::printable(&problem.message));
+                eprintln!("Error:\n{}", printable(&problem.message));
                 problem.status.into()
             },
             |()| ExitCode::SUCCESS,
@@ -152,7 +152,7 @@ impl Tool {
         let is_quiet = options.quiet || options.silent || matches!(options.formatter, Format::Json | Format::Csv);
         if !is_quiet && !command.banner.is_empty() {
             let banner = command.banner.replace("{timeout}", &format!("{:.1}", call.client.timeout.as_secs_f64()));
-            output::print(&format!("{} ...\n", call.fill(&banner, output::printable)))?;
+            output::print(&format!("{} ...\n", call.fill(&banner, printable)))?;
         }
         let has_headers = !options.silent && !options.no_table_headers;
         output::print(&(command.run)(&call)?.render(options.formatter, has_headers, is_quiet))

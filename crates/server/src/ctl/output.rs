@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 use serde_json::{Value, json};
 
 use super::call::Problem;
+use crate::commands::text::{self, printable};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -42,7 +43,7 @@ impl Output {
             .split('.')
             .fold(object, |value, key| &value[key])
         {
-            document if DOCUMENTS.contains(header) => document.to_string().into(),
+            document if DOCUMENTS.contains(header) => text::json(document).into(),
             Value::Null => "".into(),
             other => other.clone(),
         };
@@ -59,14 +60,16 @@ impl Output {
     pub(super) fn render(self, format: Format, has_headers: bool, is_quiet: bool) -> String {
         match (self, format) {
             (Self::Nothing, _) => String::new(),
-            (Self::Success(message), Format::Json) => format!("{}\n", json!({ "result": "ok", "message": message })),
+            (Self::Success(message), Format::Json) => text::json(&json!({ "result": "ok", "message": message })) + "\n",
             (Self::Success(_), _) if is_quiet => String::new(),
-            (Self::Document { json, .. }, Format::Json) => format!("{json}\n"),
+            (Self::Document { json, .. }, Format::Json) => text::json(&json) + "\n",
             (Self::Success(text) | Self::Document { text, .. }, _) => {
-                text.lines().flat_map(|line| [line, "\n"]).collect()
+                text.lines().map(|line| printable(line) + "\n").collect()
             }
             (Self::Table { headers, rows }, Format::Json) => {
-                let field = |(header, cell): (&String, &Value)| format!("{}:{}", json!(header), cell_json(cell));
+                let field = |(header, cell): (&String, &Value)| {
+                    format!("{}:{}", text::json(&json!(header)), text::json(&cell_json(cell)))
+                };
                 let object = |row: &Vec<_>| format!("{{{}}}", join(headers.iter().zip(row).map(field), ","));
                 format!("[\n{}\n]\n", join(rows.iter().map(object), "\n,"))
             }
@@ -88,22 +91,11 @@ fn lines(rows: Vec<Vec<String>>, format: Format) -> String {
     let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let pad = |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
     let line = |row: &Vec<String>| match format {
-        Format::Csv => join(row.iter().map(|cell| format!("\"{}\"", cell.replace('"', "\"\""))), ","),
+        Format::Csv => join(row.iter().map(|cell| text::csv_cell(cell)), ","),
         Format::PrettyTable => join(row.iter().zip(&widths).map(pad), "  ").trim_end().into(),
         _ => row.join("\t"),
     };
     rows.iter().map(|row| line(row) + "\n").collect()
-}
-
-/// Escapes control characters, so that a name cannot add a cell or a row, or command the terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars().fold(String::new(), |mut printable, character| {
-        match character.is_control() {
-            true => printable.extend(character.escape_default()),
-            false => printable.push(character),
-        }
-        printable
-    })
 }
 
 pub(super) fn cell_text(cell: &Value) -> String {

@@ -23,7 +23,7 @@ use self::queue::Queue;
 use self::report::Report;
 use crate::Failure;
 use crate::api_client::{Client, Method, Remote};
-use crate::ctl::printable;
+use crate::commands::text::printable;
 use crate::settings::Location;
 
 /// Dead-lettering and publishers can refill a queue that has had its turn, so the queues are visited again.

@@ -1,6 +1,6 @@
 //! What the survey finds.
 
-use crate::ctl::printable;
+use crate::commands::text::printable;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Finding {

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{NAME, USERNAME};
 use crate::api_client::{Error, Method, StatusCode, encode};
+use crate::commands::text::pretty_json;
 use crate::ctl::call::{Call, Problem};
 use crate::ctl::{Command, Output};
 use crate::settings::read_text;
@@ -114,7 +115,7 @@ fn close_all(call: &Call) -> Result<Output, Problem> {
 
 fn export(call: &Call) -> Result<Output, Problem> {
     let (file, json) = (call.text("file"), call.get("definitions")?);
-    let text = format!("{json:#}\n");
+    let text = pretty_json(&json) + "\n";
     if file == "-" {
         return Ok(Output::Document { text, json });
     }
