@@ -1,0 +1,1 @@
+"""Data directories that released versions wrote, which every later version must open whole."""
