@@ -7,6 +7,7 @@ FROM ${BUILDER_IMAGE} AS build
 ARG PROFILE=release
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY tests tests
 COPY crates crates
 # Naming the target keeps static linking away from build scripts and macros, which cannot have it.

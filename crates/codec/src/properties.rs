@@ -147,6 +147,11 @@ macro_rules! properties {
                 None
             }
 
+            /// Whether a property has this name.
+            pub fn is_name(name: &str) -> bool {
+                [$(name_of(stringify!($name))),*].contains(&name)
+            }
+
             pub fn encode(&self, out: &mut Vec<u8>) {
                 out.put_u16(0 $(| u16::from(self.$name.is_some()) << $bit)*);
                 $(if let Some(value) = self.$name { value.write(out); })*

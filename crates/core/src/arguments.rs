@@ -1,15 +1,15 @@
 //! The argument table of a queue, exchange, binding, consumer or policy.
 
+use std::fmt;
 use std::sync::Arc;
 
 use leveret_codec::{Exception, FieldTable, FieldValue, Table, Value, decode_field_table, encode_field_table};
-use serde::{Deserialize, Serialize};
 
 use crate::Resource;
 use crate::names::refusal;
 
 /// Encoded with its keys sorted, so that equal tables have equal bytes. Unknown keys are kept.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Arguments(Arc<[u8]>);
 
 impl Arguments {
@@ -28,6 +28,14 @@ impl Arguments {
         merged.retain(|key, _| !changes.contains_key(key));
         merged.extend(changes.into_iter().filter(|(_, value)| *value != FieldValue::Void));
         Self::new(&merged.into())
+    }
+
+    pub(crate) fn from_stored(encoded: Arc<[u8]>) -> Self {
+        Self(encoded)
+    }
+
+    pub(crate) fn to_stored(&self) -> Arc<[u8]> {
+        self.0.clone()
     }
 
     pub fn table(&self) -> Table<'_> {
@@ -54,6 +62,15 @@ impl Arguments {
             }
             (received, current) => Err(resource.inequivalent(key, typed(received), typed(current))),
         }
+    }
+}
+
+/// Such as `x-max-length=5, x-overflow=reject-publish`.
+impl fmt::Display for Arguments {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entries =
+            self.table().iter().map(|(key, value)| format!("{}={}", String::from_utf8_lossy(key), show(value)));
+        formatter.write_str(&entries.collect::<Vec<_>>().join(", "))
     }
 }
 

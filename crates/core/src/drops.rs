@@ -21,6 +21,8 @@ pub enum DropReason {
     MissingDeadLetterExchange,
     UnroutableDeadLetter,
     DeadLetterCycle,
+    /// The publisher was nacked, if it uses confirms.
+    UnfinishedFilter,
 }
 
 /// A run of drops that were alike.
@@ -57,8 +59,9 @@ impl Drops {
 
     #[inline]
     pub(crate) fn record_unroutable(&self, batch: &[Publication], time: Millis) {
-        for publication in batch.iter().filter(|publication| !publication.is_routed) {
-            self.record(DropReason::Unroutable, None, Some(publication.message.parts()), time);
+        for publication in batch.iter().filter(|publication| !publication.is_routed || publication.is_undecided) {
+            let reason = if publication.is_undecided { DropReason::UnfinishedFilter } else { DropReason::Unroutable };
+            self.record(reason, None, Some(publication.message.parts()), time);
         }
     }
 

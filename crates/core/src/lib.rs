@@ -7,6 +7,7 @@
 mod access;
 mod alarms;
 mod arguments;
+mod audit;
 mod broker;
 mod browse;
 mod client;
@@ -16,10 +17,12 @@ mod filter;
 mod mailbox;
 mod message;
 mod names;
+mod pattern;
 mod policy;
 mod queue;
 mod routing;
 mod session;
+mod spelling;
 mod stored;
 mod time;
 mod trace;
@@ -34,27 +37,32 @@ pub const RABBITMQ_VERSION: &str = "4.2.5";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub use access::{
-    Grants, Hashing, LoginError, Password, Pattern, Permission, Right, TopicPermission, User, UserLimits, UserSpec,
+    Grants, Hashing, LoginError, Password, Permission, Right, TopicGrant, TopicPermission, User, UserLimits, UserSpec,
 };
 pub use alarms::{Alarms, Resources};
 pub use arguments::Arguments;
-pub use broker::{Broker, Churn, Config, FirstUser, OpenError};
+pub use audit::Actor;
+pub use broker::{
+    Broker, Churn, Config, Deaths, DefaultUser, FirstUser, Logins, NodeLimits, OpenError, PasswordRule, VhostDefaults,
+};
 pub use browse::{Browser, Destination, Found, Horizon, Outcome, Place};
 pub use client::{ChannelHandle, Client, ClientDetails, ClientId, Counter, Counters};
 pub use drops::{DropReason, Dropped};
 pub use filter::{EvaluationError, Filter, FilterError};
 pub use leveret_codec::Exception;
 pub use leveret_store::{Gather, Load, Position};
-pub use mailbox::{Annotation, ConsumerId, Delivery, Event, Mail, Mailbox};
+pub use mailbox::{Annotation, ConsumerId, Delivery, Event, Mail, Mailbox, Run};
 pub use message::{Draft, Message, Parts};
 pub use names::{Kind, Name, Resource, generate_name};
-pub use policy::{Applied, AppliesTo, Policy, PolicyKind};
+pub use pattern::Pattern;
+pub use policy::{Applied, AppliesTo, Policy, PolicyKind, Priority};
 pub use queue::{
-    ConsumerKey, ConsumerReport, ConsumerSpec, Effects, Hindrance, Origin, Queue, QueueCounters, QueueReport,
-    QueueSpec, QueueType, Return, Settlement, Subscription, Ticket,
+    ArgumentHistory, ConsumerKey, ConsumerReport, ConsumerSpec, DeadLetterStrategy, DeathReason, Effects, Hindrance,
+    Origin, Queue, QueueCounters, QueueReport, QueueSpec, QueueType, Return, Settlement, Subscription, Ticket,
 };
 pub use routing::{Binding, EXCHANGE_TYPES};
-pub use session::{Declared, Session};
+pub use session::{Declared, Loss, Reconfiguration, Session};
+pub use spelling::intended_argument;
 pub use stored::describe_logs;
 pub use time::{Clock, Millis, NEVER};
 pub use transaction::Transaction;

@@ -8,7 +8,7 @@ use std::task::Waker;
 use leveret_codec::{Exception, Value};
 use parking_lot::Mutex;
 
-use crate::{Message, Ticket};
+use crate::{Message, Position, Ticket};
 
 /// The connection's own name for one of its consumers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,10 +62,25 @@ pub enum Event {
     Close(Exception),
 }
 
+/// Deliveries to one consumer.
+#[derive(Debug, Default)]
+pub struct Run {
+    pub deliveries: Vec<Delivery>,
+    /// What they count for against the mailbox.
+    pub bytes: usize,
+    /// Neither they nor the consumer's later runs may be sent before this is synced.
+    pub durable_at: Position,
+}
+
+impl Run {
+    pub fn consumer(&self) -> Option<ConsumerId> {
+        self.deliveries.first().map(|first| first.consumer)
+    }
+}
+
 #[derive(Default)]
 pub struct Mail {
-    /// Each run is for one consumer.
-    pub runs: Vec<Vec<Delivery>>,
+    pub runs: Vec<Run>,
     /// Consumers that found the mailbox full, and wait to be resumed.
     pub starved: Vec<ConsumerId>,
     pub events: Vec<Event>,
@@ -80,7 +95,7 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    const CAPACITY_BYTES: usize = 512 * 1024;
+    pub const CAPACITY_BYTES: usize = 512 * 1024;
 
     /// Names the task to wake whenever something is posted.
     pub fn attach(&self, waker: Waker) {
@@ -105,11 +120,11 @@ impl Mailbox {
         }
     }
 
-    pub(crate) fn post(&self, deliveries: Vec<Delivery>, bytes: usize, starved: Option<ConsumerId>) {
+    pub(crate) fn post(&self, run: Run, starved: Option<ConsumerId>) {
         self.update(|mail| {
-            mail.runs.extend(Some(deliveries).filter(|run| !run.is_empty()));
+            self.bytes.store(self.bytes() + run.bytes, Relaxed);
+            mail.runs.extend(Some(run).filter(|run| !run.deliveries.is_empty()));
             mail.starved.extend(starved);
-            self.bytes.store(self.bytes() + bytes, Relaxed);
             self.has_mail.store(true, Release);
         });
     }

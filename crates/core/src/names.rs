@@ -6,13 +6,12 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use leveret_codec::{Exception, ReplyCode};
-use serde::{Deserialize, Serialize};
 
 pub type Name = Arc<str>;
 
 pub(crate) const RESERVED_PREFIX: &str = "amq.";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Queue,
     Exchange,
@@ -44,6 +43,14 @@ impl fmt::Display for Resource<'_> {
 impl Resource<'_> {
     pub(crate) fn not_found(self) -> Exception {
         ReplyCode::NotFound.because(format!("no {self}"))
+    }
+
+    pub(crate) fn internal(self) -> Exception {
+        ReplyCode::AccessRefused.because(format!("cannot publish to internal {self}"))
+    }
+
+    pub(crate) fn over_node_limit(self, most: u64) -> Exception {
+        refusal(format!("cannot declare {self}: the node's {} limit of {most} is reached", self.kind.as_str()))
     }
 
     pub(crate) fn invalid_argument(self, key: &str, fault: impl fmt::Display) -> Exception {

@@ -1,19 +1,21 @@
 //! Policies: settings for the queues and exchanges whose names match a pattern.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
-use leveret_codec::Exception;
+use leveret_codec::{Exception, Value};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::arguments::short_text;
 use crate::names::{check_given_name, refusal};
-use crate::queue::settings::validate_policy_key;
-use crate::{Arguments, Name, Pattern, QueueType};
+use crate::queue::keys::{merge_policy_values, passes_over, validate_policy_key};
+use crate::{Arguments, Name, Pattern, PolicyChange, QueueType};
 
 pub(crate) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PolicyKind {
     Regular,
     /// Sets upper limits that the vhost's users cannot raise.
@@ -47,18 +49,61 @@ impl AppliesTo {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Any number, as in RabbitMQ. It is in two parts so that whole numbers stay exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub struct Priority {
+    pub(crate) whole: i64,
+    /// At least 0, and less than 1.
+    pub(crate) fraction: f64,
+}
+
+impl From<i64> for Priority {
+    fn from(whole: i64) -> Self {
+        Self { whole, fraction: 0.0 }
+    }
+}
+
+impl From<f64> for Priority {
+    fn from(number: f64) -> Self {
+        Self { whole: number.floor() as i64, fraction: number - number.floor() }
+    }
+}
+
+impl Serialize for Priority {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.fraction == 0.0 {
+            serializer.serialize_i64(self.whole)
+        } else {
+            serializer.serialize_f64(self.whole as f64 + self.fraction)
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub name: Name,
     pub pattern: Pattern,
     pub applies_to: AppliesTo,
-    pub priority: i64,
+    pub priority: Priority,
     pub definition: Arguments,
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pattern, applies_to, priority, definition, .. } = self;
+        let (pattern, applies_to, priority) = (pattern.as_str(), json!(applies_to), json!(priority));
+        let applies_to = applies_to.as_str().unwrap_or_default();
+        write!(
+            formatter,
+            "pattern: {pattern}, apply-to: {applies_to}, priority: {priority}, definition: [{definition}]"
+        )
+    }
 }
 
 impl Policy {
     pub fn validate(&self, kind: PolicyKind) -> Result<(), Exception> {
         check_given_name("policy name", &self.name)?;
+        self.pattern.check()?;
         if self.definition.table().iter().next().is_none() {
             return Err(refusal("no policy provided: the definition is empty"));
         }
@@ -79,6 +124,26 @@ impl Policy {
         }
         Ok(())
     }
+
+    /// Among policies of one kind, the one that governs a queue, or with `None` an exchange: the match with the highest
+    /// priority. RabbitMQ leaves a tie to chance. Here the last by name wins it.
+    pub fn choose<'a>(
+        policies: impl IntoIterator<Item = &'a Self>,
+        name: &str,
+        queue_type: Option<QueueType>,
+    ) -> Option<&'a Self> {
+        let matching = policies.into_iter().filter(|policy| policy.suits(name, queue_type));
+        matching
+            .reduce(|best, next| if (next.priority, &next.name) > (best.priority, &best.name) { next } else { best })
+    }
+
+    /// Whether the policy is in the running for a queue, or with `None` for an exchange.
+    fn suits(&self, name: &str, queue_type: Option<QueueType>) -> bool {
+        let names_the_type = !matches!(self.applies_to, AppliesTo::All | AppliesTo::Queues);
+        let is_passed_over =
+            |queue_type| self.definition.table().iter().any(|(key, _)| passes_over(queue_type, key, names_the_type));
+        self.applies_to.covers(queue_type) && !queue_type.is_some_and(is_passed_over) && self.pattern.matches(name)
+    }
 }
 
 /// The policies that count for one queue or exchange.
@@ -89,23 +154,42 @@ pub struct Applied {
 }
 
 impl Applied {
-    pub(crate) fn definitions(&self) -> [Option<&Arguments>; 2] {
-        [&self.policy, &self.operator_policy].map(|policy| policy.as_ref().map(|policy| &policy.definition))
+    /// The value that the two policies give a key between them, and the kind of the one that it comes from.
+    pub(crate) fn get(&self, key: &str) -> Option<(Value<'_>, PolicyKind)> {
+        let [regular, operator] =
+            [&self.policy, &self.operator_policy].map(|policy| policy.as_ref()?.definition.get(key));
+        merge_policy_values(key, regular, operator)
+    }
+
+    /// Every key of either policy, in order, with the value that they give it between them.
+    pub fn merged_definition(&self) -> BTreeMap<&str, Value<'_>> {
+        let policies = self.policy.iter().chain(&self.operator_policy);
+        let keys =
+            policies.flat_map(|policy| policy.definition.table().iter()).flat_map(|(key, _)| str::from_utf8(key));
+        keys.filter_map(|key| Some((key, self.get(key)?.0))).collect()
     }
 }
 
 /// A vhost's policies, by kind and name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Policies(pub(crate) [BTreeMap<Name, Arc<Policy>>; 2]);
 
 impl Policies {
-    /// Of each kind, only the match with the highest priority counts. `None` stands for an exchange.
+    /// Returns the policy that had that kind and name.
+    pub(crate) fn change(&mut self, (kind, name, policy): &PolicyChange) -> Option<Arc<Policy>> {
+        let of_its_kind = &mut self.0[*kind as usize];
+        match policy {
+            Some(policy) => of_its_kind.insert(name.clone(), Arc::new(policy.clone())),
+            None => of_its_kind.remove(name),
+        }
+    }
+
+    /// `None` stands for an exchange.
     pub(crate) fn applied_to(&self, name: &str, queue_type: Option<QueueType>) -> Applied {
         let [policy, operator_policy] = self.0.each_ref().map(|policies| {
-            let matching =
-                policies.values().filter(|policy| policy.applies_to.covers(queue_type) && policy.pattern.matches(name));
-            matching.max_by_key(|policy| policy.priority).cloned()
+            let chosen = Policy::choose(policies.values().map(|policy| &**policy), name, queue_type)?;
+            policies.get(&chosen.name).cloned()
         });
-        Applied { policy, operator_policy: operator_policy.filter(|_| queue_type.is_some()) }
+        Applied { policy, operator_policy }
     }
 }

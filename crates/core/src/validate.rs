@@ -9,7 +9,7 @@ use leveret_codec::{Exception, ReplyCode};
 use crate::names::{check_given_name, check_name, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::settings;
-use crate::routing::{Route, Router, Target, require_known_type};
+use crate::routing::{Route, Router, Target};
 use crate::vhost::BUILT_IN_EXCHANGES;
 use crate::{
     Binding, Broker, ExchangeSpec, Kind, Name, Queue, QueueSpec, QueueType, Resource, TopicPermission, Vhost, VhostSpec,
@@ -22,6 +22,10 @@ pub struct DryRun<'a> {
     broker: &'a Broker,
     users: HashSet<Name>,
     vhosts: HashMap<Name, Planned>,
+    /// How many of each would be new to the node.
+    new_vhosts: u64,
+    new_exchanges: u64,
+    new_queues: u64,
 }
 
 /// A vhost as it would be.
@@ -30,7 +34,7 @@ struct Planned {
     current: Option<Arc<Vhost>>,
     spec: VhostSpec,
     queue_count: u64,
-    new_queues: HashSet<Name>,
+    new_queues: HashMap<Name, QueueType>,
     /// New ones, and existing ones that a binding starts from.
     exchanges: HashMap<Name, Router>,
 }
@@ -39,7 +43,7 @@ impl Planned {
     fn new(current: Option<Arc<Vhost>>) -> Self {
         let (spec, queue_count) =
             current.as_ref().map(|vhost| (vhost.spec(), vhost.queues().len() as u64)).unwrap_or_default();
-        Self { current, spec, queue_count, new_queues: HashSet::default(), exchanges: HashMap::default() }
+        Self { current, spec, queue_count, new_queues: HashMap::default(), exchanges: HashMap::default() }
     }
 
     fn queue(&self, name: &str) -> Option<Arc<Queue>> {
@@ -76,9 +80,20 @@ fn check_resource_name(resource: Resource<'_>) -> Result<(), Exception> {
     check_given_name(&what, resource.name).and_then(|()| resource.require_unreserved())
 }
 
+fn require_within(count: u64, limit: Option<u64>, last: Resource<'_>) -> Result<(), Exception> {
+    limit.filter(|most| count > *most).map_or(Ok(()), |most| Err(last.over_node_limit(most)))
+}
+
 impl<'a> DryRun<'a> {
     pub fn new(broker: &'a Broker) -> Self {
-        Self { broker, users: HashSet::default(), vhosts: HashMap::default() }
+        Self {
+            broker,
+            users: HashSet::default(),
+            vhosts: HashMap::default(),
+            new_vhosts: 0,
+            new_exchanges: 0,
+            new_queues: 0,
+        }
     }
 
     fn vhost(&mut self, name: &str) -> Result<&mut Planned, Exception> {
@@ -100,7 +115,14 @@ impl<'a> DryRun<'a> {
 
     pub fn put_vhost(&mut self, name: &str, change: impl FnOnce(&mut VhostSpec)) -> Result<(), Exception> {
         check_given_name("vhost name", name)?;
-        change(&mut self.vhosts.entry(name.into()).or_insert_with(|| Planned::new(self.broker.vhost(name))).spec);
+        if self.require_vhost(name).is_err() {
+            self.broker.require_room_for_vhost(name, self.new_vhosts)?;
+            self.new_vhosts += 1;
+            self.new_exchanges += BUILT_IN_EXCHANGES.len() as u64;
+            self.vhosts
+                .insert(name.into(), Planned { spec: self.broker.default_vhost_spec(name), ..Planned::new(None) });
+        }
+        change(&mut self.vhost(name)?.spec);
         Ok(())
     }
 
@@ -118,41 +140,47 @@ impl<'a> DryRun<'a> {
         permission: &TopicPermission,
     ) -> Result<(), Exception> {
         check_name("exchange name", exchange)?;
-        permission.compile(user, vhost)?;
+        permission.clone().grant_to(user, vhost).check()?;
         self.set_permission(vhost, user)
     }
 
     pub fn declare_exchange(&mut self, vhost: &str, spec: &ExchangeSpec) -> Result<(), Exception> {
+        let context = &self.broker.context;
         let (planned, exchange) = (self.vhost(vhost)?, Resource { kind: Kind::Exchange, name: &spec.name, vhost });
         check_resource_name(exchange)?;
-        require_known_type(&spec.kind)?;
+        if planned.exchange(exchange).is_ok() {
+            return Ok(());
+        }
+        context.config.require_exchange_type(&spec.kind)?;
         if let (Some(value), None) = (spec.arguments.get(ALTERNATE_EXCHANGE), spec.arguments.text(ALTERNATE_EXCHANGE)) {
             return Err(exchange.invalid_type(ALTERNATE_EXCHANGE, value.type_name()));
         }
         let router = Router::new(&spec.kind, &spec.arguments, exchange)?;
-        if planned.exchange(exchange).is_err() {
-            planned.exchanges.insert(spec.name.clone(), router);
-        }
-        Ok(())
+        planned.exchanges.insert(spec.name.clone(), router);
+        self.new_exchanges += 1;
+        require_within(context.exchanges.len() + self.new_exchanges, context.config.node_limits.max_exchanges, exchange)
     }
 
     pub fn declare_queue(&mut self, vhost: &str, spec: &QueueSpec) -> Result<(), Exception> {
-        let broker_default = self.broker.config().default_queue_type;
+        let context = &self.broker.context;
         let (planned, queue) = (self.vhost(vhost)?, Resource { kind: Kind::Queue, name: &spec.name, vhost });
         check_resource_name(queue)?;
-        if planned.queue(&spec.name).is_some() {
+        if planned.queue(&spec.name).is_some() || planned.new_queues.contains_key(&spec.name) {
             return Ok(());
         }
-        let default_type = spec.default_type(planned.spec.default_queue_type.unwrap_or(broker_default));
+        let default_type =
+            spec.default_type(planned.spec.default_queue_type.unwrap_or(context.config.default_queue_type));
         settings::dead_letter_exchange(&spec.arguments, queue)?;
-        spec.validate(QueueType::requested(&spec.arguments, default_type, queue)?, queue)?;
-        planned.queue_count += u64::from(planned.new_queues.insert(spec.name.clone()));
-        match planned.spec.limits.max_queues {
-            Some(most) if planned.queue_count > most => {
-                Err(refusal(format!("cannot declare {queue}: its queue limit ({most}) is reached")))
-            }
-            _ => Ok(()),
+        let queue_type = QueueType::requested(&spec.arguments, default_type, queue)?;
+        spec.validate(queue_type, queue)?;
+        context.config.require_queue_allowed(spec, queue_type, queue)?;
+        planned.new_queues.insert(spec.name.clone(), queue_type);
+        planned.queue_count += 1;
+        if let Some(most) = planned.spec.limits.max_queues.filter(|most| planned.queue_count > *most) {
+            return Err(refusal(format!("cannot declare {queue}: its queue limit ({most}) is reached")));
         }
+        self.new_queues += 1;
+        require_within(context.queues.len() + self.new_queues, context.config.node_limits.max_queues, queue)
     }
 
     pub fn bind(&mut self, vhost: &str, binding: &Binding) -> Result<(), Exception> {
@@ -161,12 +189,17 @@ impl<'a> DryRun<'a> {
         check_given_name("source", &binding.source)?;
         check_given_name("destination", destination.name)?;
         check_name("routing key", &binding.routing_key)?;
-        if kind == Kind::Exchange {
-            planned.exchange(destination)?;
-        } else if !planned.new_queues.contains(destination.name) {
-            planned.queue(destination.name).ok_or_else(|| destination.not_found())?.require_owner(None)?;
-        }
+        let queue_type = match (kind, planned.new_queues.get(destination.name)) {
+            (Kind::Exchange, _) => planned.exchange(destination).map(|_| None)?,
+            (Kind::Queue, Some(queue_type)) => Some(*queue_type),
+            (Kind::Queue, None) => {
+                let queue = planned.queue(destination.name).ok_or_else(|| destination.not_found())?;
+                queue.require_owner(None)?;
+                Some(queue.queue_type())
+            }
+        };
         let router = planned.exchange(Resource { kind: Kind::Exchange, name: &binding.source, vhost })?;
+        router.require_destination(queue_type)?;
         let route = Route::new(0, Target { kind, slot: 0 }, Arc::new(binding.clone()))?;
         router.add(route.clone())?;
         router.remove(&route);

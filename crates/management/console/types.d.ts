@@ -162,3 +162,10 @@ declare class Dygraph {
   destroy(): void;
 }
 declare var trustedTypes: { createPolicy(name: string, rules: { createHTML(text: string): string }): void } | undefined;
+
+interface Loss {
+  vhost: string;
+  queue: string;
+  messages: number;
+  dead_lettered: boolean;
+}

@@ -6,6 +6,7 @@ mod definitions;
 mod http;
 mod json;
 mod metrics;
+mod node;
 mod process;
 mod repair;
 mod routes;
@@ -14,13 +15,14 @@ mod stats;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use leveret_core::{Broker, Millis};
+use leveret_core::{Actor, Broker, Millis, Policy, PolicyKind};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::MissedTickBehavior;
 
 pub use crate::api::features::BUILT_IN_PLUGINS;
 use crate::http::Sessions;
+pub use crate::node::{Certificate, Certificates, Node, SetLogLevel};
 use crate::stats::{History, Traffic};
 
 /// How many requests are worked on at once, each on a thread of its own. The rest wait their turn.
@@ -35,17 +37,6 @@ pub enum Peer {
     },
     /// The Unix socket, which only the broker's owner can open. It needs no login, and may do anything.
     Operator,
-}
-
-/// What the API says about the process that it runs in.
-#[derive(Clone, Debug, Default)]
-pub struct Node {
-    /// Each with its protocol as RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
-    pub listeners: Vec<(&'static str, SocketAddr)>,
-    /// Empty, or a path such as `/rabbitmq` that the API is served under on the network.
-    pub path_prefix: String,
-    /// Whether `/metrics` lists each object, rather than totals.
-    pub per_object_metrics: bool,
 }
 
 pub struct Management {
@@ -76,9 +67,9 @@ impl Management {
         http::router(self, routes::API)
     }
 
-    /// The metrics alone, with no login.
+    /// The metrics alone, with no login unless the node asks for one.
     pub fn metrics_router(self: &Arc<Self>) -> axum::Router {
-        http::router(self, routes::OPEN_METRICS)
+        http::router(self, routes::METRICS)
     }
 
     /// Samples the counters that rates are worked out from. It never returns.
@@ -100,8 +91,18 @@ impl Management {
 /// Applies a definitions file as the operator, all of it or none. The error is one line that names the cause.
 pub async fn import_definitions(broker: &Arc<Broker>, json: &[u8]) -> Result<(), String> {
     let (importer, json) = (broker.clone(), json.to_vec());
-    let imported = tokio::task::spawn_blocking(move || definitions::import(&importer, &json, None)).await;
+    let imported = tokio::task::spawn_blocking(move || {
+        definitions::Import::plan(&importer, &Actor::Settings, &json::parse(&json)?, None)?.carry_out()
+    })
+    .await;
     let durable_at = imported.map_err(|error| error.to_string())?.map_err(|error| error.reason.replace('\n', " "))?;
     broker.synced(durable_at).await;
     Ok(())
+}
+
+/// Reads a policy as a definitions file has it.
+pub fn read_policy(json: &[u8], name: &str, kind: PolicyKind) -> Result<Policy, String> {
+    json::parse::<api::policies::Definition>(json)
+        .and_then(|given| given.policy(name, kind))
+        .map_err(|error| error.reason)
 }

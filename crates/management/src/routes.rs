@@ -4,7 +4,7 @@ use crate::api::{
     bindings, connections, exchanges, features, health, limits, login, messages, nodes, overview, parameters,
     permissions, policies, queues, users, vhosts,
 };
-use crate::http::{Access, Call, Handler, Reply, Result, Route, Routes};
+use crate::http::{Access, Call, Handler, Port, Reply, Result, Route, Routes};
 use crate::{console, definitions, metrics, repair};
 
 const SMALL_BODY: usize = 8 * 1024;
@@ -29,14 +29,14 @@ macro_rules! routes {
 }
 
 #[rustfmt::skip]
-pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
+pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Management    GET    "/api" => run index;
     Management    GET    "/api/overview" => run overview::show;
     Management    GET    "/api/whoami" => run login::whoami;
     Management    GET    "/api/cluster-name" => run parameters::cluster_name;
     Administrator PUT    "/api/cluster-name" => run parameters::put_cluster_name;
     Monitoring    GET    "/api/nodes" => run nodes::list;
-    Monitoring    GET    "/api/nodes/{name}" => run nodes::show;
+    Monitoring    GET    "/api/nodes/{node}" => run nodes::show;
 
     Management    GET    "/api/queues" => run queues::list;
     Management    GET    "/api/queues/detailed" => run queues::list;
@@ -73,17 +73,18 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Management    GET    "/api/channels" => run connections::channels::list;
     Management    GET    "/api/channels/{channel}" => run connections::channels::show;
     Management    GET    "/api/consumers" => run connections::consumers::list;
-    Management    GET    "/api/consumers/{vhost}" => run connections::consumers::list;
+    Management    GET    "/api/consumers/{any_vhost}" => run connections::consumers::list;
 
     Management    GET    "/api/vhosts" => run vhosts::list;
     Administrator GET    "/api/vhosts/{vhost}" => run vhosts::show;
     Administrator PUT    "/api/vhosts/{name}" => run vhosts::put;
     Administrator DELETE "/api/vhosts/{name}" => run vhosts::delete;
-    Management    GET    "/api/vhosts/{name}/connections" => run connections::list;
-    Management    GET    "/api/vhosts/{name}/channels" => run connections::channels::list;
+    Management    GET    "/api/vhosts/{vhost}/connections" => run connections::list;
+    Management    GET    "/api/vhosts/{vhost}/channels" => run connections::channels::list;
     Administrator GET    "/api/vhosts/{vhost}/permissions" => run permissions::list;
     Administrator GET    "/api/vhosts/{vhost}/topic-permissions" => run permissions::list_topics;
-    Administrator POST   "/api/vhosts/{vhost}/deletion/protection" => run vhosts::protect;
+    Administrator POST   "/api/vhosts/{vhost}/deletion/protection" => run vhosts::set_protection::<true>;
+    Administrator DELETE "/api/vhosts/{vhost}/deletion/protection" => run vhosts::set_protection::<false>;
 
     Administrator GET    "/api/users" => run users::list;
     Administrator GET    "/api/users/without-permissions" => run users::without_permissions;
@@ -93,6 +94,8 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Administrator DELETE "/api/users/{user}" => run users::delete;
     Administrator GET    "/api/users/{user}/permissions" => run permissions::list;
     Administrator GET    "/api/users/{user}/topic-permissions" => run permissions::list_topics;
+
+    Administrator GET    "/api/auth/hash_password/{password}" => run users::hash_password;
 
     Administrator GET    "/api/permissions" => run permissions::list;
     Administrator GET    "/api/permissions/{vhost}/{user}" => run permissions::show;
@@ -105,7 +108,7 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Administrator DELETE "/api/topic-permissions/{vhost}/{user}/{exchange}" => run permissions::delete_topics;
 
     Management    GET    "/api/vhost-limits" => run limits::of_vhosts;
-    Management    GET    "/api/vhost-limits/{vhost}" => run limits::of_vhosts;
+    Management    GET    "/api/vhost-limits/{any_vhost}" => run limits::of_vhosts;
     Administrator PUT    "/api/vhost-limits/{vhost}/{limit}" => run limits::put;
     Administrator DELETE "/api/vhost-limits/{vhost}/{limit}" => run limits::delete;
     Management    GET    "/api/user-limits" => run limits::of_users;
@@ -113,14 +116,14 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Administrator PUT    "/api/user-limits/{user}/{limit}" => run limits::put;
     Administrator DELETE "/api/user-limits/{user}/{limit}" => run limits::delete;
 
-    Policymaker   GET    "/api/policies" => run policies::list::<false>;
-    Policymaker   GET    "/api/policies/{vhost}" => run policies::list::<false>;
+    Management    GET    "/api/policies" => run policies::list::<false>;
+    Management    GET    "/api/policies/{vhost}" => run policies::list::<false>;
     Policymaker   GET    "/api/policies/{vhost}/{name}" => run policies::show::<false>;
     Policymaker   PUT    "/api/policies/{vhost}/{name}" => run policies::put::<false>;
     Policymaker   DELETE "/api/policies/{vhost}/{name}" => run policies::delete::<false>;
-    Policymaker   GET    "/api/operator-policies" => run policies::list::<true>;
-    Policymaker   GET    "/api/operator-policies/{vhost}" => run policies::list::<true>;
-    Policymaker   GET    "/api/operator-policies/{vhost}/{name}" => run policies::show::<true>;
+    Management    GET    "/api/operator-policies" => run policies::list::<true>;
+    Management    GET    "/api/operator-policies/{vhost}" => run policies::list::<true>;
+    Administrator GET    "/api/operator-policies/{vhost}/{name}" => run policies::show::<true>;
     Administrator PUT    "/api/operator-policies/{vhost}/{name}" => run policies::put::<true>;
     Administrator DELETE "/api/operator-policies/{vhost}/{name}" => run policies::delete::<true>;
 
@@ -136,20 +139,26 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Administrator DELETE "/api/global-parameters/{name}" => run parameters::delete_global;
 
     Administrator GET    "/api/definitions" => run definitions::export_all;
-    Administrator POST   "/api/definitions" => run definitions::post, LARGE_BODY;
+    Administrator POST   "/api/definitions" => await definitions::post, LARGE_BODY;
+    Administrator GET    "/api/all-configuration" => run definitions::export_all;
+    Administrator POST   "/api/all-configuration" => await definitions::post, LARGE_BODY;
     Administrator GET    "/api/definitions/{vhost}" => run definitions::export_vhost;
-    Administrator POST   "/api/definitions/{vhost}" => run definitions::post, LARGE_BODY;
+    Administrator POST   "/api/definitions/{vhost}" => await definitions::post, LARGE_BODY;
 
-    Management    GET    "/api/aliveness-test/{vhost}" => run health::ok;
+    Management    GET    "/api/aliveness-test/{vhost}" => run health::aliveness;
+    Management    GET    "/api/healthchecks/node" => run health::node;
+    Management    GET    "/api/healthchecks/node/{node}" => run health::node;
+    Management    GET    "/api/health/checks/certificate-expiration/{within}/{unit}" => run health::certificate_expiration;
     Management    GET    "/api/health/checks/alarms" => run health::alarms;
     Management    GET    "/api/health/checks/local-alarms" => run health::alarms;
     Management    GET    "/api/health/checks/port-listener/{port}" => run health::port_listener;
     Management    GET    "/api/health/checks/protocol-listener/{protocols}" => run health::protocol_listener;
-    Management    GET    "/api/health/checks/is-in-service" => run health::in_service;
-    Management    GET    "/api/health/checks/ready-to-serve-clients" => run health::in_service;
     Management    GET    "/api/health/checks/virtual-hosts" => run health::ok;
     Management    GET    "/api/health/checks/node-is-quorum-critical" => run health::ok;
-    Management    GET    "/api/health/checks/reached-target-cluster-size" => run health::ok;
+    Anyone        GET    "/api/health/checks/is-in-service" => run health::in_service, SMALL_BODY;
+    Anyone        GET    "/api/health/checks/ready-to-serve-clients" => run health::ready_to_serve, SMALL_BODY;
+    Anyone        GET    "/api/health/checks/below-node-connection-limit" => run health::below_connection_limit, SMALL_BODY;
+    Anyone        GET    "/api/health/checks/reached-target-cluster-size" => run health::ok, SMALL_BODY;
 
     Management    GET    "/api/feature-flags" => run features::flags;
     Administrator PUT    "/api/feature-flags/{name}/enable" => run features::enable;
@@ -167,6 +176,17 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
     Anyone        DELETE "/api/leveret/session" => run login::close_session, SMALL_BODY;
     Administrator POST   "/api/leveret/authenticate" => await login::authenticate, SMALL_BODY;
     Administrator PUT    "/api/leveret/limits" => run nodes::put_limits;
+    Administrator PUT    "/api/leveret/log-level" => run nodes::put_log_level;
+    Administrator PATCH  "/api/leveret/users/{user}" => run users::patch;
+    Administrator PATCH  "/api/leveret/vhosts/{vhost}" => run vhosts::patch;
+    Administrator POST   "/api/leveret/definitions/check" => run definitions::check, LARGE_BODY;
+
+    Policymaker   PUT    "/api/leveret/preview/policies/{vhost}/{name}" => run repair::preview::put_policy::<false>;
+    Policymaker   DELETE "/api/leveret/preview/policies/{vhost}/{name}" => run repair::preview::delete_policy::<false>;
+    Administrator PUT    "/api/leveret/preview/operator-policies/{vhost}/{name}" => run repair::preview::put_policy::<true>;
+    Administrator DELETE "/api/leveret/preview/operator-policies/{vhost}/{name}" => run repair::preview::delete_policy::<true>;
+    Administrator POST   "/api/leveret/preview/definitions" => run repair::preview::import, LARGE_BODY;
+    Administrator POST   "/api/leveret/preview/definitions/{vhost}" => run repair::preview::import, LARGE_BODY;
 
     Management    POST   "/api/leveret/why/{vhost}/exchanges/{exchange}" => run repair::why::route, LARGE_BODY;
     Management    GET    "/api/leveret/why/{vhost}/queues/{queue}" => run repair::why::queue;
@@ -190,10 +210,10 @@ pub(crate) const API: Routes = Routes { is_prefixed: true, all: routes! {
 }};
 
 #[rustfmt::skip]
-pub(crate) const OPEN_METRICS: Routes = Routes { is_prefixed: false, all: routes! {
-    Anyone        GET    "/metrics" => run metrics::configured, SMALL_BODY;
-    Anyone        GET    "/metrics/per-object" => run metrics::per_object, SMALL_BODY;
-    Anyone        GET    "/metrics/detailed" => run metrics::detailed, SMALL_BODY;
+pub(crate) const METRICS: Routes = Routes { port: Port::Metrics, all: routes! {
+    Anyone        GET    "/" => run metrics::configured, SMALL_BODY;
+    Anyone        GET    "/per-object" => run metrics::per_object, SMALL_BODY;
+    Anyone        GET    "/detailed" => run metrics::detailed, SMALL_BODY;
 }};
 
 fn index(call: &Call) -> Result<Reply> {

@@ -106,7 +106,19 @@ impl Verifier {
 }
 
 impl Broker {
+    /// For an AMQP client.
     pub async fn log_in(&self, name: &str, password: &[u8], is_loopback: bool) -> Result<Arc<User>, LoginError> {
+        self.amqp_logins.count(self.check_login(name, password, is_loopback).await)
+    }
+
+    /// For an AMQP client whose certificate has established who it is.
+    pub fn log_in_without_password(&self, name: &str, is_loopback: bool) -> Result<Arc<User>, LoginError> {
+        let user = self.user(name).ok_or(LoginError::Credentials);
+        self.amqp_logins.count(user.and_then(|user| self.admit(user, is_loopback)))
+    }
+
+    /// Counts no attempt.
+    pub async fn check_login(&self, name: &str, password: &[u8], is_loopback: bool) -> Result<Arc<User>, LoginError> {
         let password = password.to_vec();
         let Some(user) = self.user(name) else {
             // As slow as a wrong password, so that the time taken does not tell which names exist.
@@ -142,10 +154,7 @@ impl Broker {
 
     /// For a user whose identity is established already.
     pub fn admit(&self, user: Arc<User>, is_loopback: bool) -> Result<Arc<User>, LoginError> {
-        let is_loopback_only = match &self.config().loopback_users {
-            Some(names) => names.contains(&user.name),
-            None => user.spec().password == Password::Guest,
-        };
+        let is_loopback_only = self.config().loopback_users.contains(&user.name);
         if is_loopback_only && !is_loopback { Err(LoginError::LoopbackOnly) } else { Ok(user) }
     }
 

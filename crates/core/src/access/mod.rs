@@ -9,5 +9,5 @@ pub use login::LoginError;
 pub(crate) use login::Verifier;
 pub(crate) use password::GUEST;
 pub use password::{Hashing, Password};
-pub use permissions::{Grants, Pattern, Permission, Right, TopicPermission};
+pub use permissions::{Grants, Permission, Right, TopicGrant, TopicPermission};
 pub use users::{User, UserLimits, UserSpec};

@@ -1,30 +1,32 @@
-//! Password hashes: Argon2id, and RabbitMQ's salted SHA-2 so that its users can be imported.
+//! Password hashes: Argon2id, and RabbitMQ's salted SHA-2 and MD5 so that its users can be imported.
 
 use std::fmt;
 
 use argon2::{Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
 use leveret_codec::Exception;
-use serde::{Deserialize, Serialize};
+use md5::Md5;
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
 use crate::names::{random_bytes, refusal};
 
-const SHA_SALT_BYTES: usize = 4;
+const RABBITMQ_SALT_BYTES: usize = 4;
 /// An imported hash names its own cost, which every attempt to log in then pays.
 const MOST_ARGON2_KIB: u32 = 256 * 1024;
 const MOST_ARGON2_PASSES: u32 = 16;
 pub(crate) const GUEST: &str = "guest";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Hashing {
     #[default]
     Argon2,
     Sha256,
     Sha512,
+    /// RabbitMQ used this before 3.6, and a user keeps it until its password is changed.
+    Md5,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub enum Password {
     /// Nothing matches.
     #[default]
@@ -41,8 +43,8 @@ impl fmt::Debug for Password {
     }
 }
 
-fn salted<Sha: Digest>(salt: &[u8], password: &[u8]) -> Vec<u8> {
-    [salt, &Sha::new().chain_update(salt).chain_update(password).finalize()].concat()
+fn salted<Hash: Digest>(salt: &[u8], password: &[u8]) -> Vec<u8> {
+    [salt, &Hash::new().chain_update(salt).chain_update(password).finalize()].concat()
 }
 
 impl Password {
@@ -50,8 +52,9 @@ impl Password {
     pub fn hash(hashing: Hashing, password: &[u8]) -> Self {
         let salt = random_bytes::<16>();
         let hash = match hashing {
-            Hashing::Sha256 => salted::<Sha256>(&salt[..SHA_SALT_BYTES], password),
-            Hashing::Sha512 => salted::<Sha512>(&salt[..SHA_SALT_BYTES], password),
+            Hashing::Sha256 => salted::<Sha256>(&salt[..RABBITMQ_SALT_BYTES], password),
+            Hashing::Sha512 => salted::<Sha512>(&salt[..RABBITMQ_SALT_BYTES], password),
+            Hashing::Md5 => salted::<Md5>(&salt[..RABBITMQ_SALT_BYTES], password),
             Hashing::Argon2 => Argon2::default()
                 .hash_password_with_salt(password, &salt)
                 .expect("valid parameters")
@@ -67,47 +70,42 @@ impl Password {
             return Ok(Self::None);
         }
         let is_affordable = |cost: Params| cost.m_cost() <= MOST_ARGON2_KIB && cost.t_cost() <= MOST_ARGON2_PASSES;
-        let (is_valid, expected) = match hashing {
-            Hashing::Sha256 => (hash.len() == SHA_SALT_BYTES + Sha256::output_size(), "a salted SHA-256 hash"),
-            Hashing::Sha512 => (hash.len() == SHA_SALT_BYTES + Sha512::output_size(), "a salted SHA-512 hash"),
-            Hashing::Argon2 => (
-                PasswordHash::new(&String::from_utf8_lossy(&hash))
-                    .is_ok_and(|hash| Params::try_from(&hash).is_ok_and(is_affordable)),
-                "an Argon2 hash of at most 256 MiB and 16 passes",
-            ),
-        };
-        is_valid.then_some(Self::Hashed(hashing, hash)).ok_or_else(|| refusal(format!("the hash is not {expected}")))
+        // As in RabbitMQ, any other hash is kept, and one of the wrong length matches no password.
+        if hashing == Hashing::Argon2
+            && !PasswordHash::new(&String::from_utf8_lossy(&hash))
+                .is_ok_and(|hash| Params::try_from(&hash).is_ok_and(is_affordable))
+        {
+            return Err(refusal("the hash is not an Argon2 hash of at most 256 MiB and 16 passes"));
+        }
+        Ok(Self::Hashed(hashing, hash))
     }
 
     /// What [`Self::from_hash`] takes. The built-in `guest` gets a hash that RabbitMQ can verify, always the same.
     pub fn to_hash(&self) -> (Hashing, Vec<u8>) {
         match self {
             Self::None => (Hashing::Sha256, Vec::new()),
-            Self::Guest => (Hashing::Sha256, salted::<Sha256>(&[0; SHA_SALT_BYTES], GUEST.as_bytes())),
+            Self::Guest => (Hashing::Sha256, salted::<Sha256>(&[0; RABBITMQ_SALT_BYTES], GUEST.as_bytes())),
             Self::Hashed(hashing, hash) => (*hashing, hash.clone()),
         }
-    }
-
-    /// The password as `user` is to keep it. The well-known `guest` is recognised however it was hashed, so that it
-    /// stays confined to loopback. That can take as long as hashing.
-    pub fn for_user(self, user: &str) -> Self {
-        if user == GUEST && self.verify(GUEST.as_bytes()) { Self::Guest } else { self }
     }
 
     pub(crate) fn is_slow_to_verify(&self) -> bool {
         matches!(self, Self::Hashed(Hashing::Argon2, _))
     }
 
+    /// A blank password is never right, even if the hash is of one: that is how users without a password are made.
     pub(crate) fn verify(&self, password: &[u8]) -> bool {
         let (hashing, hash) = match self {
+            _ if password.is_empty() => return false,
             Self::None => return false,
             Self::Guest => return password == GUEST.as_bytes(),
             Self::Hashed(hashing, hash) => (hashing, hash),
         };
-        let salt = hash.get(..SHA_SALT_BYTES).unwrap_or_default();
+        let salt = hash.get(..RABBITMQ_SALT_BYTES).unwrap_or_default();
         match hashing {
             Hashing::Sha256 => salted::<Sha256>(salt, password).ct_eq(hash).into(),
             Hashing::Sha512 => salted::<Sha512>(salt, password).ct_eq(hash).into(),
+            Hashing::Md5 => salted::<Md5>(salt, password).ct_eq(hash).into(),
             Hashing::Argon2 => PasswordHash::new(&String::from_utf8_lossy(hash))
                 .is_ok_and(|hash| Argon2::default().verify_password(password, &hash).is_ok()),
         }
@@ -120,10 +118,11 @@ mod tests {
 
     #[test]
     fn each_kind_of_hash_accepts_only_its_password() {
-        for hashing in [Hashing::Argon2, Hashing::Sha256, Hashing::Sha512] {
+        for hashing in [Hashing::Argon2, Hashing::Sha256, Hashing::Sha512, Hashing::Md5] {
             let password = Password::hash(hashing, b"open sesame");
             assert!(password.verify(b"open sesame") && !password.verify(b"open sesam"), "{hashing:?}");
-            assert!(!Password::Hashed(hashing, Vec::new()).verify(b""));
+            assert!(!Password::Hashed(hashing, Vec::new()).verify(b"x"));
+            assert!(!Password::hash(hashing, b"").verify(b""), "a blank password logs in with {hashing:?}");
         }
     }
 

@@ -6,69 +6,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fancy_regex::{Regex, RegexBuilder};
 use leveret_codec::{Exception, ReplyCode};
 use leveret_store::Change;
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
 
-use crate::names::{check_name, refusal};
+use crate::audit::Entry;
+use crate::names::check_name;
 use crate::stored::Key;
-use crate::{Broker, Done, Event, Name, Vhost};
+use crate::{Actor, Broker, Done, Event, Name, Pattern, Vhost};
 
-/// An unanchored regular expression. Look-around works, as in RabbitMQ, with a bound on backtracking.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Pattern {
-    source: String,
-    /// `None` for `.*`, which is most patterns.
-    regex: Option<Arc<Regex>>,
-}
-
-impl Pattern {
-    const MOST_BACKTRACKS: usize = 20_000;
-
-    pub fn new(source: &str) -> Result<Self, Exception> {
-        let compile = || RegexBuilder::new(source).backtrack_limit(Self::MOST_BACKTRACKS).build().map(Arc::new);
-        let regex = (!matches!(source, ".*" | "")).then(compile).transpose();
-        let regex = regex.map_err(|error| refusal(format!("invalid regular expression '{source}': {error}")))?;
-        Ok(Self { source: source.into(), regex })
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.source
-    }
-
-    #[inline]
-    pub fn matches(&self, text: &str) -> bool {
-        self.regex.as_ref().is_none_or(|regex| regex.is_match(text).unwrap_or(false))
-    }
-
-    /// As a permission, the empty pattern allows nothing.
-    #[inline]
-    fn allows(&self, name: &str) -> bool {
-        !self.source.is_empty() && self.matches(name)
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
-    }
-}
-
-impl TryFrom<String> for Pattern {
-    type Error = Box<str>;
-
-    fn try_from(source: String) -> Result<Self, Box<str>> {
-        Self::new(&source).map_err(|exception| exception.detail)
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
-        pattern.source
-    }
+/// As a permission, the empty pattern stands for `^$`, and no queue or exchange has that name.
+#[inline]
+fn allows(pattern: &Pattern, name: &[u8]) -> bool {
+    if pattern.as_str().is_empty() { name.is_empty() } else { pattern.matches(name) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +34,7 @@ impl Right {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Permission {
     pub configure: Pattern,
     pub write: Pattern,
@@ -96,21 +46,41 @@ impl Permission {
         let all = Pattern::new(".*").expect("valid");
         Self { configure: all.clone(), write: all.clone(), read: all }
     }
+
+    pub(crate) fn check(&self) -> Result<(), Exception> {
+        [&self.configure, &self.write, &self.read].into_iter().try_for_each(Pattern::check)
+    }
 }
 
 /// Patterns for routing keys on one topic exchange. `{username}` and `{vhost}` stand for themselves, literally.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct TopicPermission {
     pub write: String,
     pub read: String,
 }
 
 impl TopicPermission {
-    pub fn compile(&self, user: &str, vhost: &str) -> Result<[Pattern; 2], Exception> {
-        let expand = |source: &str| {
-            source.replace("{vhost}", &fancy_regex::escape(vhost)).replace("{username}", &fancy_regex::escape(user))
+    /// A pattern that is not valid allows nothing. See [`TopicGrant::check`].
+    pub(crate) fn grant_to(self, user: &str, vhost: &str) -> TopicGrant {
+        let compile = |source: &str| {
+            let expanded = source.replace("{vhost}", &Pattern::escape(vhost));
+            Pattern::from_stored(&expanded.replace("{username}", &Pattern::escape(user)))
         };
-        Ok([Pattern::new(&expand(&self.write))?, Pattern::new(&expand(&self.read))?])
+        TopicGrant { write: compile(&self.write), read: compile(&self.read), permission: self }
+    }
+}
+
+/// A topic permission with its variables filled in.
+#[derive(Clone)]
+pub struct TopicGrant {
+    pub permission: TopicPermission,
+    write: Pattern,
+    read: Pattern,
+}
+
+impl TopicGrant {
+    pub(crate) fn check(&self) -> Result<(), Exception> {
+        self.write.check().and_then(|()| self.read.check())
     }
 }
 
@@ -119,21 +89,20 @@ pub struct Grants {
     /// Without this, the user cannot enter the vhost.
     pub permission: Option<Permission>,
     /// By exchange. An exchange that is not here has no limit on its keys.
-    pub topics: BTreeMap<Name, (TopicPermission, [Pattern; 2])>,
+    pub topics: BTreeMap<Name, TopicGrant>,
 }
 
 impl Grants {
     #[inline]
     pub(crate) fn allows(&self, right: Right, name: &str) -> bool {
         self.permission.as_ref().is_some_and(|permission| {
-            [&permission.configure, &permission.write, &permission.read][right as usize].allows(name)
+            allows([&permission.configure, &permission.write, &permission.read][right as usize], name.as_bytes())
         })
     }
 
     pub(crate) fn allows_topic(&self, right: Right, exchange: &str, key: &[u8]) -> bool {
-        let allows =
-            |patterns: &[Pattern; 2]| patterns[usize::from(right == Right::Read)].allows(&String::from_utf8_lossy(key));
-        self.topics.get(exchange).is_none_or(|(_, patterns)| allows(patterns))
+        let grant = self.topics.get(exchange);
+        grant.is_none_or(|grant| allows(if right == Right::Read { &grant.read } else { &grant.write }, key))
     }
 }
 
@@ -186,33 +155,54 @@ impl Broker {
     /// Sets or clears a permission. Returns whether there was one.
     pub fn set_permission(
         &self,
+        actor: &Actor,
         vhost: &str,
         user: &str,
         permission: Option<Permission>,
     ) -> Result<Done<bool>, Exception> {
-        self.change_grants(vhost, user, |grants, vhost, user| {
-            let key = Key::Permission { vhost, user };
-            let change = key.set_or_remove(permission.as_ref());
+        let patterns = permission.as_ref().map(|Permission { configure, write, read }| {
+            format!("configure: {}, write: {}, read: {}", configure.as_str(), write.as_str(), read.as_str())
+        });
+        let existed = self.change_grants(vhost, user, |grants, vhost, user| {
+            let change = Key::Permission { vhost, user }.set_or_remove(permission.as_ref());
             (std::mem::replace(&mut grants.permission, permission).is_some(), change)
-        })
+        })?;
+        match patterns {
+            Some(patterns) => Entry::in_vhost(vhost, user).detail(patterns).log(actor, "permission set"),
+            None if existed.value => Entry::in_vhost(vhost, user).log(actor, "permission cleared"),
+            None => {}
+        }
+        Ok(existed)
     }
 
     /// Sets or clears a topic permission. Returns whether there was one.
     pub fn set_topic_permission(
         &self,
+        actor: &Actor,
         vhost: &str,
         user: &str,
         exchange: &str,
         permission: Option<TopicPermission>,
     ) -> Result<Done<bool>, Exception> {
         check_name("exchange name", exchange)?;
-        let patterns = permission.as_ref().map(|permission| permission.compile(user, vhost)).transpose()?;
-        self.change_grants(vhost, user, |grants, vhost, user| {
+        let grant = permission.clone().map(|permission| permission.grant_to(user, vhost));
+        grant.as_ref().map_or(Ok(()), TopicGrant::check)?;
+        let existed = self.change_grants(vhost, user, |grants, vhost, user| {
             let key = Key::TopicPermission { vhost, user, exchange: exchange.into() };
-            let change = key.set_or_remove(permission.as_ref());
             let existed = grants.topics.remove(exchange).is_some();
-            grants.topics.extend(permission.zip(patterns).map(|granted| (exchange.into(), granted)));
-            (existed, change)
-        })
+            grants.topics.extend(grant.map(|grant| (exchange.into(), grant)));
+            (existed, key.set_or_remove(permission.as_ref()))
+        })?;
+        let entry = Entry::in_vhost(vhost, user);
+        match permission {
+            Some(TopicPermission { write, read }) => entry
+                .detail(format!("exchange: {exchange}, write: {write}, read: {read}"))
+                .log(actor, "topic permission set"),
+            None if existed.value => {
+                entry.detail(format!("exchange: {exchange}")).log(actor, "topic permission cleared")
+            }
+            None => {}
+        }
+        Ok(existed)
     }
 }

@@ -5,24 +5,42 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use leveret_codec::Exception;
 use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, Serialize};
 
 use super::Password;
+use crate::audit::{Entry, limit};
 use crate::names::check_given_name;
 use crate::stored::Key;
-use crate::{Broker, Done, Name};
+use crate::{Actor, Broker, Done, Name};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UserSpec {
     pub password: Password,
     pub tags: Vec<String>,
     pub limits: UserLimits,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct UserLimits {
     pub max_connections: Option<u64>,
     pub max_channels: Option<u64>,
+}
+
+impl UserSpec {
+    /// For the log, so without the password itself.
+    fn changes_from(&self, before: &Self) -> Vec<String> {
+        let mut changes = Vec::new();
+        if self.password != before.password {
+            changes.push(if self.password == Password::None { "password cleared" } else { "password set" }.into());
+        }
+        if self.tags != before.tags {
+            changes.push(format!("tags: {}", self.tags.join(", ")));
+        }
+        if self.limits != before.limits {
+            let UserLimits { max_connections, max_channels } = self.limits;
+            changes.push(format!("max-connections: {}, max-channels: {}", limit(max_connections), limit(max_channels)));
+        }
+        changes
+    }
 }
 
 pub struct User {
@@ -66,28 +84,43 @@ impl Broker {
     }
 
     /// Changes a user, or a blank new one. Returns whether it is new.
-    pub fn put_user(&self, name: &str, change: impl FnOnce(&mut UserSpec)) -> Result<Done<bool>, Exception> {
+    pub fn put_user(
+        &self,
+        actor: &Actor,
+        name: &str,
+        change: impl FnOnce(&mut UserSpec),
+    ) -> Result<Done<bool>, Exception> {
         check_given_name("user name", name)?;
-        let _one_at_a_time = self.administration.lock();
+        let one_at_a_time = self.administration.lock();
         let existing = self.user(name);
-        let mut spec = existing.as_ref().map(|user| UserSpec::clone(&user.spec())).unwrap_or_default();
+        let before = existing.as_ref().map(|user| user.spec()).unwrap_or_default();
+        let mut spec = UserSpec::clone(&before);
         change(&mut spec);
+        let changes = spec.changes_from(&before);
         let durable_at = self.store().define(vec![Key::User { name: name.into() }.set(&spec)]);
         match &existing {
             Some(user) => *user.spec.write() = Arc::new(spec),
             None => drop(self.users.insert(name.into(), User::new(name.into(), spec))),
         }
+        drop(one_at_a_time);
+        if existing.is_none() || !changes.is_empty() {
+            let what = if existing.is_none() { "user created" } else { "user changed" };
+            Entry::named(name).detail(changes.join("; ")).log(actor, what);
+        }
         Ok(Done { value: existing.is_none(), durable_at })
     }
 
     /// Removes the user's permissions too, and closes its connections. `None` if there is no such user.
-    pub fn delete_user(&self, name: &str) -> Option<Done<()>> {
-        let _one_at_a_time = self.administration.lock();
+    pub fn delete_user(&self, actor: &Actor, name: &str) -> Option<Done<()>> {
+        let one_at_a_time = self.administration.lock();
         let (name, user) = self.users.remove(name)?;
         user.is_deleted.store(true, Relaxed);
         let mut changes = vec![Key::User { name: name.clone() }.remove()];
         self.vhosts().iter().for_each(|vhost| vhost.revoke_all(&name, &mut changes));
         self.close_clients(&format!("user '{name}' is deleted"), |client| client.user.name == name);
-        Some(Done { value: (), durable_at: self.store().define(changes) })
+        let durable_at = self.store().define(changes);
+        drop(one_at_a_time);
+        Entry::named(&name).log(actor, "user deleted");
+        Some(Done { value: (), durable_at })
     }
 }

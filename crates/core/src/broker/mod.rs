@@ -1,7 +1,10 @@
 //! The broker: its vhosts, users and connections.
 
+mod config;
 mod restore;
 mod seed;
+mod totals;
+mod vhosts;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,60 +12,30 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::task::{Poll, Waker};
 
 use dashmap::DashMap;
-use leveret_codec::{Exception, MAX_NESTING, ReplyCode};
+use leveret_codec::{Exception, ReplyCode};
 use leveret_store::{Definitions, Position, Store};
 use parking_lot::Mutex;
 
 use crate::access::Verifier;
-use crate::names::check_given_name;
+use crate::audit::Entry;
 use crate::session::count_within;
 use crate::stored::Key;
 use crate::time::Timers;
 use crate::{
-    Alarms, Client, ClientDetails, ClientId, Clock, Done, Event, Hashing, Millis, Name, Password, QueueType, Resources,
-    Session, User, Vhost, VhostSpec,
+    Actor, Alarms, Client, ClientDetails, ClientId, Clock, Done, Event, Millis, Name, Password, Resources, Session,
+    User, Vhost,
 };
 
+pub use self::config::{Config, DefaultUser, NodeLimits, PasswordRule, VhostDefaults};
+pub(crate) use self::restore::Flaw;
 pub use self::seed::FirstUser;
-
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// As the tools that were made for RabbitMQ see this broker.
-    pub node_name: String,
-    pub cluster_name: Option<String>,
-    pub max_message_bytes: u64,
-    pub max_header_nesting: usize,
-    pub max_transaction_bytes: u64,
-    /// For each channel.
-    pub max_unacked: u32,
-    pub consumer_timeout: Option<Millis>,
-    pub default_queue_type: QueueType,
-    pub hashing: Hashing,
-    /// The users that may log in only over loopback. `None` means just the built-in `guest`.
-    pub loopback_users: Option<Vec<Name>>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            node_name: "rabbit@localhost".into(),
-            cluster_name: None,
-            max_message_bytes: 16 << 20,
-            max_header_nesting: MAX_NESTING,
-            max_transaction_bytes: 128 << 20,
-            max_unacked: 200_000,
-            consumer_timeout: None,
-            default_queue_type: QueueType::Classic,
-            hashing: Hashing::Argon2,
-            loopback_users: None,
-        }
-    }
-}
+pub use self::totals::{Churn, Deaths, Logins};
+pub(crate) use self::totals::{Member, Population};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("a stored definition cannot be read: {0}")]
-    Definition(String),
+    #[error("a stored definition cannot be read. A later version of Leveret may have written it")]
+    Definition,
     #[error(transparent)]
     Store(#[from] leveret_store::StoreError),
 }
@@ -74,6 +47,10 @@ pub(crate) struct Context {
     pub(crate) timers: Arc<Timers>,
     pub(crate) config: Config,
     pub(crate) churn: Churn,
+    pub(crate) deaths: Arc<Deaths>,
+    pub(crate) queues: Population,
+    pub(crate) exchanges: Population,
+    pub(crate) channels: AtomicU64,
     is_stopping: AtomicBool,
 }
 
@@ -83,20 +60,8 @@ impl Context {
     }
 }
 
-/// Totals since the start.
-#[derive(Default)]
-pub struct Churn {
-    pub connections_opened: AtomicU64,
-    pub connections_closed: AtomicU64,
-    pub channels_opened: AtomicU64,
-    pub channels_closed: AtomicU64,
-    pub queues_declared: AtomicU64,
-    pub queues_created: AtomicU64,
-    pub queues_deleted: AtomicU64,
-}
-
 pub struct Broker {
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
     vhosts: DashMap<Name, Arc<Vhost>>,
     pub(crate) users: DashMap<Name, Arc<User>>,
     pub(crate) clients: DashMap<ClientId, Arc<Client>>,
@@ -108,6 +73,8 @@ pub struct Broker {
     /// `None` until the defaults have been created; then the first user as last configured, if any.
     seeded: Mutex<Option<Option<(Name, Password)>>>,
     pub alarms: Alarms,
+    pub amqp_logins: Logins,
+    pub http_logins: Logins,
 }
 
 impl Broker {
@@ -119,6 +86,10 @@ impl Broker {
             timers: Arc::default(),
             config,
             churn: Churn::default(),
+            deaths: Arc::default(),
+            queues: Population::default(),
+            exchanges: Population::default(),
+            channels: 0.into(),
             is_stopping: false.into(),
         };
         let broker = Self {
@@ -131,6 +102,8 @@ impl Broker {
             verifier: Verifier::default(),
             seeded: Mutex::new(None),
             alarms: Alarms::default(),
+            amqp_logins: Logins::default(),
+            http_logins: Logins::default(),
         };
         broker.restore_all(definitions)?;
         Ok(Arc::new(broker))
@@ -146,6 +119,10 @@ impl Broker {
 
     pub fn churn(&self) -> &Churn {
         &self.context.churn
+    }
+
+    pub fn deaths(&self) -> &Deaths {
+        &self.context.deaths
     }
 
     #[inline]
@@ -176,55 +153,24 @@ impl Broker {
         }
     }
 
-    pub fn vhost(&self, name: &str) -> Option<Arc<Vhost>> {
-        self.vhosts.get(name).map(|vhost| vhost.clone())
-    }
-
-    pub(crate) fn existing_vhost(&self, name: &str) -> Result<Arc<Vhost>, Exception> {
-        self.vhost(name).ok_or_else(|| ReplyCode::NotFound.because(format!("no vhost '{name}'")))
-    }
-
-    /// Sorted by name.
-    pub fn vhosts(&self) -> Vec<Arc<Vhost>> {
-        let mut vhosts: Vec<_> = self.vhosts.iter().map(|vhost| vhost.clone()).collect();
-        vhosts.sort_by(|first, second| first.name().cmp(second.name()));
-        vhosts
-    }
-
-    /// Changes a vhost, or a blank new one. Returns whether it is new.
-    pub fn put_vhost(&self, name: &str, change: impl FnOnce(&mut VhostSpec)) -> Result<Done<bool>, Exception> {
-        check_given_name("vhost name", name)?;
-        let _one_at_a_time = self.administration.lock();
-        let existing = self.vhost(name);
-        let mut spec = existing.as_ref().map(|vhost| vhost.spec()).unwrap_or_default();
-        change(&mut spec);
-        let durable_at = self.store().define(vec![Key::Vhost { name: name.into() }.set(&spec)]);
-        match &existing {
-            Some(vhost) => *vhost.spec.write() = spec,
-            None => drop(self.vhosts.insert(name.into(), Vhost::new(self.context.clone(), name.into(), spec))),
-        }
-        Ok(Done { value: existing.is_none(), durable_at })
-    }
-
-    pub fn delete_vhost(&self, name: &str) -> Result<Done<()>, Exception> {
-        let _one_at_a_time = self.administration.lock();
-        let vhost = self.existing_vhost(name)?;
-        self.vhosts.remove(name);
-        self.close_clients(&format!("vhost '{name}' is deleted"), |client| *client.vhost == *name);
-        vhost.destroy(vec![Key::Vhost { name: name.into() }.remove()])
-    }
-
     pub fn global_parameters(&self) -> BTreeMap<Name, String> {
         self.global_parameters.lock().clone()
     }
 
     /// Sets or removes a parameter. Returns whether there was one.
-    pub fn set_global_parameter(&self, name: &str, json: Option<String>) -> Done<bool> {
-        let (mut parameters, key) = (self.global_parameters.lock(), Key::GlobalParameter { name: name.into() });
-        let durable_at = self.store().define(vec![key.set_or_remove(json.as_ref())]);
-        let existed = parameters.remove(name).is_some();
-        parameters.extend(json.map(|json| (name.into(), json)));
-        Done { value: existed, durable_at }
+    pub fn set_global_parameter(&self, actor: &Actor, name: &str, json: Option<String>) -> Done<bool> {
+        let mut parameters = self.global_parameters.lock();
+        let durable_at =
+            self.store().define(vec![Key::GlobalParameter { name: name.into() }.set_or_remove(json.as_ref())]);
+        let before = parameters.remove(name);
+        parameters.extend(json.clone().map(|json| (name.into(), json)));
+        drop(parameters);
+        // The value is left out, since parameters can hold secrets.
+        if json != before {
+            let what = if json.is_some() { "global parameter set" } else { "global parameter cleared" };
+            Entry::named(name).log(actor, what);
+        }
+        Done { value: before.is_some(), durable_at }
     }
 
     /// A session for `user`, or with `None` for the operator, who may do anything.
@@ -235,8 +181,7 @@ impl Broker {
             let detail = format!("access to vhost '{}' refused for user '{}'", vhost.name(), user.name);
             return Err(ReplyCode::NotAllowed.because(detail));
         }
-        let user = user.map(|user| (user.clone(), vhost.grants_cell(&user.name)));
-        Ok(Session { broker: self.clone(), vhost, user, client: None, uncommitted_bytes: Arc::default() })
+        Ok(Session::new(self.clone(), vhost, user))
     }
 
     /// A session for a connection, which the broker lists until the session is dropped.
@@ -283,6 +228,10 @@ impl Broker {
         let mut clients: Vec<_> = self.clients.iter().map(|client| client.clone()).collect();
         clients.sort_unstable_by_key(|client| client.id);
         clients
+    }
+
+    pub fn client_count(&self) -> usize {
+        self.clients.len()
     }
 
     pub fn find_client(&self, is_it: impl Fn(&Client) -> bool) -> Option<Arc<Client>> {

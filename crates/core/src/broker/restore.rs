@@ -1,4 +1,8 @@
 //! Rebuilds the broker from its stored definitions.
+//!
+//! A definition that an earlier version accepted is always restored, and can be listed, replaced and deleted. If
+//! today's checks refuse it, each start says so, and it does what is safe: a pattern matches nothing, a setting is left
+//! out, and a binding has its publishers nacked.
 
 use std::sync::Arc;
 
@@ -7,19 +11,34 @@ use leveret_store::Definitions;
 
 use super::Broker;
 use crate::stored::{Key, decode};
-use crate::{OpenError, TopicPermission, User, Vhost};
+use crate::{OpenError, Permission, Policy, TopicPermission, User, Vhost};
 
-/// The outer error is a value that cannot be read; the inner one is a definition that cannot be applied.
-type Restored = Result<Result<(), Exception>, OpenError>;
+/// What is wrong with a definition that could be read.
+pub(crate) enum Flaw {
+    /// It has been restored all the same.
+    Outdated(Exception),
+    /// What it belongs to is missing, which only a salvaged journal can cause.
+    Orphaned(Exception),
+}
+
+type Restored = Result<Result<(), Flaw>, OpenError>;
 
 impl Broker {
     pub(super) fn restore_all(&self, definitions: Definitions) -> Result<(), OpenError> {
         for (key, value) in definitions {
-            let key = decode(&key)?;
-            // Only a salvaged journal can leave a definition without what it refers to.
-            if let Err(error) = self.restore(&key, &value)? {
-                tracing::error!(definition = ?key, reason = ?error.detail, "dropped a stored definition");
-                self.store().define(vec![key.remove()]);
+            let key = Key::decode(&key)?;
+            match self.restore(&key, &value)? {
+                Ok(()) => {}
+                Err(Flaw::Outdated(why)) => tracing::error!(
+                    definition = ?key,
+                    reason = ?why.detail,
+                    "a stored definition is kept, but this version cannot use all of it: replace it or delete it"
+                ),
+                // If it stayed, it would attach itself to whatever is given that name next.
+                Err(Flaw::Orphaned(why)) => {
+                    tracing::error!(definition = ?key, reason = ?why.detail, "dropped a stored definition");
+                    self.store().define(vec![key.remove()]);
+                }
             }
         }
         self.store().finish_recovery();
@@ -41,9 +60,10 @@ impl Broker {
             | Key::Queue { vhost, .. }
             | Key::Binding { vhost, .. }
             | Key::DelayBucket { vhost, .. } => {
-                return self
-                    .existing_vhost(vhost)
-                    .map_or_else(|missing| Ok(Err(missing)), |vhost| restore_in(&vhost, key, value));
+                return match self.existing_vhost(vhost) {
+                    Ok(vhost) => restore_in(&vhost, key, value),
+                    Err(missing) => Ok(Err(Flaw::Orphaned(missing))),
+                };
             }
         }
         Ok(Ok(()))
@@ -51,23 +71,30 @@ impl Broker {
 }
 
 fn restore_in(vhost: &Arc<Vhost>, key: &Key, value: &[u8]) -> Restored {
-    match key {
-        Key::Permission { user, .. } => vhost.grants_cell(user).write().permission = Some(decode(value)?),
-        Key::TopicPermission { user, exchange, .. } => {
-            let permission: TopicPermission = decode(value)?;
-            let grant = |patterns| {
-                drop(vhost.grants_cell(user).write().topics.insert(exchange.clone(), (permission.clone(), patterns)))
-            };
-            return Ok(permission.compile(user, vhost.name()).map(grant));
+    let checked = match key {
+        Key::Permission { user, .. } => {
+            let permission: Permission = decode(value)?;
+            vhost.grants_cell(user).write().permission.insert(permission).check()
         }
-        Key::Policy { kind, .. } => vhost.restore_policy(*kind, decode(value)?),
-        Key::Exchange { .. } => return Ok(vhost.restore_exchange(decode(value)?)),
+        Key::TopicPermission { user, exchange, .. } => {
+            let grant = decode::<TopicPermission>(value)?.grant_to(user, vhost.name());
+            let checked = grant.check();
+            vhost.grants_cell(user).write().topics.insert(exchange.clone(), grant);
+            checked
+        }
+        Key::Policy { kind, .. } => {
+            let policy: Policy = decode(value)?;
+            let checked = policy.validate(*kind);
+            vhost.restore_policy(*kind, policy);
+            checked
+        }
+        Key::Exchange { .. } => vhost.restore_exchange(decode(value)?),
         Key::Queue { .. } => vhost.restore_queue(decode(value)?)?,
         Key::Binding { binding, .. } => return Ok(vhost.restore_binding(binding)),
         Key::DelayBucket { exchange, span, .. } => {
-            return Ok(vhost.restore_delay_bucket(exchange, *span, decode(value)?));
+            return Ok(vhost.restore_delay_bucket(exchange, *span, decode(value)?).map_err(Flaw::Orphaned));
         }
-        Key::Seeded | Key::User { .. } | Key::Vhost { .. } | Key::GlobalParameter { .. } => {}
-    }
-    Ok(Ok(()))
+        Key::Seeded | Key::User { .. } | Key::Vhost { .. } | Key::GlobalParameter { .. } => Ok(()),
+    };
+    Ok(checked.map_err(Flaw::Outdated))
 }

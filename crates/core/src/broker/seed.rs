@@ -5,7 +5,7 @@ use leveret_codec::Exception;
 use super::Broker;
 use crate::access::GUEST;
 use crate::stored::Key;
-use crate::{Name, Password, Permission};
+use crate::{Actor, Name, Password, Permission};
 
 const DEFAULT_VHOST: &str = "/";
 
@@ -47,16 +47,19 @@ impl Broker {
         let mut granted: Vec<Name> = Vec::new();
         for name in named {
             if self.vhost(name).is_none() {
-                let _ = self.put_vhost(name, |_| {})?;
+                let _ = self.put_vhost(&Actor::Settings, name, |_| {})?;
                 granted.push(name.into());
             }
         }
         if let Some((name, password)) = new_user {
             if name != GUEST && self.user(GUEST).is_some_and(|guest| guest.spec().password == Password::Guest) {
-                self.delete_user(GUEST);
+                self.delete_user(&Actor::Settings, GUEST);
             }
             let tags = first_user.map_or_else(|| vec!["administrator".into()], |user| user.tags.clone());
-            if self.put_user(name, |user| (user.password, user.tags) = (password.clone(), tags))?.value {
+            if self
+                .put_user(&Actor::Settings, name, |user| (user.password, user.tags) = (password.clone(), tags))?
+                .value
+            {
                 granted = self.vhosts().iter().map(|vhost| vhost.name().clone()).collect();
             }
             let record = first_user.map(|_| (Name::from(name), password));
@@ -66,7 +69,7 @@ impl Broker {
         let (name, permission) =
             first_user.map_or((GUEST, Permission::full()), |user| (&user.name, user.permission.clone()));
         for vhost in granted.iter().filter(|_| self.user(name).is_some()) {
-            let _ = self.set_permission(vhost, name, Some(permission.clone()))?;
+            let _ = self.set_permission(&Actor::Settings, vhost, name, Some(permission.clone()))?;
         }
         Ok(())
     }

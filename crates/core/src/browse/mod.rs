@@ -13,7 +13,7 @@ pub use self::place::{Horizon, Place};
 pub use self::removal::{Destination, Outcome};
 use crate::delay::due_of;
 use crate::names::refusal;
-use crate::{Effects, Kind, Message, Millis, Name, QueueType, Right, Session};
+use crate::{Effects, Kind, Message, Millis, Name, Queue, QueueType, Right, Session};
 
 const BATCH_MESSAGES: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
@@ -51,31 +51,30 @@ pub struct Browser {
 impl Session {
     /// Browses a queue, or with [`Kind::Exchange`] what an `x-delayed-message` exchange holds. Both need read access.
     pub fn browse(&self, kind: Kind, name: &str, from: Place) -> Result<Browser, Exception> {
-        let (shelf, is_stream): (Arc<dyn Shelf>, _) = match kind {
-            Kind::Queue => {
-                self.readable_queue(name).map(|queue| (queue.clone() as _, queue.queue_type() == QueueType::Stream))?
-            }
+        let mut browser = match kind {
+            Kind::Queue => Browser::of_queue(self.readable_queue(name)?),
             Kind::Exchange => {
                 self.require(Right::Read, kind, name)?;
                 let _ = self.find_exchange(name)?;
                 let never_delays = || refusal(format!("{} does not delay messages", self.vhost.resource(kind, name)));
-                (self.vhost.delays(name).ok_or_else(never_delays)?, false)
+                Browser::new(self.vhost.delays(name).ok_or_else(never_delays)?, kind, name.into())
             }
         };
-        Ok(Browser {
-            shelf,
-            kind,
-            is_stream,
-            name: name.into(),
-            log: Some(from.log),
-            scanner: Scanner::at(from.seq),
-            end: None,
-            horizon: None,
-        })
+        browser.skip_to(from);
+        Ok(browser)
     }
 }
 
 impl Browser {
+    fn new(shelf: Arc<dyn Shelf>, kind: Kind, name: Name) -> Self {
+        Self { shelf, kind, is_stream: false, name, log: Some(0), scanner: Scanner::at(0), end: None, horizon: None }
+    }
+
+    pub(crate) fn of_queue(queue: Arc<Queue>) -> Self {
+        let (name, is_stream) = (queue.name().clone(), queue.queue_type() == QueueType::Stream);
+        Self { is_stream, ..Self::new(queue, Kind::Queue, name) }
+    }
+
     /// What has arrived by `now`, which is the present.
     pub fn horizon(&self, now: Millis) -> Horizon {
         if self.kind == Kind::Exchange {
@@ -110,17 +109,34 @@ impl Browser {
         }
     }
 
+    /// Passes over the rest of the log that `place` is in.
+    pub(crate) fn skip_log_of(&mut self, place: Place) {
+        self.skip_to(Place { log: place.log + 1, seq: 0 });
+    }
+
     /// Where another pass would take over from this one. `None` at the end.
     pub fn next_place(&self) -> Option<Place> {
         self.log.map(|log| Place { log, seq: self.scanner.seq })
     }
 
-    /// The next messages: at most 1,024, or about a mebibyte. Empty at the end.
-    pub async fn next_batch(&mut self) -> Vec<Found> {
-        std::future::poll_fn(|context| self.poll_batch(context.waker())).await
+    /// Those that the session may see of the next messages: at most 1,024, or about a mebibyte. There may be more even
+    /// if this is empty: see [`Self::next_place`].
+    pub async fn next_batch(&mut self, session: &Session) -> Vec<Found> {
+        std::future::poll_fn(|context| self.poll_batch(session, context.waker())).await
     }
 
-    pub fn poll_batch(&mut self, waker: &Waker) -> Poll<Vec<Found>> {
+    pub fn poll_batch(&mut self, session: &Session, waker: &Waker) -> Poll<Vec<Found>> {
+        self.poll_all(waker).map(|mut batch| {
+            batch.retain(|found| self.kind == Kind::Queue || session.may_see_in(&self.name, &found.message.parts()));
+            batch
+        })
+    }
+
+    pub(crate) async fn next_of_all(&mut self) -> Vec<Found> {
+        std::future::poll_fn(|context| self.poll_all(context.waker())).await
+    }
+
+    fn poll_all(&mut self, waker: &Waker) -> Poll<Vec<Found>> {
         let (mut batch, mut bytes, mut is_loading) = (Vec::new(), 0, false);
         while let Some(from) = self.log.filter(|_| batch.is_empty() && !is_loading) {
             self.log = None;

@@ -7,10 +7,11 @@ use leveret_codec::Exception;
 use leveret_store::Scanned;
 
 use super::{Browser, Found};
+use crate::audit::Entry;
 use crate::names::refusal;
 use crate::queue::death::revive;
 use crate::vhost::Plan;
-use crate::{Effects, Kind, Millis, Name, Publication, Queue, Right, Session, Vhost};
+use crate::{Effects, Kind, Millis, Name, Publication, Queue, Right, Session};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination<'a> {
@@ -30,6 +31,14 @@ pub enum Outcome {
     NotADeadLetter,
     NoSuchQueue(Name),
     QueueIsFull(Name),
+    /// With the right that the user lacks.
+    NotAllowed(Box<str>),
+}
+
+impl Outcome {
+    fn has_left(&self) -> bool {
+        matches!(self, Self::Deleted | Self::Moved(_))
+    }
 }
 
 /// A queue that messages are moved to, and what [`Plan::add_queue`] needs to find it again.
@@ -41,7 +50,8 @@ struct Target {
 
 /// Where each message is to go. The batch and the outcomes have an entry for each, also for those that go nowhere.
 fn plan_moves(
-    vhost: &Vhost,
+    browser: &Browser,
+    session: &Session,
     chosen: &[Found],
     destination: Destination<'_>,
     now: Millis,
@@ -54,7 +64,14 @@ fn plan_moves(
             Destination::Queue(name) => Ok((name.into(), message.arriving_at(now))),
             Destination::Origin => revive(message, now).ok_or(Outcome::NotADeadLetter),
         };
-        let (name, moved) = match address {
+        let mut allowed = Ok(());
+        if browser.kind == Kind::Exchange {
+            allowed = session.require_cancelling(&browser.name, Some(&message.parts()));
+        }
+        if let Ok((_, moved)) = &address {
+            allowed = allowed.and_then(|()| session.require_sending(&moved.parts()));
+        }
+        let (name, moved) = match allowed.map_err(|refusal| Outcome::NotAllowed(refusal.detail)).and(address) {
             Ok(address) => address,
             Err(outcome) => {
                 batch.push(Publication::moved(message.clone()));
@@ -65,7 +82,7 @@ fn plan_moves(
         batch.push(Publication::moved(moved));
         let number = targets.len() as u32;
         let target = targets.entry(name.clone()).or_insert_with(|| {
-            let queue = vhost.queue(&name).filter(|queue| queue.owner().is_none())?;
+            let queue = session.vhost.queue(&name).filter(|queue| queue.owner().is_none())?;
             Some(Target { queue, number, hint: u32::MAX })
         });
         match target {
@@ -81,7 +98,8 @@ fn plan_moves(
 
 impl Browser {
     /// Deletes or moves messages of one batch, in order, atomically under a crash. With `is_rehearsal` it only says
-    /// what would happen. Moving needs the right to publish to the default exchange.
+    /// what would happen. Moving needs the right to publish to the default exchange, and each message as it will
+    /// arrive.
     pub fn remove(
         &self,
         session: &Session,
@@ -90,6 +108,9 @@ impl Browser {
         is_rehearsal: bool,
     ) -> Result<(Vec<Outcome>, Effects), Exception> {
         session.require(Right::Read, self.kind, &self.name)?;
+        if self.kind == Kind::Exchange {
+            session.require_cancelling(&self.name, None)?;
+        }
         if self.is_stream {
             return Err(refusal(format!(
                 "{} is a stream, which only retention removes from",
@@ -100,7 +121,7 @@ impl Browser {
             session.require(Right::Write, Kind::Exchange, "")?;
         }
         let now = session.broker.now();
-        let (mut plan, mut batch, mut outcomes) = plan_moves(&session.vhost, chosen, destination, now);
+        let (mut plan, mut batch, mut outcomes) = plan_moves(self, session, chosen, destination, now);
         plan.withhold_from_full_queues(&mut batch);
         for (outcome, _) in outcomes.iter_mut().zip(&batch).filter(|(_, publication)| publication.is_refused) {
             if let Outcome::Moved(name) = outcome {
@@ -117,16 +138,24 @@ impl Browser {
         effects |= plan.deliver(&mut batch, &group, now);
         drop(group);
         effects.load |= plan.drain_dead_letters(now);
+        self.log_removal(session, destination, &outcomes);
         Ok((outcomes, effects))
+    }
+
+    fn log_removal(&self, session: &Session, destination: Destination<'_>, outcomes: &[Outcome]) {
+        let count = outcomes.iter().filter(|outcome| outcome.has_left()).count() as u64;
+        let entry = Entry::in_vhost(session.vhost.name(), &self.name).messages(count);
+        match destination {
+            _ if count == 0 => {}
+            Destination::Nowhere => entry.log(&session.actor, "messages deleted"),
+            Destination::Queue(name) => entry.detail(format!("to queue {name}")).log(&session.actor, "messages moved"),
+            Destination::Origin => entry.log(&session.actor, "messages replayed"),
+        }
     }
 
     /// Removes the messages whose outcome says that they leave, and corrects it for those that had left already.
     fn take_out(&self, chosen: &[Found], outcomes: &mut [Outcome]) -> Effects {
-        let mut leaving: Vec<_> = chosen
-            .iter()
-            .zip(outcomes)
-            .filter(|(_, outcome)| matches!(outcome, Outcome::Deleted | Outcome::Moved(_)))
-            .collect();
+        let mut leaving: Vec<_> = chosen.iter().zip(outcomes).filter(|(_, outcome)| outcome.has_left()).collect();
         leaving.sort_by_key(|(found, _)| found.place);
         let mut effects = Effects::default();
         for run in leaving.chunk_by_mut(|first, second| first.0.place.log == second.0.place.log) {

@@ -1,7 +1,5 @@
 //! The stretch of time that one bucket covers. It is part of the bucket's stored key.
 
-use serde::{Deserialize, Serialize};
-
 use super::HEAP_MESSAGES;
 use crate::Millis;
 
@@ -12,10 +10,10 @@ const LEVELS: u64 = SHIFTS.len() as u64;
 const SECOND_LEVEL: u8 = 2;
 const BUCKETS_AHEAD: u64 = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Span {
-    start: Millis,
-    level: u8,
+    pub(crate) start: Millis,
+    pub(crate) level: u8,
 }
 
 impl Span {

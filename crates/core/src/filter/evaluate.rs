@@ -61,7 +61,10 @@ impl<'a, 'message> Evaluation<'a, 'message> {
             Node::Constant(value) => Ok(*value),
             Node::String(text) => Ok(Value::String(text)),
             Node::Headers => Ok(Value::Map(Map::Table(self.subject.headers()))),
-            node => self.compute(node, scope),
+            node => match self.compute(node, scope)? {
+                Value::Skipped => Err(Fault::BodyTooLarge),
+                value => Ok(value),
+            },
         }
     }
 
@@ -135,6 +138,7 @@ impl<'a, 'message> Evaluation<'a, 'message> {
                 Ok(flag) if flag == decisive => return Ok(Value::Bool(decisive)),
                 Ok(_) => {}
                 Err(Fault::TooCostly) => return Err(Fault::TooCostly),
+                Err(Fault::BodyTooLarge) => undecided = Err(Fault::BodyTooLarge),
                 Err(fault) => undecided = undecided.and(Err(fault)),
             }
         }

@@ -1,6 +1,5 @@
 //! What can go wrong in an evaluation. A missing header is routine, so nothing is put into words until someone asks.
 
-use super::json::MAX_BODY_BYTES;
 use super::value::{Kind, Value};
 
 pub(super) type Outcome<'a, T = Value<'a>> = Result<T, Fault<'a>>;
@@ -31,6 +30,15 @@ pub(super) enum Fault<'a> {
     TooCostly,
     #[error("the body is not JSON: {0}")]
     BodyNotJson(&'a str),
-    #[error("the body is larger than {MAX_BODY_BYTES} bytes, so it is not parsed")]
+    #[error("it reads a part of the body that has too many values or levels")]
     BodyTooLarge,
+    #[error("this version cannot use the stored binding, so publishes are nacked")]
+    Unusable,
+}
+
+impl Fault<'_> {
+    /// Whether the fault is ours, and says nothing about the message.
+    pub(super) fn is_a_limit(self) -> bool {
+        matches!(self, Self::TooCostly | Self::BodyTooLarge | Self::Unusable)
+    }
 }

@@ -1,21 +1,26 @@
-//! A JSON body as a [`Value`]. Strings without escapes stay where they are. `serde_json` stops at 128 levels.
+//! A JSON body as a [`Value`]. Strings without escapes stay where they are.
+//!
+//! A body of any size is read, in bounded memory. A list or map that would pass the bound is skipped, so a filter can
+//! still read the fields around it.
 
 use std::fmt;
 
 use bumpalo::Bump;
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::fault::{Fault, Outcome};
 use super::value::{List, Map, Value};
 
-pub(super) const MAX_BODY_BYTES: usize = 1 << 20;
+/// As many as a mebibyte of JSON can hold.
+const MOST_VALUES: usize = 512 * 1024;
+const MOST_LEVELS: usize = 127;
 
 pub(super) fn parse<'a>(body: &'a [u8], arena: &'a Bump) -> Outcome<'a> {
-    if body.len() > MAX_BODY_BYTES {
-        return Err(Fault::BodyTooLarge);
-    }
     let mut json = serde_json::Deserializer::from_slice(body);
-    let value = (&mut Builder { arena, elements: Vec::new(), entries: Vec::new() }).deserialize(&mut json);
+    // The builder has a limit of its own, and skipping does not recurse.
+    json.disable_recursion_limit();
+    let mut builder = Builder { arena, elements: Vec::new(), entries: Vec::new(), values: 0, level: 0 };
+    let value = (&mut builder).deserialize(&mut json);
     let value = value.and_then(|value| json.end().map(|()| value));
     value.map_err(|error| Fault::BodyNotJson(arena.alloc_str(&error.to_string())))
 }
@@ -25,12 +30,23 @@ struct Builder<'a> {
     /// Of all the arrays and objects that are open. Each moves to the arena when its length is known.
     elements: Vec<Value<'a>>,
     entries: Vec<(Value<'a>, Value<'a>)>,
+    values: usize,
+    /// How many arrays and objects are open.
+    level: usize,
+}
+
+impl Builder<'_> {
+    /// Whether the innermost open array or object may grow. The outer ones may for longer, to read on after a skip.
+    fn has_room(&self) -> bool {
+        self.level <= MOST_LEVELS && self.values <= MOST_VALUES + (MOST_VALUES >> self.level.min(20))
+    }
 }
 
 impl<'a> DeserializeSeed<'a> for &mut Builder<'a> {
     type Value = Value<'a>;
 
     fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<Value<'a>, D::Error> {
+        self.values += 1;
         json.deserialize_any(self)
     }
 }
@@ -72,18 +88,38 @@ impl<'a> Visitor<'a> for &mut Builder<'a> {
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Value<'a>, A::Error> {
         let start = self.elements.len();
-        while let Some(element) = array.next_element_seed(&mut *self)? {
-            self.elements.push(element);
-        }
-        Ok(Value::List(List::Values(self.arena.alloc_slice_fill_iter(self.elements.drain(start..)))))
+        self.level += 1;
+        let list = loop {
+            if !self.has_room() {
+                self.elements.truncate(start);
+                break IgnoredAny.visit_seq(array).map(|_| Value::Skipped)?;
+            }
+            match array.next_element_seed(&mut *self)? {
+                Some(element) => self.elements.push(element),
+                None => {
+                    break Value::List(List::Values(self.arena.alloc_slice_fill_iter(self.elements.drain(start..))));
+                }
+            }
+        };
+        self.level -= 1;
+        Ok(list)
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Value<'a>, A::Error> {
         let start = self.entries.len();
-        while let Some(key) = object.next_key_seed(&mut *self)? {
+        self.level += 1;
+        let map = loop {
+            if !self.has_room() {
+                self.entries.truncate(start);
+                break IgnoredAny.visit_map(object).map(|_| Value::Skipped)?;
+            }
+            let Some(key) = object.next_key_seed(&mut *self)? else {
+                break Value::Map(Map::Entries(self.arena.alloc_slice_fill_iter(self.entries.drain(start..))));
+            };
             let value = object.next_value_seed(&mut *self)?;
             self.entries.push((key, value));
-        }
-        Ok(Value::Map(Map::Entries(self.arena.alloc_slice_fill_iter(self.entries.drain(start..)))))
+        };
+        self.level -= 1;
+        Ok(map)
     }
 }

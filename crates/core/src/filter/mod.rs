@@ -33,7 +33,19 @@ const MAX_SOURCE_BYTES: usize = 4096;
 #[derive(Debug)]
 pub struct Filter {
     source: Box<str>,
-    root: Expression,
+    /// `None` for a stored filter that is not valid today.
+    root: Option<Expression>,
+}
+
+/// What a filter makes of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Match,
+    Mismatch,
+    /// The message does not suit the expression, as when a field is missing. That counts as a mismatch.
+    Unsuitable,
+    /// One of our limits was reached, so the answer is not known.
+    Unfinished,
 }
 
 /// Why an expression is refused.
@@ -65,7 +77,12 @@ impl Filter {
             let reason = format!("the expression is longer than {MAX_SOURCE_BYTES} bytes");
             return Err(FilterError::at(source, MAX_SOURCE_BYTES, reason));
         }
-        Ok(Self { root: parser::parse(source)?, source: source.into() })
+        Ok(Self { root: Some(parser::parse(source)?), source: source.into() })
+    }
+
+    /// Stands in for a stored binding that this version cannot use. It never finishes.
+    pub(crate) fn unusable() -> Self {
+        Self { root: None, source: Box::default() }
     }
 
     pub fn as_str(&self) -> &str {
@@ -78,29 +95,38 @@ impl Filter {
 
     /// Whether the filter can be evaluated, and is true.
     pub fn matches(&self, message: &Parts<'_>) -> bool {
-        self.test(&Subject::new(message, &Bump::new())) == Some(true)
+        self.test(&Subject::new(message, &Bump::new())) == Verdict::Match
     }
 
-    /// `None` if it cannot be evaluated.
-    pub(crate) fn test(&self, subject: &Subject<'_>) -> Option<bool> {
-        self.run(subject, |_| ()).ok()
+    pub(crate) fn test(&self, subject: &Subject<'_>) -> Verdict {
+        match self.run(subject, |fault| fault.is_a_limit()) {
+            Ok(true) => Verdict::Match,
+            Ok(false) => Verdict::Mismatch,
+            Err(true) => Verdict::Unfinished,
+            Err(false) => Verdict::Unsuitable,
+        }
     }
 
     fn run<E>(&self, subject: &Subject<'_>, report: impl FnOnce(Fault<'_>) -> E) -> Result<bool, E> {
         let arena = Bump::new();
-        Evaluation::new(subject, &arena).condition(&self.root, None).map_err(report)
+        let Some(root) = &self.root else { return Err(report(Fault::Unusable)) };
+        Evaluation::new(subject, &arena).condition(root, None).map_err(report)
     }
 
     /// In plain words, the part of the filter that keeps the message out. `None` if it is let in.
     pub(crate) fn objection(&self, subject: &Subject<'_>) -> Option<String> {
         let arena = Bump::new();
         let mut evaluation = Evaluation::new(subject, &arena);
-        match evaluation.condition(&self.root, None) {
+        let Some(root) = &self.root else { return Some(Fault::Unusable.to_string()) };
+        match evaluation.condition(root, None) {
             Ok(true) => return None,
             Ok(false) => {}
+            Err(fault) if fault.is_a_limit() => {
+                return Some(format!("the filter cannot finish, so the publish is nacked: {fault}"));
+            }
             Err(fault) => return Some(format!("the filter cannot be evaluated: {fault}")),
         }
-        let mut culprit = &self.root;
+        let mut culprit = root;
         while let Node::And(terms) = &culprit.node
             && let Some(term) = terms.iter().find(|term| matches!(evaluation.condition(term, None), Ok(false)))
         {

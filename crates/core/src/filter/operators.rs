@@ -97,6 +97,7 @@ impl<'a> Evaluation<'a, '_> {
         let depth = depth.checked_sub(1).ok_or(Fault::TooCostly)?;
         self.pay(1)?;
         match (left, right) {
+            (Value::Skipped, _) | (_, Value::Skipped) => Err(Fault::BodyTooLarge),
             (Value::List(left), Value::List(right)) => self.lists_equal(depth, left, right),
             (Value::Map(left), Value::Map(right)) => self.maps_equal(depth, left, right),
             (Value::String(first) | Value::Bytes(first), Value::String(second) | Value::Bytes(second)) => {

@@ -15,6 +15,8 @@ const MAX_STEPS: usize = 100_000;
 const SHARED_STEPS: usize = 2_000_000;
 /// So that costly filters cannot make someone else's ordinary one fail.
 const ASSURED_STEPS: usize = 1_000;
+/// A larger body allows one more step for this many bytes, which is enough to search it twice.
+const BODY_BYTES_PER_STEP: usize = 16;
 
 pub(crate) struct Subject<'a> {
     pub(crate) message: &'a Parts<'a>,
@@ -28,7 +30,8 @@ pub(crate) struct Subject<'a> {
 impl<'a> Subject<'a> {
     #[inline]
     pub(crate) fn new(message: &'a Parts<'a>, arena: &'a Bump) -> Self {
-        Self { message, arena, headers: OnceCell::new(), body: OnceCell::new(), shared_steps: SHARED_STEPS.into() }
+        let shared_steps = SHARED_STEPS + message.body.len() / BODY_BYTES_PER_STEP;
+        Self { message, arena, headers: OnceCell::new(), body: OnceCell::new(), shared_steps: shared_steps.into() }
     }
 
     #[inline]
@@ -42,7 +45,7 @@ impl<'a> Subject<'a> {
 
     /// How many steps the next filter may take.
     pub(super) fn allowance(&self) -> usize {
-        MAX_STEPS.min(ASSURED_STEPS + self.shared_steps.get())
+        (MAX_STEPS + self.message.body.len() / BODY_BYTES_PER_STEP).min(ASSURED_STEPS + self.shared_steps.get())
     }
 
     pub(super) fn record_steps(&self, taken: usize) {

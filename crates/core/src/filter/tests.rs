@@ -205,7 +205,7 @@ fn size_and_depth_are_limited_well_within_a_thread_stack() {
         }
         let lists = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
         assert_eq!(evaluate("body == body", &lists(127)), Ok(true));
-        assert_fault("body == body", &lists(100_000), "recursion limit");
+        assert_fault("body == body", &lists(100_000), "too many values or levels");
         let wrapped = format!("[1]{}", format!(".map(x,{}x{})", "{1:".repeat(20), "}".repeat(20)).repeat(30));
         assert_fault(&format!("{wrapped}.all(x, x == x)"), "", "more steps");
     };
@@ -214,7 +214,28 @@ fn size_and_depth_are_limited_well_within_a_thread_stack() {
     assert_eq!(evaluate(&format!("{}true", "false||".repeat(500)), ""), Ok(true));
     assert!(Filter::compile(&format!("{:4097}", "true")).unwrap_err().reason.contains("longer than 4096"));
     assert!(Filter::compile(&["''.matches('')"; 9].join("||")).unwrap_err().reason.contains("8 patterns"));
-    assert_fault("body == 1", &format!("1{}", " ".repeat(1 << 20)), "larger than 1048576 bytes");
+}
+
+#[test]
+fn a_large_body_is_read_around_the_parts_that_are_too_large_to_keep() {
+    let verdict = |source: &str, body: &str| {
+        let (message, arena) = (message(body.as_bytes()), Bump::new());
+        let parts = message.parts();
+        Filter::compile(source).unwrap().test(&Subject::new(&parts, &arena))
+    };
+    let with = |bulk: &str| format!(r#"{{"bulk": {bulk}, "amount": 5000}}"#);
+    let text = with(&format!("\"{}end\"", "x".repeat(4 << 20)));
+    assert_eq!(verdict("body.amount > 1000 && body.bulk.contains('end')", &text), Verdict::Match);
+
+    let many = format!("[{}{{}}]", r#"{"a":[1]},"#.repeat(300_000));
+    let deep = "[".repeat(1000) + &"]".repeat(1000);
+    for body in [with(&many), with(&deep)] {
+        assert_eq!(verdict("body.amount > 1000", &body), Verdict::Match);
+        assert_eq!(verdict("body.amount < 1000", &body), Verdict::Mismatch);
+        assert_eq!(verdict("body.missing > 1", &body), Verdict::Unsuitable);
+        assert_eq!(verdict("body.missing > 1 || body.bulk == body.bulk", &body), Verdict::Unfinished);
+    }
+    assert_eq!(verdict("body.bulk.exists(item, item == 1) || body.amount > 1", &with(&many)), Verdict::Match);
 }
 
 #[test]
@@ -235,10 +256,10 @@ fn costly_filters_share_a_budget_but_cannot_starve_an_ordinary_one() {
     let parts = message.parts();
     let (subject, compile) = (Subject::new(&parts, &arena), |source| Filter::compile(source).unwrap());
     let (costly, middling) = (compile("body.all(x, x in body)"), compile("body.all(x, x >= 0)"));
-    assert_eq!(middling.test(&subject), Some(true));
-    (0..25).for_each(|_| assert_eq!(costly.test(&subject), None));
-    assert_eq!(middling.test(&subject), None);
-    assert_eq!(compile("body[5] == 5 && headers.region == 'eu'").test(&subject), Some(true));
+    assert_eq!(middling.test(&subject), Verdict::Match);
+    (0..25).for_each(|_| assert_eq!(costly.test(&subject), Verdict::Unfinished));
+    assert_eq!(middling.test(&subject), Verdict::Unfinished);
+    assert_eq!(compile("body[5] == 5 && headers.region == 'eu'").test(&subject), Verdict::Match);
 }
 
 #[test]
@@ -246,7 +267,7 @@ fn a_body_is_parsed_once_and_only_when_it_is_read() {
     let (message, arena) = (message(ORDER.as_bytes()), Bump::new());
     let parts = message.parts();
     let subject = Subject::new(&parts, &arena);
-    let test = |source| assert_eq!(Filter::compile(source).unwrap().test(&subject), Some(true));
+    let test = |source| assert_eq!(Filter::compile(source).unwrap().test(&subject), Verdict::Match);
     test("headers.region == 'eu' || body.amount > 0");
     assert_eq!(arena.allocated_bytes(), 0);
     test("body.amount > 0");
@@ -262,7 +283,7 @@ fn header_filters_build_nothing() {
     let subject = Subject::new(&parts, &arena);
     let filter =
         Filter::compile("headers.no == 1 || headers.region in ['us', 'eu'] && headers['x-tries'] < 5").unwrap();
-    assert!(Evaluation::new(&subject, &arena).condition(&filter.root, None).unwrap());
+    assert!(Evaluation::new(&subject, &arena).condition(filter.root.as_ref().unwrap(), None).unwrap());
     assert_eq!(arena.allocated_bytes(), 0);
 }
 

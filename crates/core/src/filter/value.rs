@@ -16,6 +16,8 @@ pub(super) enum Value<'a> {
     Bytes(&'a [u8]),
     List(List<'a>),
     Map(Map<'a>),
+    /// A list or map of the body that was too large to keep. Using it is a fault.
+    Skipped,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +80,7 @@ impl Value<'_> {
             Self::Double(_) => Kind::Double,
             Self::String(_) => Kind::String,
             Self::Bytes(_) => Kind::Bytes,
-            Self::List(_) => Kind::List,
+            Self::List(_) | Self::Skipped => Kind::List,
             Self::Map(_) => Kind::Map,
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use crate::{Arguments, ChannelHandle, ConsumerId, Delivery, Event, Name};
+use crate::{Arguments, ChannelHandle, ConsumerId, Delivery, Event, Name, Position, Run};
 
 #[derive(Clone)]
 pub struct ConsumerSpec {
@@ -166,7 +166,8 @@ impl Consumers {
 
     /// Tells every consumer that the queue is gone.
     pub(super) fn cancel_all(&mut self) {
-        self.post();
+        // Each change posts what it has staged, so only notices of starving can be left.
+        self.post(Position::default());
         for (_, Consumer { spec, .. }) in std::mem::take(self).all {
             spec.channel.mailbox().notify(Event::Cancelled(spec.id));
         }
@@ -282,15 +283,20 @@ impl Consumers {
     }
 
     /// Hands what has been staged to the connections: one lock and one wake for each consumer.
+    ///
+    /// They send it once `durable_at` is synced.
     #[inline]
-    pub(super) fn post(&mut self) {
+    pub(super) fn post(&mut self, durable_at: Position) {
         for slot in self.listed.drain(..) {
             let consumer = &mut self.all[slot as usize];
             consumer.last_staged = consumer.staged.len();
             let starved = std::mem::take(&mut consumer.is_starved).then_some(consumer.spec.id);
             consumer.spec.channel.mailbox().post(
-                std::mem::take(&mut consumer.staged),
-                std::mem::take(&mut consumer.staged_bytes),
+                Run {
+                    deliveries: std::mem::take(&mut consumer.staged),
+                    bytes: std::mem::take(&mut consumer.staged_bytes),
+                    durable_at,
+                },
                 starved,
             );
             consumer.is_listed = false;

@@ -65,7 +65,14 @@ impl Queue {
                 return Err(ReplyCode::ResourceLocked
                     .because(format!("cannot obtain access to locked {}. {why}", self.resource())));
             }
-            let got = state.get(consumer, !no_ack, now);
+            let store = &self.context.store;
+            let got = state.get(consumer, !no_ack, now, |position| {
+                let is_synced = position <= store.synced();
+                if !is_synced {
+                    store.wake_when_synced(position, waker);
+                }
+                is_synced
+            });
             if got.is_pending() {
                 inner.getters.add(waker);
             }

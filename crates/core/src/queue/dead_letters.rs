@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use leveret_store::{Load, Log, Next};
 
-use super::death::{Reason, dead_letter};
+use super::death::{DeathReason, dead_letter};
 use super::lanes::Lanes;
 use super::settings::Settings;
 use super::state::State;
@@ -31,7 +31,7 @@ pub(super) enum Corpse {
 
 #[derive(Default)]
 pub(super) struct DeadLetters {
-    pending: VecDeque<(Corpse, Reason)>,
+    pending: VecDeque<(Corpse, DeathReason)>,
     /// Finished dead letters that no target could take, under `at-least-once`.
     pub(super) undeliverable: Option<Box<Log>>,
     retry_at: Millis,
@@ -44,12 +44,12 @@ pub(super) struct DeadLetters {
 
 /// Where a message in a batch has come from.
 enum Source {
-    Dead(Option<Ticket>, Reason),
+    Dead(Option<Ticket>, DeathReason),
     Undeliverable(u64),
 }
 
 impl DeadLetters {
-    pub(super) fn add(&mut self, corpse: Corpse, reason: Reason) {
+    pub(super) fn add(&mut self, corpse: Corpse, reason: DeathReason) {
         self.pending.push_back((corpse, reason));
     }
 

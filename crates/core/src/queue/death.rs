@@ -5,14 +5,29 @@ use leveret_codec::{Properties, Table, TableWriter, Value};
 use crate::{DropReason, Message, Millis, Name, Parts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub enum DeathReason {
     Rejected,
     Expired,
     MaxLength,
     DeliveryLimit,
 }
 
-impl Reason {
+/// What a queue does with a message that dies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadLetterStrategy {
+    Disabled,
+    AtMostOnce,
+    AtLeastOnce,
+}
+
+impl DeadLetterStrategy {
+    pub const ALL: [(&str, Self); 3] =
+        [("disabled", Self::Disabled), ("at_most_once", Self::AtMostOnce), ("at_least_once", Self::AtLeastOnce)];
+}
+
+impl DeathReason {
+    pub const ALL: [Self; 4] = [Self::Rejected, Self::Expired, Self::MaxLength, Self::DeliveryLimit];
+
     pub(crate) fn as_drop(self) -> DropReason {
         match self {
             Self::Rejected => DropReason::Rejected,
@@ -22,7 +37,7 @@ impl Reason {
         }
     }
 
-    pub(crate) fn as_str(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
@@ -57,6 +72,7 @@ pub(crate) fn is_cycle(message: &Parts<'_>, queue: &str) -> bool {
 /// The queue that a dead letter last died in, and the message with the exchange and key that it had there.
 ///
 /// An operator has asked for this, so the header counts whoever wrote it: the letter may be from another broker.
+/// The caller checks that the operator may publish what it claims.
 pub(crate) fn revive(message: &Message, now: Millis) -> Option<(Name, Message)> {
     let mut parts = message.parts();
     let death = claimed_deaths(parts.headers()).next()?;
@@ -74,7 +90,7 @@ pub(crate) fn revive(message: &Message, now: Millis) -> Option<(Name, Message)> 
 pub(crate) fn dead_letter(
     message: &Message,
     queue: &str,
-    reason: Reason,
+    reason: DeathReason,
     (exchange, routing_key): (&str, Option<&str>),
     now: Millis,
 ) -> Message {

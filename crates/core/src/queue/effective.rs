@@ -9,10 +9,10 @@ use crate::Arguments;
 impl Queue {
     /// Whether `value` is not what the argument was declared with.
     pub fn is_from_update(&self, name: &str, value: Value<'_>) -> bool {
-        self.spec().arguments.get(name) != Some(value)
+        self.history.read().all().next().is_some_and(|declared| declared.get(name) != Some(value))
     }
 
-    /// The changes for [`crate::Session::update_queue`] that lead to `wanted`, or why it would refuse them.
+    /// The changes for [`crate::Session::reconfigure`] that lead to `wanted`, or why it would refuse them.
     ///
     /// The queue's type is left out of it, because a queue has one whether or not an argument names it.
     pub fn changes_towards(&self, wanted: &Arguments) -> Result<Arguments, Exception> {

@@ -10,7 +10,7 @@ use crate::names::refusal;
 use crate::policy::Applied;
 use crate::time::Timer;
 use crate::waiters::Waiters;
-use crate::{Arguments, ClientId, Millis, Vhost};
+use crate::{Actor, Arguments, ClientId, Millis, Vhost};
 use leveret_codec::Exception;
 use leveret_store::{Host, Log, LogId, Position, StoreError};
 use parking_lot::{Mutex, RwLock};
@@ -24,10 +24,18 @@ pub(crate) enum Condition {
         if_unused: bool,
         if_empty: bool,
     },
-    /// Empty, and with nothing unacknowledged.
+    /// Empty, with nothing unacknowledged, and with no consumer.
     Drained,
     Expired,
     Abandoned,
+}
+
+/// What a queue held when it was closed.
+pub(crate) struct Closed {
+    pub(crate) ready: u64,
+    /// With the messages that were unacknowledged, or waiting for something.
+    pub(crate) all: u64,
+    pub(crate) logs: Vec<Log>,
 }
 
 impl Condition {
@@ -43,7 +51,7 @@ impl Queue {
     ) -> Arc<Self> {
         let (context, queue_type) = (vhost.context.clone(), record.queue_type);
         let queue = Arc::new_cyclic(|this| Self {
-            arguments: RwLock::new(record.updated_arguments.clone().unwrap_or_else(|| record.spec.arguments.clone())),
+            history: RwLock::new(record.history.clone()),
             record,
             owner,
             vhost: Arc::downgrade(vhost),
@@ -63,9 +71,9 @@ impl Queue {
             queue.is_stored(),
             &host,
         );
-        let settings = Settings::resolve(queue_type, &queue.arguments(), policies.definitions());
+        let settings = Settings::resolve(queue_type, &queue.arguments(), &policies);
         let (mut state, timer) = (
-            State::new(queue.name().clone(), vhost.drops.clone(), queue_type, settings, lanes, now),
+            State::new(queue.name().clone(), vhost, queue_type, settings, lanes, now),
             Timer::new(&context.timers, queue.this.clone()),
         );
         if queue_type == QueueType::Stream {
@@ -101,18 +109,24 @@ impl Queue {
         });
     }
 
-    /// Changes the arguments, which have been validated, together with the policies. Returns what to store.
-    pub(crate) fn update(&self, arguments: Arguments, policies: Applied, now: Millis) -> QueueRecord {
+    /// Changes the arguments, which have been validated, together with the policies.
+    pub(crate) fn update(&self, arguments: Arguments, policies: Applied, now: Millis) {
         self.change_inner(now, |inner| {
-            *self.arguments.write() = arguments.clone();
+            self.history.write().change_to(arguments);
             inner.policies = policies;
             self.reconfigure(inner, now);
         });
-        QueueRecord { updated_arguments: Some(arguments), ..self.record.clone() }
+    }
+
+    pub(crate) fn remember_arguments(&self, former: &[Arguments]) {
+        let mut history = self.history.write();
+        for arguments in former {
+            history.remember(arguments.clone());
+        }
     }
 
     fn reconfigure(&self, Inner { state, policies, .. }: &mut Inner, now: Millis) {
-        state.configure(Settings::resolve(self.queue_type(), &self.arguments(), policies.definitions()), now);
+        state.configure(Settings::resolve(self.queue_type(), &self.arguments(), policies), now);
         self.open_dedup_if_needed(state);
     }
 
@@ -131,13 +145,13 @@ impl Queue {
     pub(super) fn delete_itself(&self, condition: Condition) -> Position {
         self.vhost
             .upgrade()
-            .and_then(|vhost| vhost.delete_queue(self, condition).ok())
+            .and_then(|vhost| vhost.delete_queue(&Actor::Broker, self, condition).ok())
             .map(|done| done.durable_at)
             .unwrap_or_default()
     }
 
     /// Stops the queue if `condition` holds. The caller removes its definition, and then destroys the logs.
-    pub(crate) fn close(&self, condition: Condition, now: Millis) -> Result<(u64, Vec<Log>), Exception> {
+    pub(crate) fn close(&self, condition: Condition, now: Millis) -> Result<Closed, Exception> {
         let (mut slot, queue) = (self.inner.lock(), self.resource());
         let Inner { state, is_abandoned, .. } = slot.as_ref().ok_or_else(|| queue.not_found())?;
         let (count, is_used) = (state.ready_count(), !state.consumers.is_empty());
@@ -148,7 +162,9 @@ impl Queue {
                 Err(format!("{queue} not empty"))
             }
             Condition::Drained if state.lanes.held().count > 0 => Err(format!("{queue} has unacknowledged messages")),
-            Condition::Requested { if_unused: true, .. } if is_used => Err(format!("{queue} in use")),
+            Condition::Requested { if_unused: true, .. } | Condition::Drained if is_used => {
+                Err(format!("{queue} in use"))
+            }
             Condition::Expired if state.expiry.queue_deadline(&state.settings, is_used) > now => {
                 Err(format!("{queue} in use"))
             }
@@ -159,8 +175,9 @@ impl Queue {
 
         let Inner { mut state, .. } = slot.take().expect("checked above");
         state.consumers.cancel_all();
+        let all = state.message_count();
         let logs =
             state.lanes.all.into_iter().map(|lane| lane.log).chain(state.dead_letters.undeliverable.map(|log| *log));
-        Ok((count, logs.chain(state.dedup.map(|dedup| dedup.log)).collect()))
+        Ok(Closed { ready: count, all, logs: logs.chain(state.dedup.map(|dedup| dedup.log)).collect() })
     }
 }

@@ -11,7 +11,10 @@ mod dedup;
 mod diagnosis;
 mod effective;
 mod expiry;
+mod forecast;
 mod groups;
+mod history;
+pub(crate) mod keys;
 mod lanes;
 mod lifecycle;
 mod limits;
@@ -22,6 +25,7 @@ pub(crate) mod settings;
 mod spec;
 mod state;
 mod stream;
+mod unsynced;
 mod visits;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -33,9 +37,12 @@ use parking_lot::{Mutex, RwLock};
 
 pub use self::consumers::{ConsumerKey, ConsumerSpec};
 pub use self::consuming::Subscription;
+pub use self::death::{DeadLetterStrategy, DeathReason};
 pub use self::diagnosis::Hindrance;
+pub(crate) use self::forecast::{Forecast, Threat};
+pub use self::history::ArgumentHistory;
 pub use self::lanes::{Effects, Ticket};
-pub(crate) use self::lifecycle::Condition;
+pub(crate) use self::lifecycle::{Closed, Condition};
 pub use self::queue_type::QueueType;
 pub use self::report::{ConsumerReport, QueueCounters, QueueReport};
 pub use self::retries::Return;
@@ -53,8 +60,9 @@ use crate::waiters::Waiters;
 use crate::{Arguments, ClientId, Kind, Message, Millis, Name, Resource, Vhost};
 
 pub struct Queue {
-    pub(crate) record: QueueRecord,
-    arguments: RwLock<Arguments>,
+    /// As it was opened. See [`Self::to_record`].
+    record: QueueRecord,
+    history: RwLock<ArgumentHistory>,
     pub(crate) owner: Option<ClientId>,
     vhost: Weak<Vhost>,
     vhost_name: Name,
@@ -79,7 +87,16 @@ struct Inner {
 impl Queue {
     /// As they are now. Those in [`Self::spec`] are as they were declared.
     pub fn arguments(&self) -> Arguments {
-        self.arguments.read().clone()
+        self.history.read().current().clone()
+    }
+
+    pub fn argument_history(&self) -> ArgumentHistory {
+        self.history.read().clone()
+    }
+
+    /// The queue as it is to be stored now.
+    pub(crate) fn to_record(&self) -> QueueRecord {
+        QueueRecord { history: self.argument_history(), ..self.record.clone() }
     }
 
     pub fn spec(&self) -> &QueueSpec {
@@ -169,7 +186,9 @@ impl Queue {
             inner.timer.fire_by(dedup.forget_old(state.settings.dedup_window.unwrap_or(0), now));
             dedup.commit(&mut effects);
         }
-        state.consumers.post();
+        let sync_gate = state.sync_gate.as_mut();
+        let taken_at = sync_gate.map(|gate| gate.note_commit(&state.lanes, effects.durable_at, store.synced()));
+        state.consumers.post(taken_at.unwrap_or_default());
         inner.timer.fire_by(deadline);
         effects
     }

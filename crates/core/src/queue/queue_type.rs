@@ -1,7 +1,6 @@
 //! The queue types, and the argument that chooses one.
 
 use leveret_codec::{Exception, Value};
-use serde::{Deserialize, Serialize};
 
 use crate::arguments::choice;
 use crate::names::refusal;
@@ -9,7 +8,7 @@ use crate::{Arguments, Resource};
 
 pub(super) const QUEUE_TYPE: &str = "x-queue-type";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum QueueType {
     #[default]
     Classic,

@@ -10,9 +10,26 @@ use crate::{Applied, Arguments, Millis, Name};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueCounters {
     pub published: u64,
+    /// To consumers that acknowledge.
     pub delivered: u64,
+    pub delivered_no_ack: u64,
+    /// By `basic.get`, to be acknowledged.
+    pub got: u64,
+    pub got_no_ack: u64,
+    pub got_empty: u64,
     pub redelivered: u64,
     pub acked: u64,
+    /// Publishes that the queue was too full for.
+    pub refused: u64,
+    /// By [`super::DeathReason`], whether they were dead-lettered or dropped.
+    pub died: [u64; super::DeathReason::ALL.len()],
+}
+
+impl QueueCounters {
+    /// To consumers and by `basic.get`.
+    pub fn handed_out(&self) -> u64 {
+        self.delivered + self.delivered_no_ack + self.got + self.got_no_ack
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +37,8 @@ pub struct QueueReport {
     pub ready: Tally,
     /// Delivered and unsettled, waiting for a retry, or on the way to the dead-letter exchange.
     pub held: Tally,
+    /// What deleting the queue would destroy.
+    pub all_messages: u64,
     pub waiting_for_retry: u64,
     pub dead_letters: u64,
     /// When the oldest ready message arrived. Streams do not say.
@@ -61,6 +80,7 @@ impl Queue {
             consumer_timeout: state.settings.consumer_timeout.or(self.context.config.consumer_timeout),
             ready: Tally { count: state.ready_count(), ..state.lanes.ready() },
             held: state.lanes.held(),
+            all_messages: state.message_count(),
             waiting_for_retry: state.retries.len() as u64,
             dead_letters: state.dead_letters.len(),
             oldest_arrival: (with_age && state.stream.is_none()).then(|| state.lanes.oldest_arrival()).flatten(),
@@ -77,7 +97,7 @@ impl Queue {
         arguments: &'a Arguments,
         policies: &'a Applied,
     ) -> impl Iterator<Item = (&'static str, Value<'a>, Origin)> + use<'a> {
-        settings::effective(self.queue_type(), arguments, policies.definitions())
+        settings::effective(self.queue_type(), arguments, policies)
     }
 
     pub fn consumers(&self) -> Vec<ConsumerReport> {

@@ -1,14 +1,13 @@
 //! A queue as it is declared, and as it is stored.
 
-use super::QueueType;
 use super::lanes::Lanes;
 use super::settings::Settings;
+use super::{ArgumentHistory, QueueType};
 use crate::broker::Context;
-use crate::{Arguments, Name};
+use crate::{Applied, Arguments, Name};
 use leveret_store::LogId;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueueSpec {
     pub name: Name,
     pub durable: bool,
@@ -26,12 +25,11 @@ impl QueueSpec {
 }
 
 /// A queue as it is stored.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct QueueRecord {
     pub(crate) spec: QueueSpec,
     pub(crate) queue_type: QueueType,
-    /// What has replaced the declared arguments, if the queue has been updated.
-    pub(super) updated_arguments: Option<Arguments>,
+    pub(crate) history: ArgumentHistory,
     /// One log for each lane, then one for undeliverable dead letters, and one for the ids of deduplication.
     pub(crate) logs: std::ops::Range<u64>,
 }
@@ -39,9 +37,10 @@ pub(crate) struct QueueRecord {
 impl QueueRecord {
     pub(crate) fn new(spec: QueueSpec, queue_type: QueueType, context: &Context) -> Self {
         let count =
-            Lanes::count(queue_type, Settings::resolve(queue_type, &spec.arguments, [None; 2]).max_priority) + 2;
+            Lanes::count(queue_type, Settings::resolve(queue_type, &spec.arguments, &Applied::default()).max_priority)
+                + 2;
         let first = context.store.allocate_log_ids(count).0;
-        Self { spec, queue_type, updated_arguments: None, logs: first..first + count }
+        Self { history: ArgumentHistory::new(spec.arguments.clone()), spec, queue_type, logs: first..first + count }
     }
 
     pub(super) fn undeliverable_log(&self) -> LogId {

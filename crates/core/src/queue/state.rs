@@ -1,13 +1,14 @@
 //! What a queue decides. This is plain synchronous logic: it is given the time, and does no I/O.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use leveret_store::{Log, Mark, Next, Position, Taken, Tally};
 
 use super::consumers::{ConsumerKey, Consumers};
 use super::dead_letters::{Corpse, DeadLetters};
-use super::death::Reason;
+use super::death::DeathReason;
 use super::dedup::Dedup;
 use super::expiry::Expiry;
 use super::groups::Groups;
@@ -16,11 +17,13 @@ use super::limits::Limits;
 use super::retries::{Fate, Retries, Return};
 use super::settings::{Overflow, Settings};
 use super::stream::Stream;
+use super::unsynced::SyncGate;
 use super::{QueueType, Ticket};
 use crate::drops::Drops;
 use crate::vhost::Sender;
 use crate::{
-    Annotation, ConsumerId, Delivery, DropReason, Message, Millis, NEVER, Name, Parts, Publication, QueueCounters,
+    Annotation, ConsumerId, Deaths, Delivery, DropReason, Message, Millis, NEVER, Name, Parts, Publication,
+    QueueCounters, Vhost,
 };
 
 /// The most messages that are dropped in one go, so that the lock is never held for long.
@@ -37,6 +40,7 @@ pub enum Settlement {
 pub(super) struct State {
     name: Name,
     drops: Arc<Drops>,
+    deaths: Arc<Deaths>,
     pub(super) queue_type: QueueType,
     pub(super) settings: Settings,
     pub(super) lanes: Lanes,
@@ -47,6 +51,7 @@ pub(super) struct State {
     pub(super) stream: Option<Box<Stream>>,
     pub(super) groups: Option<Box<Groups>>,
     pub(super) dedup: Option<Box<Dedup>>,
+    pub(super) sync_gate: Option<Box<SyncGate>>,
     pub(super) counters: QueueCounters,
     limits: Option<Limits>,
     counts_returns: bool,
@@ -59,7 +64,7 @@ pub(super) struct State {
 impl State {
     pub(super) fn new(
         name: Name,
-        drops: Arc<Drops>,
+        vhost: &Vhost,
         queue_type: QueueType,
         settings: Settings,
         lanes: Lanes,
@@ -67,7 +72,9 @@ impl State {
     ) -> Self {
         let mut state = Self {
             name,
-            drops,
+            drops: vhost.drops.clone(),
+            deaths: vhost.context.deaths.clone(),
+            sync_gate: None,
             groups: None,
             dedup: None,
             queue_type,
@@ -100,11 +107,22 @@ impl State {
         if settings.group_header != self.settings.group_header {
             self.groups = settings.group_header.clone().map(|header| Box::new(Groups::new(header)));
         }
+        let is_deduplicating = self.queue_type == QueueType::Classic && settings.dedup_window.is_some();
+        if self.queue_type == QueueType::Quorum || is_deduplicating {
+            self.sync_gate.get_or_insert_with(|| Box::new(SyncGate::new(&self.lanes)));
+        } else {
+            self.sync_gate = None;
+        }
         self.settings = settings;
     }
 
     pub(super) fn ready_count(&self) -> u64 {
         self.limits.map_or(self.lanes.ready().count, |limits| limits.visible_count(self.lanes.ready()))
+    }
+
+    /// With those that are unacknowledged, or waiting for something.
+    pub(super) fn message_count(&self) -> u64 {
+        self.ready_count() + self.lanes.held().count + self.dead_letters.kept()
     }
 
     /// Whether the queue is too full for `message`, after `before` others.
@@ -135,6 +153,7 @@ impl State {
         if self.limits.is_some() && publication.sender != Sender::Operator && !self.make_room(&publication.message, now)
         {
             publication.is_refused = true;
+            self.counters.refused += 1;
             return;
         }
         if let (Some(dedup), Some(id)) = (&mut self.dedup, id) {
@@ -159,11 +178,14 @@ impl State {
         if !is_full(self) {
             return true;
         }
+        if self.settings.overflow == Overflow::RejectAndDeadLetter {
+            self.count_death(DeathReason::MaxLength);
+        }
         if self.settings.overflow == Overflow::RejectAndDeadLetter
             && self.has_dead_letter_exchange()
             && !self.dead_letters.is_full()
         {
-            self.dead_letters.add(Corpse::Refused(message.clone()), Reason::MaxLength);
+            self.dead_letters.add(Corpse::Refused(message.clone()), DeathReason::MaxLength);
         } else {
             self.drops.record(DropReason::Overflow, Some(&self.name), Some(message.parts()), now);
         }
@@ -191,7 +213,7 @@ impl State {
                 }
                 self.lanes.log_of(ticket).settle(ticket.seq());
             }
-            Settlement::Discard => self.kill(ticket, Reason::Rejected, now),
+            Settlement::Discard => self.kill(ticket, DeathReason::Rejected, now),
             Settlement::Requeue(cause) => self.requeue(ticket, cause, now),
         }
     }
@@ -200,7 +222,7 @@ impl State {
         let log = self.lanes.log_of(ticket);
         let fate = self.counts_returns.then(|| Retries::fate(&self.settings, log.mark(ticket.seq()), cause, now));
         match fate.unwrap_or(Fate::Requeue(None)) {
-            Fate::GiveUp => return self.kill(ticket, Reason::DeliveryLimit, now),
+            Fate::GiveUp => return self.kill(ticket, DeathReason::DeliveryLimit, now),
             Fate::Requeue(None) => {}
             Fate::Requeue(Some(mark)) => {
                 log.set_mark(ticket.seq(), mark);
@@ -223,8 +245,14 @@ impl State {
         self.settings.dead_letter_exchange.is_some()
     }
 
+    fn count_death(&mut self, reason: DeathReason) {
+        self.counters.died[reason as usize] += 1;
+        self.deaths.total(self.queue_type, self.settings.dead_letter_strategy(), reason).fetch_add(1, Relaxed);
+    }
+
     /// Ends a held message's time in this queue.
-    fn kill(&mut self, ticket: Ticket, reason: Reason, now: Millis) {
+    fn kill(&mut self, ticket: Ticket, reason: DeathReason, now: Millis) {
+        self.count_death(reason);
         self.groups.iter_mut().for_each(|groups| groups.note_gone(ticket));
         if self.has_dead_letter_exchange() {
             return self.dead_letters.add(Corpse::Held(ticket), reason);
@@ -235,7 +263,7 @@ impl State {
     }
 
     /// Kills a ready message that has just been peeked at, unless that has to wait.
-    fn kill_ready(&mut self, ticket: Ticket, reason: Reason, now: Millis) -> bool {
+    fn kill_ready(&mut self, ticket: Ticket, reason: DeathReason, now: Millis) -> bool {
         if self.drops_left == 0 || self.dead_letters.is_full() {
             return false;
         }
@@ -286,23 +314,40 @@ impl State {
         {
             if let Some((consumer, hold)) = self.consumers.claim(slot) {
                 let delivery = self.take(ticket, consumer, hold);
+                self.counters.delivered += u64::from(hold);
+                self.counters.delivered_no_ack += u64::from(!hold);
                 self.consumers.stage(slot, delivery);
             }
         }
     }
 
     /// `basic.get`, with how many are left. It waits rather than call a queue empty whose first message is on disk.
-    pub(super) fn get(&mut self, consumer: ConsumerId, hold: bool, now: Millis) -> Poll<Option<(Delivery, u64)>> {
+    ///
+    /// `is_synced` is asked about the position that must be durable before that message is seen.
+    pub(super) fn get(
+        &mut self,
+        consumer: ConsumerId,
+        hold: bool,
+        now: Millis,
+        is_synced: impl FnOnce(Position) -> bool,
+    ) -> Poll<Option<(Delivery, u64)>> {
         self.expiry.note_use(now);
         if !self.drop_excess(now) {
             return Poll::Pending;
         }
-        Poll::Ready(std::task::ready!(self.next_deliverable(now)).map(|ticket| {
-            let delivery = self.take(ticket, consumer, hold);
-            // Messages that expired behind this one are not left.
-            self.expire(now);
-            (delivery, self.ready_count())
-        }))
+        let Some(ticket) = std::task::ready!(self.next_deliverable(now)) else {
+            self.counters.got_empty += 1;
+            return Poll::Ready(None);
+        };
+        if self.sync_gate.as_ref().is_some_and(|gate| !is_synced(gate.durable_at(ticket))) {
+            return Poll::Pending;
+        }
+        let delivery = self.take(ticket, consumer, hold);
+        self.counters.got += u64::from(hold);
+        self.counters.got_no_ack += u64::from(!hold);
+        // Messages that expired behind this one are not left.
+        self.expire(now);
+        Poll::Ready(Some((delivery, self.ready_count())))
     }
 
     /// The message that can go out now. Its body is in memory.
@@ -324,7 +369,7 @@ impl State {
             };
             // Strictly, so that a time to live of zero still reaches a consumer that is ready for it.
             if self.expiry.applies(&self.settings) && Expiry::message_deadline(&self.settings, payload) < now {
-                if !self.kill_ready(ticket, Reason::Expired, now) {
+                if !self.kill_ready(ticket, DeathReason::Expired, now) {
                     return Poll::Pending;
                 }
             } else if let Some(mark) = self.mark(ticket).filter(|mark| mark.not_before > now) {
@@ -355,7 +400,9 @@ impl State {
     fn take(&mut self, ticket: Ticket, consumer: ConsumerId, hold: bool) -> Delivery {
         let returns = self.mark(ticket).map_or(0, |mark| mark.returns);
         let Taken { payload, again } = self.take_next(ticket, hold);
-        self.counters.delivered += 1;
+        if let Some(gate) = &mut self.sync_gate {
+            gate.note_taken(ticket);
+        }
         self.counters.redelivered += u64::from(again);
         let annotation = if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None };
         Delivery { message: Message(payload), ticket, consumer, redelivered: again, annotation }
@@ -369,7 +416,7 @@ impl State {
             && let Some(lane) = self.lanes.front()
         {
             let Next::Ready((seq, _)) = self.lanes.all[lane].log.peek() else { return false };
-            if !self.kill_ready(Ticket::new(lane, seq), Reason::MaxLength, now) {
+            if !self.kill_ready(Ticket::new(lane, seq), DeathReason::MaxLength, now) {
                 return false;
             }
         }
@@ -397,7 +444,7 @@ impl State {
             }
             let Next::Ready((seq, payload)) = lane.log.peek() else { return NEVER };
             let deadline = *lane.front_deadline.insert(Expiry::message_deadline(&self.settings, payload));
-            if deadline <= now && !self.kill_ready(Ticket::new(index, seq), Reason::Expired, now) {
+            if deadline <= now && !self.kill_ready(Ticket::new(index, seq), DeathReason::Expired, now) {
                 return NEVER;
             }
         }

@@ -1,15 +1,15 @@
 //! A stream: the same log as a queue's, read by cursors and trimmed by retention. An offset is a sequence number.
 
-use std::collections::VecDeque;
 use std::task::Waker;
 
 use foldhash::HashMap;
 use leveret_codec::{Exception, Value};
-use leveret_store::{Log, Next, Position, Scanned, Scanner, Store};
+use leveret_store::{Log, Next, Position, Scanned, Scanner, Store, Tally};
 
 use super::Ticket;
 use super::consumers::Consumers;
 use super::settings::Settings;
+use super::unsynced::Unsynced;
 use crate::arguments::{boolean, interval, show};
 use crate::{Annotation, Arguments, Delivery, Message, Millis, NEVER, Parts, Resource};
 
@@ -26,8 +26,7 @@ pub(super) struct Stream {
     /// The readers that are waiting for a sync or a read.
     waiting: Vec<u32>,
     /// Readers see only what is synced, or after a crash an offset could name another message.
-    synced_end: u64,
-    unsynced: VecDeque<(Position, u64)>,
+    unsynced: Unsynced,
     last_batch_start: u64,
     on_sync: Waker,
 }
@@ -71,8 +70,7 @@ impl Stream {
         Self {
             readers: HashMap::default(),
             waiting: Vec::new(),
-            synced_end,
-            unsynced: VecDeque::new(),
+            unsynced: Unsynced::new(synced_end),
             last_batch_start,
             on_sync,
         }
@@ -115,11 +113,10 @@ impl Stream {
 
     /// Everything in `log` is journalled, and will be durable at `position`.
     pub(super) fn note_commit(&mut self, log: &Log, position: Position, store: &Store) {
-        let (latest, end) = self.unsynced.back().copied().unwrap_or((Position::default(), self.synced_end));
+        let (latest, end) = self.unsynced.latest();
         if log.next_seq() > end {
             self.last_batch_start = end;
-            self.unsynced.pop_back_if(|_| latest == position);
-            self.unsynced.push_back((position, log.next_seq()));
+            self.unsynced.note_commit(log.next_seq(), position);
             if latest != position {
                 store.wake_when_synced(position, &self.on_sync);
             }
@@ -128,17 +125,16 @@ impl Stream {
 
     /// `has_loaded` says that a read may have finished. Returns how many messages were delivered.
     pub(super) fn deliver(&mut self, log: &Log, consumers: &mut Consumers, synced: Position, has_loaded: bool) -> u64 {
-        let (old_end, mut delivered) = (self.synced_end, 0);
-        while let Some((_, end)) = self.unsynced.pop_front_if(|(position, _)| *position <= synced) {
-            self.synced_end = end;
-        }
-        if has_loaded || self.synced_end > old_end {
+        let (old_end, mut delivered) = (self.unsynced.synced_end(), 0);
+        self.unsynced.note_sync(synced);
+        let synced_end = self.unsynced.synced_end();
+        if has_loaded || synced_end > old_end {
             self.waiting.drain(..).for_each(|slot| consumers.enter_ring(slot));
         }
         while let Some(slot) = consumers.next() {
             let reader = self.readers.get_mut(&slot).expect("each consumer has a reader");
             let (seq, payload) = match log.scan(&mut reader.scanner) {
-                Next::Ready(Scanned { seq, payload, .. }) if seq < self.synced_end => (seq, payload),
+                Next::Ready(Scanned { seq, payload, .. }) if seq < synced_end => (seq, payload),
                 _ => {
                     consumers.skip(slot);
                     if !self.waiting.ends_with(&[slot]) {
@@ -168,11 +164,18 @@ impl Stream {
         delivered
     }
 
+    /// Whether a segment is surplus, by its latest time and by what would be left without it.
+    pub(super) fn retention(settings: &Settings, now: Millis) -> impl Fn(Millis, Tally) -> bool {
+        move |newest, rest| {
+            settings.max_age.is_some_and(|age| newest.saturating_add(age) < now)
+                || settings.max_bytes.is_some_and(|most| rest.weight >= most)
+        }
+    }
+
     /// Drops what retention no longer covers, and returns when to look again.
     pub(super) fn trim(log: &mut Log, settings: &Settings, now: Millis) -> Millis {
         if settings.max_age.or(settings.max_bytes).is_some() {
-            let is_old = |newest: Millis| settings.max_age.is_some_and(|age| newest.saturating_add(age) < now);
-            log.trim(|newest, rest| is_old(newest) || settings.max_bytes.is_some_and(|most| rest.weight >= most));
+            log.trim(Self::retention(settings, now));
         }
         settings.max_age.map_or(NEVER, |age| now + age.min(RETENTION_CHECK_MS))
     }

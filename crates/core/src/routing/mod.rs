@@ -10,18 +10,20 @@ use std::sync::atomic::AtomicU64;
 
 use foldhash::HashMap;
 use leveret_codec::{Exception, Value};
-use serde::{Deserialize, Serialize};
 
 use self::hash::HashRouter;
 use self::headers::HeadersRouter;
 use self::topic::TopicTrie;
 use crate::filter::Subject;
 use crate::names::refusal;
-use crate::{Arguments, Filter, Kind, Name, Parts, Resource};
+use crate::{Arguments, Filter, Kind, Name, Parts, QueueType, Resource};
 
 const FILTER_ARGUMENT: &str = "x-filter";
+/// Those of exchanges and bindings.
+pub(crate) const ROUTING_ARGUMENTS: [&str; 5] =
+    [FILTER_ARGUMENT, "x-match", "x-delayed-type", "hash-header", "hash-property"];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Binding {
     pub source: Name,
     pub destination_kind: Kind,
@@ -73,7 +75,9 @@ fn remove_from<T>(list: &mut Vec<T>, route: &Route, id_of: impl Fn(&T) -> u64) -
 }
 
 pub(crate) const DELAYED_TYPE: &str = "x-delayed-message";
-pub const EXCHANGE_TYPES: [&str; 6] = ["direct", "fanout", "topic", "headers", "x-consistent-hash", DELAYED_TYPE];
+pub(crate) const RANDOM_TYPE: &str = "x-local-random";
+pub const EXCHANGE_TYPES: [&str; 7] =
+    ["direct", "fanout", "topic", "headers", "x-consistent-hash", DELAYED_TYPE, RANDOM_TYPE];
 
 /// How an exchange matches. A delayed exchange has the style of its `x-delayed-type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,10 +87,13 @@ pub(crate) enum Style {
     Topic,
     Headers,
     Hash,
+    Random,
 }
 
 pub(crate) struct Router {
     index: Index,
+    /// Stored bindings that the index refuses. Nobody can say which messages they are meant for.
+    unusable: Vec<Route>,
     /// How often a binding's filter could not be evaluated for a message.
     pub(crate) filter_errors: AtomicU64,
 }
@@ -97,10 +104,15 @@ enum Index {
     Topic(TopicTrie<Route>),
     Headers(HeadersRouter),
     Hash(HashRouter),
+    Random(Vec<Route>),
+    /// For a stored exchange that this version would refuse. No binding suits it.
+    Unusable,
 }
 
-pub(crate) fn require_known_type(kind: &str) -> Result<(), Exception> {
-    if EXCHANGE_TYPES.contains(&kind) { Ok(()) } else { Err(refusal(format!("unknown exchange type '{kind}'"))) }
+/// Each route that is admitted is as likely as the others.
+fn pick_at_random(routes: &[Route], mut is_admitted: impl FnMut(&Route) -> bool) -> Option<&Route> {
+    let admitted = routes.iter().filter(|route| is_admitted(route));
+    admitted.enumerate().filter(|(earlier, _)| fastrand::usize(..=*earlier) == 0).last().map(|(_, route)| route)
 }
 
 impl Router {
@@ -111,17 +123,27 @@ impl Router {
             "fanout" => Index::Fanout(Vec::new()),
             "topic" => Index::Topic(TopicTrie::default()),
             "headers" => Index::Headers(HeadersRouter::default()),
+            RANDOM_TYPE => Index::Random(Vec::new()),
             "x-consistent-hash" => Index::Hash(HashRouter::new(arguments, exchange)?),
             _ => return Err(refusal("Invalid argument, 'x-delayed-type' must be an existing exchange type")),
         };
-        Ok(Self { index, filter_errors: 0.into() })
+        Ok(Self::with(index))
+    }
+
+    pub(crate) fn unusable() -> Self {
+        Self::with(Index::Unusable)
+    }
+
+    fn with(index: Index) -> Self {
+        Self { index, unusable: Vec::new(), filter_errors: 0.into() }
     }
 
     #[inline]
     pub(crate) fn style(&self) -> Style {
         match self.index {
             Index::Direct(_) => Style::Direct,
-            Index::Fanout(_) => Style::Fanout,
+            Index::Fanout(_) | Index::Unusable => Style::Fanout,
+            Index::Random(_) => Style::Random,
             Index::Topic(_) => Style::Topic,
             Index::Headers(_) => Style::Headers,
             Index::Hash(_) => Style::Hash,
@@ -137,20 +159,41 @@ impl Router {
             Index::Topic(trie) => trie.insert(key.as_bytes(), route),
             Index::Headers(router) => router.add(route)?,
             Index::Hash(router) => router.add(route)?,
+            Index::Random(routes) if key.is_empty() => routes.push(route),
+            Index::Random(_) => return Err(refusal(format!("Non empty binding '{key}' key not permitted"))),
+            Index::Unusable => return Err(refusal("this version cannot use the stored exchange")),
         }
         Ok(())
+    }
+
+    /// Keeps a stored route that [`Self::add`] refuses.
+    pub(crate) fn add_unusable(&mut self, route: Route) {
+        self.unusable.push(Route { filter: Some(Arc::new(Filter::unusable())), ..route });
+    }
+
+    /// Refuses a destination that does not suit this type of exchange. `None` stands for an exchange.
+    pub(crate) fn require_destination(&self, queue_type: Option<QueueType>) -> Result<(), Exception> {
+        match (self.style(), queue_type) {
+            (Style::Random, None) => Err(refusal("Destination not found")),
+            (Style::Random, Some(other @ (QueueType::Quorum | QueueType::Stream))) => {
+                Err(refusal(format!("Queue type rabbit_{}_queue not valid for this exchange type", other.as_str())))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn remove(&mut self, route: &Route) {
         let key = route.binding.routing_key.as_bytes();
         let remove = |routes: &mut Vec<Route>| remove_from(routes, route, |other| other.id);
+        remove(&mut self.unusable);
         match &mut self.index {
             Index::Direct(routes) => {
                 if routes.get_mut(key).is_some_and(remove) {
                     routes.remove(key);
                 }
             }
-            Index::Fanout(routes) => _ = remove(routes),
+            Index::Fanout(routes) | Index::Random(routes) => _ = remove(routes),
+            Index::Unusable => {}
             Index::Topic(trie) => {
                 trie.remove(key, |routes| routes.binary_search_by_key(&route.id, |other| other.id).ok())
             }
@@ -177,8 +220,11 @@ impl Router {
     ) {
         let message = subject.message;
         let mut is_admitted = |route: &Route| route.filter.as_deref().is_none_or(|filter| passes(route, filter));
-        if let Index::Hash(router) = &self.index {
-            return router.pick(message, is_admitted).into_iter().for_each(found);
+        self.unusable.iter().filter(|route| is_admitted(route)).for_each(&mut found);
+        match &self.index {
+            Index::Hash(router) => return router.pick(message, is_admitted).into_iter().for_each(found),
+            Index::Random(routes) => return pick_at_random(routes, is_admitted).into_iter().for_each(found),
+            _ => {}
         }
         let mut offer = |route: &Route| {
             if is_admitted(route) {
@@ -190,10 +236,10 @@ impl Router {
             Index::Fanout(routes) => routes.iter().for_each(&mut offer),
             Index::Topic(trie) => trie.matches(key, scratch, &mut offer),
             Index::Headers(router) => router.matches(subject.headers(), &mut offer),
-            Index::Hash(_) => {}
+            Index::Hash(_) | Index::Random(_) | Index::Unusable => {}
         };
         if message.has_more_keys() && matches!(self.style(), Style::Direct | Style::Topic) {
-            message.keys().filter(|key| key.len() <= u8::MAX.into()).for_each(by_key);
+            message.keys().for_each(by_key);
         } else {
             by_key(message.routing_key);
         }

@@ -1,13 +1,15 @@
 //! Publishing, consuming and purging, and asking where messages have gone.
 
 use super::Session;
+use super::stamps::stamp;
+use crate::audit::Entry;
 use crate::names::refusal;
 use crate::vhost::Plan;
 use crate::{
     ConsumerId, ConsumerSpec, Done, Draft, Dropped, ExchangeSpec, Hindrance, Kind, Millis, Publication, Queue,
     REPLY_QUEUE, ReplyAddress, Right, Subscription,
 };
-use leveret_codec::{Exception, Properties};
+use leveret_codec::{Exception, Properties, TableWriter};
 use leveret_store::Load;
 use std::sync::Arc;
 
@@ -27,19 +29,18 @@ impl Session {
             return Err(refusal(format!("message size {body_size} is larger than configured max size {most}")));
         }
         let properties = Properties::decode_within(encoded_properties, config.max_header_nesting)?;
-        if let (Some(claimed), Some((user, _))) = (properties.user_id, &self.user)
-            && claimed != user.name.as_bytes()
-            && !user.has_tag("impersonator")
-        {
-            let (claimed, user) = (String::from_utf8_lossy(claimed), &user.name);
-            return Err(refusal(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")));
-        }
-        if properties.reply_to != Some(REPLY_QUEUE.as_bytes()) {
+        self.require_user_id(properties.user_id)?;
+        let wants_reply = properties.reply_to == Some(REPLY_QUEUE.as_bytes());
+        if !wants_reply && config.stamp_time.is_none() && config.stamp_node.is_none() {
             return Draft::new(exchange, routing_key, &properties, encoded_properties, body_size as usize);
         }
-        let address = reply_address.ok_or_else(|| refusal("fast reply consumer does not exist"))?;
-        let (properties, mut encoded) =
-            (Properties { reply_to: Some(address.as_str().as_bytes()), ..properties }, Vec::new());
+        let mut headers = TableWriter::default();
+        let mut properties = stamp(properties, config, self.broker.now(), &mut headers);
+        if wants_reply {
+            let address = reply_address.ok_or_else(|| refusal("fast reply consumer does not exist"))?;
+            properties.reply_to = Some(address.as_str().as_bytes());
+        }
+        let mut encoded = Vec::new();
         properties.encode(&mut encoded);
         Draft::new(exchange, routing_key, &properties, &encoded, body_size as usize)
     }
@@ -47,8 +48,8 @@ impl Session {
     pub(crate) fn route(&self, batch: &mut [Publication], plan: &mut Plan) -> Result<(), (usize, Exception)> {
         self.vhost.route(batch, plan, |exchange| {
             self.require(Right::Write, Kind::Exchange, exchange)?;
-            let limits_keys = self.user.as_ref().is_some_and(|(_, grants)| grants.read().topics.contains_key(exchange));
-            Ok(limits_keys
+            Ok(self
+                .has_topic_permission(exchange)
                 .then_some(|exchange: &ExchangeSpec, key: &[u8]| self.require_topic(Right::Write, &exchange.name, key)))
         })
     }
@@ -96,6 +97,7 @@ impl Session {
 
     pub fn purge_queue(&self, name: &str, now: Millis) -> Result<Done<u64>, Exception> {
         let (value, durable_at) = self.readable_queue(name)?.purge(now)?;
+        Entry::in_vhost(self.vhost.name(), name).messages(value).log(&self.actor, "queue purged");
         Ok(Done { value, durable_at })
     }
 
@@ -106,17 +108,8 @@ impl Session {
         Ok(queue.diagnose(self.broker.alarms.resources().shortage()))
     }
 
-    /// Newest first: the drops from queues that this session may read, and of messages to exchanges that it may write.
+    /// Newest first: the drops of messages that this session could have received.
     pub fn recent_drops(&self) -> Vec<Dropped> {
-        let may_see = |dropped: &Dropped| {
-            let may_write = |(exchange, _): &(Vec<u8>, _)| {
-                self.require(Right::Write, Kind::Exchange, &String::from_utf8_lossy(exchange)).is_ok()
-            };
-            dropped.queue.as_ref().map_or_else(
-                || dropped.address.iter().all(may_write),
-                |queue| self.require(Right::Read, Kind::Queue, queue).is_ok(),
-            )
-        };
-        self.vhost.drops.recent().into_iter().filter(may_see).collect()
+        self.vhost.drops.recent().into_iter().filter(|dropped| self.may_see_drop(dropped)).collect()
     }
 }

@@ -1,8 +1,12 @@
 //! One user's work in one vhost. Each operation is here once, with its validation and its permission check.
 
 mod messages;
+mod reconfigure;
+mod rights;
+mod stamps;
 mod topology;
 
+pub use self::reconfigure::{Loss, Reconfiguration};
 pub use self::topology::Declared;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use leveret_codec::{Exception, ReplyCode};
 use parking_lot::RwLock;
 
-use crate::{Broker, ChannelHandle, Client, ClientId, Grants, Kind, Right, User, Vhost};
+use crate::{Actor, Broker, ChannelHandle, Client, ClientId, Grants, User, Vhost};
 
 /// Dropping the session of a connection ends that connection's presence in the broker.
 pub struct Session {
@@ -18,6 +22,7 @@ pub struct Session {
     pub(crate) vhost: Arc<Vhost>,
     /// `None` for the broker's operator, who may do anything.
     pub(crate) user: Option<(Arc<User>, Arc<RwLock<Grants>>)>,
+    pub(crate) actor: Actor,
     pub(crate) client: Option<Arc<Client>>,
     pub(crate) uncommitted_bytes: Arc<AtomicU64>,
 }
@@ -29,6 +34,18 @@ pub(crate) fn count_within(count: &AtomicU64, limit: Option<u64>) -> Result<(), 
 }
 
 impl Session {
+    pub(crate) fn new(broker: Arc<Broker>, vhost: Arc<Vhost>, user: Option<Arc<User>>) -> Self {
+        let actor = user.as_ref().map_or(Actor::Operator, |user| Actor::User(user.name.clone()));
+        let user = user.map(|user| (user.clone(), vhost.grants_cell(&user.name)));
+        Self { broker, vhost, user, actor, client: None, uncommitted_bytes: Arc::default() }
+    }
+
+    /// Puts what this session does down to `actor` in the log. Its rights stay as they are.
+    pub fn on_behalf_of(mut self, actor: Actor) -> Self {
+        self.actor = actor;
+        self
+    }
+
     pub fn broker(&self) -> &Arc<Broker> {
         &self.broker
     }
@@ -46,44 +63,23 @@ impl Session {
         self.client.as_ref().map(|client| client.id)
     }
 
-    #[inline]
-    pub fn require(&self, right: Right, kind: Kind, name: &str) -> Result<(), Exception> {
-        let Some((user, grants)) = &self.user else { return Ok(()) };
-        let name = if kind == Kind::Exchange && name.is_empty() { "amq.default" } else { name };
-        if grants.read().allows(right, name) {
-            return Ok(());
-        }
-        let (right, resource, user) = (right.as_str(), self.vhost.resource(kind, name), &user.name);
-        Err(ReplyCode::AccessRefused.because(format!("{right} access to {resource} refused for user '{user}'")))
-    }
-
-    /// A passive declare needs no particular right, but the user must still be let into the vhost.
-    fn require_admission(&self, kind: Kind, name: &str) -> Result<(), Exception> {
-        let is_admitted = self.user.as_ref().is_none_or(|(_, grants)| grants.read().permission.is_some());
-        if is_admitted { Ok(()) } else { self.require(Right::Configure, kind, name) }
-    }
-
-    fn require_topic(&self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Exception> {
-        let Some((user, _)) =
-            self.user.as_ref().filter(|(_, grants)| !grants.read().allows_topic(right, exchange, key))
-        else {
-            return Ok(());
-        };
-        let (right, key, exchange) =
-            (right.as_str(), String::from_utf8_lossy(key), self.vhost.resource(Kind::Exchange, exchange));
-        Err(ReplyCode::AccessRefused
-            .because(format!("{right} access to topic '{key}' in {exchange} refused for user '{}'", user.name)))
-    }
-
     pub fn open_channel(&self, number: u16) -> Result<Arc<ChannelHandle>, Exception> {
         let (client, context) = (self.client(), &self.vhost.context);
+        count_within(&context.channels, context.config.node_limits.max_channels).map_err(|most| {
+            let node = &context.config.node_name;
+            ReplyCode::NotAllowed.because(format!(
+                "number of channels opened on node '{node}' has reached the maximum allowed limit of ({most})"
+            ))
+        })?;
         count_within(&client.user.channels, client.user.spec().limits.max_channels).map_err(|most| {
+            context.channels.fetch_sub(1, Relaxed);
             let user = &client.user.name;
             ReplyCode::NotAllowed.because(format!(
                 "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({most})"
             ))
         })?;
         let channel = Arc::new(ChannelHandle::new(client.clone(), number, context.config.max_unacked));
+        channel.prefetch_count.store(context.config.default_prefetch.into(), Relaxed);
         client.channels.lock().insert(number, channel.clone());
         context.churn.channels_opened.fetch_add(1, Relaxed);
         Ok(channel)
@@ -93,6 +89,7 @@ impl Session {
         let Some(channel) = self.client().channels.lock().remove(&number) else { return };
         self.vhost.retired.absorb(&channel.counters);
         channel.client.user.channels.fetch_sub(1, Relaxed);
+        self.vhost.context.channels.fetch_sub(1, Relaxed);
         self.vhost.context.churn.channels_closed.fetch_add(1, Relaxed);
     }
 }

@@ -4,9 +4,8 @@ use super::Session;
 use crate::names::{RESERVED_PREFIX, check_name, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::{Condition, settings};
-use crate::routing::require_known_type;
 use crate::{
-    Arguments, Binding, Done, ExchangeSpec, Kind, Millis, Name, PolicyChange, QueueSpec, QueueType, Resource, Right,
+    Arguments, Binding, Done, ExchangeSpec, Kind, Millis, Name, Queue, QueueSpec, QueueType, Resource, Right,
     generate_name,
 };
 use leveret_codec::{Exception, ReplyCode};
@@ -36,7 +35,7 @@ impl Session {
 
     /// Returns whether the exchange is new.
     pub fn declare_exchange(&self, mut spec: ExchangeSpec) -> Result<Done<bool>, Exception> {
-        require_known_type(&spec.kind)?;
+        self.broker.config().require_exchange_type(&spec.kind)?;
         spec.name = without_line_breaks(&spec.name);
         Self::refuse_default_exchange(&spec.name)?;
         self.require(Right::Configure, Kind::Exchange, &spec.name)?;
@@ -55,7 +54,7 @@ impl Session {
                 self.require(Right::Read, Kind::Exchange, &spec.name)?;
                 self.require(Right::Write, Kind::Exchange, alternate)?;
             }
-            let created = self.vhost.create_exchange(&spec)?;
+            let created = self.vhost.create_exchange(&self.actor, &spec)?;
             if created.value {
                 return Ok(created);
             }
@@ -79,7 +78,7 @@ impl Session {
             return Err(ReplyCode::AccessRefused.because(format!("deletion of system {exchange} not allowed")));
         }
         self.require(Right::Configure, Kind::Exchange, &name)?;
-        self.vhost.delete_exchange(&name, if_unused)
+        self.vhost.delete_exchange(&self.actor, &name, if_unused)
     }
 
     pub fn declare_queue(&self, mut spec: QueueSpec, now: Millis) -> Result<Done<Declared>, Exception> {
@@ -103,20 +102,7 @@ impl Session {
         loop {
             let Done { value: found, durable_at } = self.vhost.find_queue(&spec.name);
             if let Some(queue) = found {
-                let current = queue.spec();
-                queue.require_owner(self.client_id())?;
-                if spec.exclusive != current.exclusive {
-                    return Err(queue.locked());
-                }
-                resource.require_same("durable", spec.durable, current.durable)?;
-                resource.require_same("auto_delete", spec.auto_delete, current.auto_delete)?;
-                let requested = (default_type, &spec.arguments);
-                let agrees_with =
-                    |arguments| settings::require_equivalent(requested, (queue.queue_type(), arguments), resource);
-                // Applications that do not know of an update keep working.
-                if agrees_with(&current.arguments).is_err() {
-                    agrees_with(&queue.arguments())?;
-                }
+                self.require_equivalent(&spec, default_type, &queue)?;
                 let Some((messages, consumers)) = queue.redeclare(now) else { continue };
                 return Ok(Done {
                     value: Declared { name: spec.name.clone(), messages, consumers, is_new: false },
@@ -134,10 +120,13 @@ impl Session {
                 )));
             }
             spec.validate(queue_type, resource)?;
+            self.broker.config().require_queue_allowed(&spec, queue_type, resource)?;
             let owner = spec
                 .exclusive
                 .then(|| self.client_id().ok_or_else(|| refusal("only a connection can own an exclusive queue")));
-            if let Done { value: true, durable_at } = self.vhost.create_queue(&spec, queue_type, owner.transpose()?)? {
+            if let Done { value: true, durable_at } =
+                self.vhost.create_queue(&self.actor, &spec, queue_type, owner.transpose()?)?
+            {
                 return Ok(Done {
                     value: Declared { name: spec.name.clone(), messages: 0, consumers: 0, is_new: true },
                     durable_at,
@@ -146,34 +135,31 @@ impl Session {
         }
     }
 
+    /// Compares a redeclare with the queue that exists.
+    fn require_equivalent(&self, spec: &QueueSpec, default_type: QueueType, queue: &Queue) -> Result<(), Exception> {
+        let (current, resource, history) = (queue.spec(), queue.resource(), queue.argument_history());
+        queue.require_owner(self.client_id())?;
+        if self.broker.config().relaxes_quorum_redeclare
+            && queue.queue_type() == QueueType::Quorum
+            && QueueType::requested(&spec.arguments, default_type, resource).ok() == Some(QueueType::Classic)
+        {
+            return history
+                .accepts(|arguments| settings::require_roughly_equivalent(&spec.arguments, arguments, resource));
+        }
+        if spec.exclusive != current.exclusive {
+            return Err(queue.locked());
+        }
+        resource.require_same("durable", spec.durable, current.durable)?;
+        resource.require_same("auto_delete", spec.auto_delete, current.auto_delete)?;
+        let requested = (default_type, &spec.arguments);
+        history.accepts(|arguments| settings::require_equivalent(requested, (queue.queue_type(), arguments), resource))
+    }
+
     /// Naming a dead-letter exchange is as good as consuming from the queue and publishing there.
-    fn require_dead_lettering(&self, arguments: &Arguments, queue: Resource<'_>) -> Result<(), Exception> {
+    pub(super) fn require_dead_lettering(&self, arguments: &Arguments, queue: Resource<'_>) -> Result<(), Exception> {
         let Some(exchange) = settings::dead_letter_exchange(arguments, queue)? else { return Ok(()) };
         self.require(Right::Read, Kind::Queue, queue.name)?;
         self.require(Right::Write, Kind::Exchange, exchange)
-    }
-
-    /// Sets arguments of a live queue, and removes those whose value in `changes` is void. Its messages stay.
-    pub fn update_queue(&self, name: &str, changes: &Arguments) -> Result<Done<()>, Exception> {
-        self.reconfigure(Vec::new(), &[(name, changes.clone())])
-    }
-
-    /// Updates queues, and changes policies in the same step. The right to do the latter is the caller's to check.
-    pub fn reconfigure(
-        &self,
-        policies: Vec<PolicyChange>,
-        updates: &[(&str, Arguments)],
-    ) -> Result<Done<()>, Exception> {
-        updates.iter().try_for_each(|(name, _)| self.require(Right::Configure, Kind::Queue, name))?;
-        let Done { durable_at, .. } = self.vhost.reconfigure(policies, updates, |queue, changes| {
-            queue.require_owner(self.client_id())?;
-            let (current, resource) = (queue.arguments(), queue.resource());
-            let wanted = current.with(changes)?;
-            settings::require_changeable(&current, &wanted, resource)?;
-            self.require_dead_lettering(&wanted, resource)?;
-            settings::validate(queue.queue_type(), &wanted, resource).map(|()| wanted)
-        })?;
-        Ok(Done { value: (), durable_at })
     }
 
     /// A passive declare.
@@ -194,7 +180,7 @@ impl Session {
         self.delete_queue_if(name, Condition::Requested { if_unused, if_empty })
     }
 
-    /// Unlike AMQP's `if-empty`, this also refuses while a message is unacknowledged.
+    /// Unlike AMQP's `if-empty`, this also refuses while a message is unacknowledged, or the queue has a consumer.
     pub fn delete_drained_queue(&self, name: &str) -> Result<Done<Option<u64>>, Exception> {
         self.delete_queue_if(name, Condition::Drained)
     }
@@ -208,7 +194,7 @@ impl Session {
                 if self.user.is_some() {
                     queue.require_owner(self.client_id())?;
                 }
-                self.vhost.delete_queue(&queue, condition)
+                self.vhost.delete_queue(&self.actor, &queue, condition)
             }
         }
     }
@@ -223,22 +209,20 @@ impl Session {
         }
         self.require(Right::Read, Kind::Exchange, &binding.source)?;
         check_name("routing key", &binding.routing_key)?;
-        self.require_topic(Right::Read, &binding.source, binding.routing_key.as_bytes()).or_else(|refused| {
-            let is_topic =
-                self.vhost.find_exchange(&binding.source).is_some_and(|exchange| exchange.value.routes_by_topic());
-            if is_topic { Err(refused) } else { Ok(()) }
-        })
+        // A missing exchange is reported as that.
+        let exists = self.vhost.find_exchange(&binding.source).is_some();
+        if exists { self.require_key(Right::Read, &binding.source, binding.routing_key.as_bytes()) } else { Ok(()) }
     }
 
     pub fn bind(&self, mut binding: Binding) -> Result<Done<()>, Exception> {
         self.check_binding(&mut binding)?;
-        self.vhost.bind(&binding, |queue| queue.require_owner(self.client_id()))
+        self.vhost.bind(&self.actor, &binding, |queue| queue.require_owner(self.client_id()))
     }
 
     pub fn unbind(&self, mut binding: Binding) -> Result<Done<()>, Exception> {
         self.check_binding(&mut binding)?;
         let queue = self.vhost.queue(&binding.destination).filter(|_| binding.destination_kind == Kind::Queue);
         queue.iter().try_for_each(|queue| queue.require_owner(self.client_id()))?;
-        self.vhost.unbind(&binding)
+        self.vhost.unbind(&self.actor, &binding)
     }
 }

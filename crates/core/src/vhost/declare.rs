@@ -1,4 +1,4 @@
-//! Adding and removing exchanges, queues and bindings. Permissions have been checked by the time these run.
+//! Adding and removing exchanges and queues. Permissions have been checked by the time these run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,12 +9,14 @@ use leveret_store::{LogId, Position, StoreError};
 
 use super::topology::{Edit, Exchange, QueueNode, Topology};
 use super::{Done, ExchangeSpec, Vhost};
+use crate::audit::Entry;
+use crate::broker::Member;
 use crate::delay::{Delays, Span};
 use crate::names::{RESERVED_PREFIX, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
-use crate::queue::{Condition, QueueRecord, settings};
-use crate::routing::{DELAYED_TYPE, Route, Router};
-use crate::{Applied, Binding, ClientId, Filter, Kind, Queue, QueueSpec, QueueType, Resource};
+use crate::queue::{Closed, Condition, QueueRecord, settings};
+use crate::routing::{DELAYED_TYPE, Router};
+use crate::{Actor, Applied, ClientId, Kind, Queue, QueueSpec, QueueType, Resource};
 
 impl ExchangeSpec {
     pub(crate) fn routes_by_topic(&self) -> bool {
@@ -54,9 +56,10 @@ impl QueueSpec {
 }
 
 impl Vhost {
-    fn add_exchange(self: &Arc<Self>, topology: &mut Topology, spec: ExchangeSpec) -> Result<(), Exception> {
+    fn add_exchange(self: &Arc<Self>, topology: &mut Topology, spec: ExchangeSpec, router: Router, counted: Member) {
         let mut exchange = Exchange {
-            router: Router::new(&spec.kind, &spec.arguments, self.resource(Kind::Exchange, &spec.name))?,
+            router,
+            _counted: counted,
             delays: (&*spec.kind == DELAYED_TYPE).then(|| Delays::new(self, spec.name.clone(), spec.durable)),
             policies: Applied::default(),
             alternate: None,
@@ -69,11 +72,17 @@ impl Vhost {
         let name = exchange.spec.name.clone();
         exchange.apply_policies(topology.policies.applied_to(&name, None));
         topology.exchanges.insert(&name, exchange);
-        Ok(())
     }
 
+    /// The exchange is restored even if there is an error, which says what this version cannot use.
     pub(crate) fn restore_exchange(self: &Arc<Self>, spec: ExchangeSpec) -> Result<(), Exception> {
-        self.add_exchange(&mut self.topology.write(), spec)
+        let (router, checked) =
+            match Router::new(&spec.kind, &spec.arguments, self.resource(Kind::Exchange, &spec.name)) {
+                Ok(router) => (router, Ok(())),
+                Err(why) => (Router::unusable(), Err(why)),
+            };
+        self.add_exchange(&mut self.topology.write(), spec, router, self.context.exchanges.join());
+        checked
     }
 
     pub(crate) fn delays(&self, exchange: &str) -> Option<Arc<Delays>> {
@@ -95,41 +104,71 @@ impl Vhost {
     }
 
     /// Returns false if someone else has just created it.
-    pub(crate) fn create_exchange(self: &Arc<Self>, spec: &ExchangeSpec) -> Result<Done<bool>, Exception> {
-        self.edit(false, |topology, edit| {
+    pub(crate) fn create_exchange(
+        self: &Arc<Self>,
+        actor: &Actor,
+        spec: &ExchangeSpec,
+    ) -> Result<Done<bool>, Exception> {
+        let exchange = self.resource(Kind::Exchange, &spec.name);
+        let created = self.edit(false, |topology, edit| {
             if topology.exchanges.get(&spec.name).is_some() {
                 return Ok(false);
             }
-            self.add_exchange(topology, spec.clone())?;
+            let router = Router::new(&spec.kind, &spec.arguments, exchange)?;
+            let counted = self.context.exchanges.join_within(self.context.config.node_limits.max_exchanges);
+            let counted = counted.map_err(|most| exchange.over_node_limit(most))?;
+            self.add_exchange(topology, spec.clone(), router, counted);
             edit.changes.extend(spec.durable.then(|| topology.exchange_key(&spec.name).set(spec)));
             Ok(true)
-        })
+        })?;
+        if created.value {
+            let detail = format!("type: {}, durable: {}, arguments: [{}]", spec.kind, spec.durable, spec.arguments);
+            Entry::in_vhost(&self.name, &spec.name).detail(detail).log(actor, "exchange created");
+        }
+        Ok(created)
     }
 
     /// Returns whether it existed.
-    pub(crate) fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<Done<bool>, Exception> {
-        self.edit(true, |topology, edit| {
-            let Some(exchange) = topology.exchanges.get(name) else { return Ok(false) };
+    pub(crate) fn delete_exchange(&self, actor: &Actor, name: &str, if_unused: bool) -> Result<Done<bool>, Exception> {
+        let Done { value: delayed, durable_at } = self.edit(true, |topology, edit| {
+            let Some(exchange) = topology.exchanges.get(name) else { return Ok(None) };
             if if_unused && !exchange.outgoing.is_empty() {
                 return Err(refusal(format!("{} in use", self.resource(Kind::Exchange, name))));
             }
+            let delayed = exchange.delayed_count();
             topology.remove_exchange(name, edit);
-            Ok(true)
-        })
+            Ok(Some(delayed))
+        })?;
+        if let Some(delayed) = delayed {
+            Entry::in_vhost(&self.name, name).messages(delayed).log(actor, "exchange deleted");
+        }
+        Ok(Done { value: delayed.is_some(), durable_at })
     }
 
-    fn add_queue(self: &Arc<Self>, topology: &mut Topology, record: QueueRecord, owner: Option<ClientId>) {
+    fn add_queue(
+        self: &Arc<Self>,
+        topology: &mut Topology,
+        record: QueueRecord,
+        owner: Option<ClientId>,
+        counted: Member,
+    ) {
         let policies = topology.policies.applied_to(&record.spec.name, Some(record.queue_type));
         let queue = Queue::open(self, record, owner, policies);
         topology.exclusive_queues.extend(owner.map(|owner| (owner, queue.name().clone())));
-        topology.queues.insert(&queue.name().clone(), QueueNode { queue, incoming: BTreeSet::new() });
+        topology
+            .queues
+            .insert(&queue.name().clone(), QueueNode { queue, incoming: BTreeSet::new(), _counted: counted });
     }
 
-    pub(crate) fn restore_queue(self: &Arc<Self>, record: QueueRecord) -> Result<(), StoreError> {
+    /// The queue is restored even if there is an inner error, which says what this version cannot use.
+    pub(crate) fn restore_queue(self: &Arc<Self>, record: QueueRecord) -> Result<Result<(), Exception>, StoreError> {
         let name = record.spec.name.clone();
+        let checked =
+            settings::validate(record.queue_type, record.history.current(), self.resource(Kind::Queue, &name));
         self.context.store.reserve_log_id(LogId(record.logs.end - 1));
-        self.add_queue(&mut self.topology.write(), record, None);
-        self.queue(&name).map_or(Ok(()), |queue| queue.load_dedup_ids())
+        self.add_queue(&mut self.topology.write(), record, None, self.context.queues.join());
+        self.queue(&name).map_or(Ok(()), |queue| queue.load_dedup_ids())?;
+        Ok(checked)
     }
 
     /// A queue, and when it is durable.
@@ -143,12 +182,13 @@ impl Vhost {
     /// Returns false if someone else has just created it.
     pub(crate) fn create_queue(
         self: &Arc<Self>,
+        actor: &Actor,
         spec: &QueueSpec,
         queue_type: QueueType,
         owner: Option<ClientId>,
     ) -> Result<Done<bool>, Exception> {
         let max_queues = self.spec.read().limits.max_queues;
-        self.edit(false, |topology, edit| {
+        let created = self.edit(false, |topology, edit| {
             if topology.queues.get(&spec.name).is_some() {
                 return Ok(false);
             }
@@ -158,12 +198,21 @@ impl Vhost {
                     "cannot declare queue '{name}': queue limit in vhost '{vhost}' ({most}) is reached"
                 )));
             }
+            let counted = self.context.queues.join_within(self.context.config.node_limits.max_queues);
+            let counted = counted.map_err(|most| self.resource(Kind::Queue, &spec.name).over_node_limit(most))?;
             let record = QueueRecord::new(spec.clone(), queue_type, &self.context);
             edit.changes.extend(spec.is_stored().then(|| topology.queue_key(&spec.name).set(&record)));
-            self.add_queue(topology, record, owner);
+            self.add_queue(topology, record, owner, counted);
             self.context.churn.queues_created.fetch_add(1, Relaxed);
             Ok(true)
-        })
+        })?;
+        // An exclusive queue is part of its connection, and no definition.
+        if created.value && !spec.exclusive {
+            let detail =
+                format!("type: {}, durable: {}, arguments: [{}]", queue_type.as_str(), spec.durable, spec.arguments);
+            Entry::in_vhost(&self.name, &spec.name).detail(detail).log(actor, "queue created");
+        }
+        Ok(created)
     }
 
     pub(super) fn remove_queue(
@@ -172,20 +221,30 @@ impl Vhost {
         edit: &mut Edit,
         queue: &Queue,
         condition: Condition,
-    ) -> Result<u64, Exception> {
-        let (count, logs) = queue.close(condition, self.context.clock.now())?;
-        edit.dead_logs.extend(logs);
+    ) -> Result<Closed, Exception> {
+        let mut closed = queue.close(condition, self.context.clock.now())?;
+        edit.dead_logs.append(&mut closed.logs);
         topology.remove_queue(queue, edit);
         self.context.churn.queues_deleted.fetch_add(1, Relaxed);
-        Ok(count)
+        Ok(closed)
     }
 
     /// Returns how many ready messages it had, or `None` if it was gone already.
-    pub(crate) fn delete_queue(&self, queue: &Queue, condition: Condition) -> Result<Done<Option<u64>>, Exception> {
-        self.edit(queue.is_stored(), |topology, edit| match self.remove_queue(topology, edit, queue, condition) {
-            Err(error) if error.code == ReplyCode::NotFound => Ok(None),
-            other => other.map(Some),
-        })
+    pub(crate) fn delete_queue(
+        &self,
+        actor: &Actor,
+        queue: &Queue,
+        condition: Condition,
+    ) -> Result<Done<Option<u64>>, Exception> {
+        let Done { value: closed, durable_at } =
+            self.edit(queue.is_stored(), |topology, edit| match self.remove_queue(topology, edit, queue, condition) {
+                Err(error) if error.code == ReplyCode::NotFound => Ok(None),
+                other => other.map(Some),
+            })?;
+        if let Some(closed) = closed.as_ref().filter(|closed| queue.owner.is_none() || closed.all > 0) {
+            Entry::in_vhost(&self.name, queue.name()).messages(closed.all).log(actor, "queue deleted");
+        }
+        Ok(Done { value: closed.map(|closed| closed.ready), durable_at })
     }
 
     pub(crate) fn delete_exclusive_queues(&self, owner: ClientId) {
@@ -195,49 +254,6 @@ impl Vhost {
                 topology.exclusive_queues.range((owner, Default::default())..).take_while(|(other, _)| *other == owner);
             names.filter_map(|(_, name)| Some(topology.queues.get(name)?.queue.clone())).collect::<Vec<_>>()
         };
-        owned().iter().for_each(|queue| drop(self.delete_queue(queue, Condition::ALWAYS)));
-    }
-
-    /// Returns whether the binding is new. `may_use` is asked about a destination that is a queue.
-    fn add_binding(
-        &self,
-        topology: &mut Topology,
-        binding: &Binding,
-        filter: Option<Arc<Filter>>,
-        may_use: impl Fn(&Queue) -> Result<(), Exception>,
-    ) -> Result<bool, Exception> {
-        let find = |kind, name: &str| topology.target(kind, name).ok_or_else(|| self.resource(kind, name).not_found());
-        let (source, target) =
-            (find(Kind::Exchange, &binding.source)?, find(binding.destination_kind, &binding.destination)?);
-        if target.kind == Kind::Queue {
-            may_use(&topology.queues.slots[target.slot as usize].queue)?;
-        }
-        topology.add_binding(source, target, Arc::new(binding.clone()), filter)
-    }
-
-    pub(crate) fn restore_binding(&self, binding: &Binding) -> Result<(), Exception> {
-        let filter = Route::filter_of(binding)?;
-        self.add_binding(&mut self.topology.write(), binding, filter, |_| Ok(())).map(drop)
-    }
-
-    pub(crate) fn bind(
-        &self,
-        binding: &Binding,
-        may_use: impl Fn(&Queue) -> Result<(), Exception>,
-    ) -> Result<Done<()>, Exception> {
-        let filter = Route::filter_of(binding)?;
-        let done = self.edit(true, |topology, edit| {
-            let (is_new, key) = (self.add_binding(topology, binding, filter, may_use)?, topology.binding_key(binding));
-            edit.changes.extend(key.as_ref().filter(|_| is_new).map(|key| key.set(&())));
-            Ok(key.is_some())
-        })?;
-        Ok(Done { value: (), durable_at: if done.value { done.durable_at } else { Position::default() } })
-    }
-
-    pub(crate) fn unbind(&self, binding: &Binding) -> Result<Done<()>, Exception> {
-        self.edit(true, |topology, edit| {
-            topology.remove_bindings(vec![Arc::new(binding.clone())], edit);
-            Ok(())
-        })
+        owned().iter().for_each(|queue| drop(self.delete_queue(&Actor::Broker, queue, Condition::ALWAYS)));
     }
 }

@@ -3,6 +3,7 @@
 //! Its topology is behind one lock. Routing takes it to read, once for a whole batch, and lets go before it touches a
 //! queue. A change takes it to write and journals under it, so the journal has changes in the order they were made.
 
+mod bind;
 mod declare;
 mod explain;
 mod plan;
@@ -12,6 +13,7 @@ mod route;
 mod topology;
 mod walk;
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -19,21 +21,22 @@ use dashmap::DashMap;
 use leveret_codec::{Exception, ReplyCode};
 use leveret_store::{Change, Log, Position};
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
 
 pub use self::explain::{Cause, ExplainedBinding, Explanation, NearMiss, VisitedExchange};
 pub use self::plan::Publication;
 pub(crate) use self::plan::{Plan, Sender};
+pub(crate) use self::reconfigure::Revision;
 use self::reply::ReplyTarget;
 pub use self::reply::{REPLY_QUEUE, ReplyAddress};
 pub(crate) use self::route::Entry;
 pub use self::topology::ExchangeSpec;
 use self::topology::{Edit, Exchange, Topology};
+use crate::audit::{self, limit};
 use crate::broker::Context;
 use crate::drops::Drops;
 use crate::queue::Condition;
 use crate::stored::Key;
-use crate::{Applied, Binding, Counters, Grants, Kind, Name, Policy, PolicyKind, Queue, QueueType, Resource};
+use crate::{Actor, Applied, Binding, Counters, Grants, Kind, Name, Policy, PolicyKind, Queue, QueueType, Resource};
 
 pub(crate) const BUILT_IN_EXCHANGES: [(&str, &str); 7] = [
     ("", "direct"),
@@ -57,16 +60,33 @@ pub struct Done<T> {
     pub durable_at: Position,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct VhostSpec {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: Option<QueueType>,
     pub is_tracing: bool,
+    /// From being deleted.
+    pub is_protected: bool,
     pub limits: VhostLimits,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+impl fmt::Display for VhostSpec {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "tags: [{}], default queue type: {}, tracing: {}, protected: {}, max-connections: {}, max-queues: {}",
+            self.tags.join(", "),
+            self.default_queue_type.map_or("inherited", QueueType::as_str),
+            self.is_tracing,
+            self.is_protected,
+            limit(self.limits.max_connections),
+            limit(self.limits.max_queues),
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct VhostLimits {
     pub max_connections: Option<u64>,
     pub max_queues: Option<u64>,
@@ -213,26 +233,32 @@ impl Vhost {
         let durable_at = if concerns_stored { topology.durable_at } else { Position::default() };
         drop((group, topology));
         edit.dead_logs.into_iter().for_each(Log::destroy);
+        for (name, delayed) in edit.abandoned_exchanges {
+            audit::Entry::in_vhost(&self.name, &name).messages(delayed).log(&Actor::Broker, "exchange deleted");
+        }
         Ok(Done { value, durable_at })
     }
 
-    /// Removes everything in the vhost, atomically with `changes`.
-    pub(crate) fn destroy(&self, mut changes: Vec<Change>) -> Result<Done<()>, Exception> {
+    /// Removes everything in the vhost, atomically with `changes`. Returns how many messages it held.
+    pub(crate) fn destroy(&self, mut changes: Vec<Change>) -> Result<Done<u64>, Exception> {
         self.grants().keys().for_each(|user| self.revoke_all(user, &mut changes));
         self.edit(true, |topology, edit| {
             edit.changes = changes;
             let queues: Vec<_> = topology.queues.values().map(|node| node.queue.clone()).collect();
             let exchanges: Vec<_> = topology.exchanges.values().map(|exchange| exchange.spec.name.clone()).collect();
+            let mut messages: u64 = topology.exchanges.values().map(Exchange::delayed_count).sum();
             exchanges.iter().for_each(|name| topology.remove_exchange(name, edit));
-            queues
-                .iter()
-                .try_for_each(|queue| self.remove_queue(topology, edit, queue, Condition::ALWAYS).map(drop))?;
+            for queue in &queues {
+                messages += self.remove_queue(topology, edit, queue, Condition::ALWAYS)?.all;
+            }
             for kind in [PolicyKind::Regular, PolicyKind::Operator] {
                 let names = std::mem::take(&mut topology.policies.0[kind as usize]).into_keys();
                 edit.changes.extend(names.map(|name| Key::Policy { vhost: self.name.clone(), kind, name }.remove()));
             }
             topology.is_deleted = true;
-            Ok(())
+            // Its exchanges go unmentioned, like its queues.
+            edit.abandoned_exchanges.clear();
+            Ok(messages)
         })
     }
 }

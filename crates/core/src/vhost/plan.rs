@@ -14,8 +14,10 @@ use crate::{Effects, Kind, Message, Millis, Queue};
 pub struct Publication {
     pub message: Message,
     pub is_routed: bool,
-    /// A full queue would not take it. Other queues may have.
+    /// A full queue would not take it, or it is undecided. Other queues may have taken it.
     pub is_refused: bool,
+    /// A binding's filter reached one of our limits, so it is not known whether the message belongs in that queue.
+    pub is_undecided: bool,
     /// When it may be confirmed.
     pub durable_at: Position,
     pub(crate) is_looping: bool,
@@ -49,6 +51,7 @@ impl Publication {
             message,
             is_routed: false,
             is_refused: false,
+            is_undecided: false,
             durable_at,
             is_looping: false,
             sender: Sender::Publisher,
@@ -209,7 +212,9 @@ impl Plan {
                 Sink::Queue(queue) => effects |= queue.enqueue(batch, messages, group, now),
                 Sink::Delay(delays) => effects |= delays.enqueue(batch, messages, now),
                 Sink::Reply(reply) => {
-                    reply.iter().zip(messages).for_each(|(reply, index)| reply.deliver(&batch[index].message))
+                    for (reply, index) in reply.iter().zip(messages) {
+                        batch[index].is_refused |= !reply.deliver(&batch[index].message);
+                    }
                 }
             }
         }

@@ -9,58 +9,98 @@ use leveret_codec::Exception;
 
 use super::topology::Topology;
 use super::{Done, PolicyChange, Vhost};
+use crate::audit::Entry;
+use crate::names::refusal;
+use crate::policy::Policies;
 use crate::stored::Key;
-use crate::{Arguments, Kind, Policy, PolicyKind, Queue};
+use crate::{Actor, Arguments, Kind, Policy, PolicyKind, Queue};
+
+/// New arguments for a queue, which have been checked.
+pub(crate) struct Revision {
+    pub(crate) queue: Arc<Queue>,
+    /// What the queue had when they were checked.
+    pub(crate) from: Arguments,
+    pub(crate) wanted: Arguments,
+}
+
+fn validate(changes: &[PolicyChange]) -> Result<(), Exception> {
+    changes.iter().try_for_each(|(kind, _, policy)| policy.as_ref().map_or(Ok(()), |policy| policy.validate(*kind)))
+}
 
 impl Vhost {
     pub fn policies(&self, kind: PolicyKind) -> Vec<Arc<Policy>> {
         self.topology.read().policies.0[kind as usize].values().cloned().collect()
     }
 
-    /// Sets or removes a policy, and applies the result to every queue and exchange. Returns whether there was one.
-    pub fn set_policy(&self, kind: PolicyKind, name: &str, policy: Option<Policy>) -> Result<Done<bool>, Exception> {
-        self.set_policies(vec![(kind, name.into(), policy)])
+    /// The policies as they would be.
+    pub(crate) fn policies_after(&self, changes: &[PolicyChange]) -> Result<Policies, Exception> {
+        validate(changes)?;
+        let mut policies = self.topology.read().policies.clone();
+        for change in changes {
+            policies.change(change);
+        }
+        Ok(policies)
     }
 
-    /// Makes several changes at once. Returns whether any of the policies existed.
-    pub fn set_policies(&self, changes: Vec<PolicyChange>) -> Result<Done<bool>, Exception> {
-        self.reconfigure(changes, &[], |queue, _| Ok(queue.arguments()))
+    /// Sets or removes policies, and applies the result to every queue and exchange. Returns whether any existed.
+    pub fn set_policies(&self, actor: &Actor, changes: &[PolicyChange]) -> Result<Done<bool>, Exception> {
+        self.reconfigure(actor, changes, &[])
     }
 
-    /// Changes policies, and gives each queue in `updates` the arguments that `revise` makes of its changes. On an
-    /// error nothing has changed. Returns whether any of the policies existed.
+    /// On an error nothing has changed. Returns whether any of the policies existed.
     pub(crate) fn reconfigure(
         &self,
-        policies: Vec<PolicyChange>,
-        updates: &[(&str, Arguments)],
-        revise: impl Fn(&Queue, &Arguments) -> Result<Arguments, Exception>,
+        actor: &Actor,
+        policies: &[PolicyChange],
+        revisions: &[Revision],
     ) -> Result<Done<bool>, Exception> {
-        for (kind, _, policy) in &policies {
-            policy.iter().try_for_each(|policy| policy.validate(*kind))?;
-        }
-        self.edit(false, |topology, edit| {
-            let mut revised = Vec::new();
-            for (name, changes) in updates {
-                let node = topology.queues.get(name).ok_or_else(|| self.resource(Kind::Queue, name).not_found())?;
-                revised.push((node.queue.clone(), revise(&node.queue, changes)?));
+        validate(policies)?;
+        let Done { value: replaced, durable_at } = self.edit(false, |topology, edit| {
+            for Revision { queue, from, .. } in revisions {
+                let current = topology.queues.get(queue.name()).map(|node| &node.queue);
+                if !current.is_some_and(|current| Arc::ptr_eq(current, queue) && current.arguments() == *from) {
+                    return Err(refusal(format!("{} has just been changed or deleted", queue.resource())));
+                }
             }
-
-            let (changes_policies, mut existed) = (!policies.is_empty(), false);
-            for (kind, name, policy) in policies {
-                let of_its_kind = &mut topology.policies.0[kind as usize];
-                existed |= of_its_kind.remove(&name).is_some();
-                edit.changes.push(Key::Policy { vhost: self.name.clone(), kind, name }.set_or_remove(policy.as_ref()));
-                of_its_kind.extend(policy.map(|policy| (policy.name.clone(), Arc::new(policy))));
+            let mut replaced = Vec::new();
+            for change @ (kind, name, policy) in policies {
+                replaced.push(topology.policies.change(change));
+                let key = Key::Policy { vhost: self.name.clone(), kind: *kind, name: name.clone() };
+                edit.changes.push(key.set_or_remove(policy.as_ref()));
             }
-            for (queue, arguments) in revised {
+            for Revision { queue, wanted, .. } in revisions {
                 let applied = topology.policies.applied_to(queue.name(), Some(queue.queue_type()));
-                let record = queue.update(arguments, applied, self.context.clock.now());
-                edit.changes.extend(queue.is_stored().then(|| topology.queue_key(queue.name()).set(&record)));
+                queue.update(wanted.clone(), applied, self.context.clock.now());
+                edit.changes.extend(topology.storing(queue));
             }
-            if changes_policies {
+            if !policies.is_empty() {
                 self.apply_policies(topology);
             }
-            Ok(existed)
+            Ok(replaced)
+        })?;
+
+        for ((kind, name, policy), replaced) in policies.iter().zip(&replaced) {
+            let kind = if *kind == PolicyKind::Operator { "operator policy" } else { "policy" };
+            let entry = Entry::in_vhost(&self.name, name);
+            match policy {
+                _ if policy.as_ref() == replaced.as_deref() => {}
+                Some(policy) => entry.detail(policy.to_string()).log(actor, &format!("{kind} set")),
+                None => entry.log(actor, &format!("{kind} cleared")),
+            }
+        }
+        for Revision { queue, from, wanted } in revisions {
+            let change = format!("from [{from}] to [{wanted}]");
+            Entry::in_vhost(&self.name, queue.name()).detail(change).log(actor, "queue updated");
+        }
+        Ok(Done { value: replaced.iter().any(Option::is_some), durable_at })
+    }
+
+    pub(crate) fn remember_arguments(&self, name: &str, former: &[Arguments]) -> Result<Done<()>, Exception> {
+        self.edit(false, |topology, edit| {
+            let node = topology.queues.get(name).ok_or_else(|| self.resource(Kind::Queue, name).not_found())?;
+            node.queue.remember_arguments(former);
+            edit.changes.extend(topology.storing(&node.queue));
+            Ok(())
         })
     }
 

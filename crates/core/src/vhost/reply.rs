@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::Vhost;
-use crate::{Annotation, Client, ConsumerId, Delivery, Message, Ticket, generate_name};
+use crate::{Annotation, Client, ConsumerId, Delivery, Message, Run, Ticket, generate_name};
 
 /// What a requester consumes from, and names as its `reply_to`.
 pub const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";
-/// Replies to a requester that is this far behind with reading are dropped, as there is no queue for them to wait in.
+/// Replies to a requester that is this far behind with reading are refused, as there is no queue for them to wait in.
 const MOST_UNREAD_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
@@ -18,14 +18,18 @@ pub(super) struct ReplyTarget {
 }
 
 impl ReplyTarget {
-    pub(super) fn deliver(&self, message: &Message) {
-        if self.client.mailbox.bytes() < MOST_UNREAD_BYTES {
+    /// Returns whether there was room for it.
+    pub(super) fn deliver(&self, message: &Message) -> bool {
+        let has_room = self.client.mailbox.bytes() < MOST_UNREAD_BYTES;
+        if has_room {
             let (message, consumer) = (message.clone(), self.consumer);
             let delivery =
                 Delivery { message, ticket: Ticket(0), consumer, redelivered: false, annotation: Annotation::None };
-            let bytes = delivery.cost();
-            self.client.mailbox.post(vec![delivery], bytes, None);
+            self.client
+                .mailbox
+                .post(Run { bytes: delivery.cost(), deliveries: vec![delivery], ..Run::default() }, None);
         }
+        has_room
     }
 }
 

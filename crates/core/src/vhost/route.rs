@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_codec::{Exception, ReplyCode};
+use leveret_codec::Exception;
 
 use super::plan::{Plan, Publication, Sink};
 use super::topology::{Exchange, Topology};
 use super::walk::{Observer, Refusal, Walk};
 use super::{ExchangeSpec, Vhost};
+use crate::filter::Verdict;
 use crate::queue::death::is_cycle;
 use crate::routing::{Style, Target};
 use crate::{Kind, Parts};
@@ -39,17 +40,18 @@ struct Routing<'a> {
     topology: &'a Topology,
     scratch: &'a mut Scratch,
     plan: &'a mut Plan,
-    skips_cycles: bool,
+    /// `None` for a client's messages.
+    entry: Option<Entry<'a>>,
 }
 
 impl Vhost {
-    fn routing<T>(&self, plan: &mut Plan, skips_cycles: bool, route: impl FnOnce(Routing<'_>) -> T) -> T {
+    fn routing<T>(&self, plan: &mut Plan, entry: Option<Entry<'_>>, route: impl FnOnce(Routing<'_>) -> T) -> T {
         let topology = &*self.topology.read();
         SCRATCH.with_borrow_mut(|scratch| {
             let sizes = [topology.queues.slots.capacity(), topology.exchanges.slots.capacity()];
             scratch.sinks.iter_mut().zip(sizes).for_each(|(sinks, size)| sinks.resize(size.max(sinks.len()), 0));
             scratch.walk.make_room(topology);
-            route(Routing { vhost: self, topology, scratch, plan, skips_cycles })
+            route(Routing { vhost: self, topology, scratch, plan, entry })
         })
     }
 
@@ -58,9 +60,7 @@ impl Vhost {
         let (exchanges, resource) = (&topology.exchanges, self.resource(Kind::Exchange, name));
         let slot = exchanges.slot(name.as_bytes()).ok_or_else(|| resource.not_found())?;
         match &exchanges.slots[slot as usize] {
-            exchange if exchange.spec.internal => {
-                Err(ReplyCode::AccessRefused.because(format!("cannot publish to internal {resource}")))
-            }
+            exchange if exchange.spec.internal => Err(resource.internal()),
             exchange => Ok((slot, exchange)),
         }
     }
@@ -75,7 +75,7 @@ impl Vhost {
         plan: &mut Plan,
         admit: impl Fn(&str) -> Result<Option<Check>, Exception>,
     ) -> Result<(), (usize, Exception)> {
-        self.routing(plan, false, |mut routing| {
+        self.routing(plan, None, |mut routing| {
             // A crash could still undo an unbind that a message is routed by, so its confirm waits for that too.
             let unsynced_change =
                 Some(routing.topology.durable_at).filter(|change| *change > self.context.store.synced());
@@ -94,7 +94,7 @@ impl Vhost {
                     if let Some(check) = &check {
                         parts.keys().try_for_each(|key| check(&exchange.spec, key)).map_err(|error| (index, error))?;
                     }
-                    (publication.is_routed, _) = routing.route(slot, &parts, index);
+                    routing.route(slot, &parts, index).record(publication);
                     if let Some(change) = unsynced_change.filter(|_| publication.message.is_persistent()) {
                         publication.durable_at = change;
                     }
@@ -109,28 +109,48 @@ impl Vhost {
 
     /// A message whose exchange is missing stays unrouted.
     pub(crate) fn route_internally(&self, batch: &mut [Publication], entry: Entry<'_>, plan: &mut Plan) {
-        self.routing(plan, entry == Entry::DeadLetter, |mut routing| {
+        self.routing(plan, Some(entry), |mut routing| {
             for (index, publication) in batch.iter_mut().enumerate() {
                 let parts = publication.message.parts();
                 let name = if let Entry::Released(name) = entry { name.as_bytes() } else { parts.exchange };
                 if let Some(slot) = routing.topology.exchanges.slot(name) {
-                    (publication.is_routed, publication.is_looping) = routing.route(slot, &parts, index);
+                    routing.route(slot, &parts, index).record(publication);
                 }
             }
         });
     }
 }
 
-impl Routing<'_> {
-    /// Adds the message to the plan once for each sink that it reaches. Returns whether it reached any, and whether a
-    /// queue was left out for closing a loop.
+/// How one message's walk ended.
+#[derive(Default)]
+struct Routed {
+    has_sink: bool,
+    /// A queue was left out for closing a loop.
+    is_looping: bool,
+    is_undecided: bool,
+}
+
+impl Routed {
     #[inline]
-    fn route(&mut self, entrance: u32, message: &Parts<'_>, index: usize) -> (bool, bool) {
-        let Self { vhost, topology, scratch, plan, skips_cycles } = self;
-        let (before, sinks, skips_cycles) = (plan.deliveries(), &mut scratch.sinks, *skips_cycles);
-        let mut planner = Planner { vhost, topology, sinks, plan, message, index, skips_cycles, is_looping: false };
+    fn record(self, publication: &mut Publication) {
+        // An undecided message is not known to be unroutable, so it is nacked and not returned.
+        publication.is_routed = self.has_sink || self.is_undecided;
+        publication.is_looping = self.is_looping;
+        publication.is_undecided = self.is_undecided;
+        publication.is_refused |= self.is_undecided;
+    }
+}
+
+impl Routing<'_> {
+    /// Adds the message to the plan once for each sink that it reaches.
+    #[inline]
+    fn route(&mut self, entrance: u32, message: &Parts<'_>, index: usize) -> Routed {
+        let Self { vhost, topology, scratch, plan, entry } = self;
+        let (before, sinks) = (plan.deliveries(), &mut scratch.sinks);
+        let mut planner =
+            Planner { vhost, topology, sinks, plan, message, index, entry: *entry, routed: Routed::default() };
         scratch.walk.run(topology, entrance, message, &mut planner);
-        (planner.plan.deliveries() > before, planner.is_looping)
+        Routed { has_sink: planner.plan.deliveries() > before, ..planner.routed }
     }
 }
 
@@ -142,25 +162,30 @@ struct Planner<'a> {
     plan: &'a mut Plan,
     message: &'a Parts<'a>,
     index: usize,
-    skips_cycles: bool,
-    is_looping: bool,
+    entry: Option<Entry<'a>>,
+    routed: Routed,
 }
 
 impl Observer for Planner<'_> {
     #[inline]
     fn reach(&mut self, target: Target) {
         let (topology, slot) = (self.topology, target.slot as usize);
-        if self.skips_cycles
+        if matches!(self.entry, Some(Entry::DeadLetter))
             && target.kind == Kind::Queue
             && is_cycle(self.message, topology.queues.slots[slot].queue.name())
         {
-            self.is_looping = true;
+            self.routed.is_looping = true;
             return;
         }
         self.plan.add(&mut self.sinks[target.kind as usize][slot], target, self.index, || match target.kind {
             Kind::Queue => Sink::Queue(topology.queues.slots[slot].queue.clone()),
             Kind::Exchange => Sink::Delay(topology.exchanges.slots[slot].delays.clone().expect("only these are sinks")),
         });
+    }
+
+    /// A dead letter or a delayed message has no publisher left to nack, and one queue too many is better than none.
+    fn follows_undecided(&self) -> bool {
+        self.entry.is_some()
     }
 
     fn find_no_queue(&mut self, key: &[u8]) {
@@ -170,7 +195,8 @@ impl Observer for Planner<'_> {
     }
 
     fn refuse(&mut self, exchange: &Exchange, refusals: &[Refusal]) {
-        let errors = refusals.iter().filter(|refusal| refusal.is_error).count();
+        self.routed.is_undecided |= refusals.iter().any(|refusal| refusal.verdict == Verdict::Unfinished);
+        let errors = refusals.iter().filter(|refusal| refusal.verdict != Verdict::Mismatch).count();
         if errors > 0 {
             exchange.router.filter_errors.fetch_add(errors as u64, Relaxed);
         }

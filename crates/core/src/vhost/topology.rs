@@ -7,16 +7,16 @@ use std::sync::atomic::AtomicU64;
 use foldhash::HashMap;
 use leveret_codec::Exception;
 use leveret_store::{Change, Log, Position};
-use serde::{Deserialize, Serialize};
 use slab::Slab;
 
+use crate::broker::Member;
 use crate::delay::Delays;
 use crate::policy::{ALTERNATE_EXCHANGE, Policies};
 use crate::routing::{Route, Router, Target};
 use crate::stored::Key;
 use crate::{Applied, Arguments, Binding, ClientId, Filter, Kind, Name, Queue};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExchangeSpec {
     pub name: Name,
     pub kind: Name,
@@ -36,9 +36,14 @@ pub(super) struct Exchange {
     pub(super) incoming: BTreeSet<Arc<Binding>>,
     pub(super) published_in: AtomicU64,
     pub(super) published_out: AtomicU64,
+    pub(super) _counted: Member,
 }
 
 impl Exchange {
+    pub(super) fn delayed_count(&self) -> u64 {
+        self.delays.as_ref().map_or(0, |delays| delays.len())
+    }
+
     pub(super) fn apply_policies(&mut self, policies: Applied) {
         let from_policy = || policies.policy.as_ref()?.definition.text(ALTERNATE_EXCHANGE);
         let alternate = self.spec.arguments.text(ALTERNATE_EXCHANGE).or_else(from_policy);
@@ -50,6 +55,7 @@ impl Exchange {
 pub(super) struct QueueNode {
     pub(super) queue: Arc<Queue>,
     pub(super) incoming: BTreeSet<Arc<Binding>>,
+    pub(super) _counted: Member,
 }
 
 /// Things by name, and by a slot number that routing can use as an index.
@@ -96,6 +102,8 @@ impl<T> Registry<T> {
 pub(super) struct Edit {
     pub(super) changes: Vec<Change>,
     pub(super) dead_logs: Vec<Log>,
+    /// Auto-delete exchanges that went with their last binding, and how many delayed messages each held.
+    pub(super) abandoned_exchanges: Vec<(Name, u64)>,
 }
 
 #[derive(Default)]
@@ -124,6 +132,11 @@ impl Topology {
         Key::Queue { vhost: self.vhost.clone(), name: name.clone() }
     }
 
+    /// What stores the queue as it is now, if it is one that is stored.
+    pub(super) fn storing(&self, queue: &Queue) -> Option<Change> {
+        queue.is_stored().then(|| self.queue_key(queue.name()).set(&queue.to_record()))
+    }
+
     /// The binding's key, if it is stored: that is when both its ends are.
     pub(super) fn binding_key(&self, binding: &Binding) -> Option<Key> {
         let is_durable = |name| self.exchanges.get(name).is_some_and(|exchange| exchange.spec.durable);
@@ -148,20 +161,21 @@ impl Topology {
         }
     }
 
-    /// Returns whether the binding is new.
+    /// Returns whether the binding is new. `index` is to add the route to the router, or to refuse it.
     pub(super) fn add_binding(
         &mut self,
-        source: Target,
-        target: Target,
-        binding: Arc<Binding>,
+        (source, target): (Target, Target),
+        binding: &Binding,
         filter: Option<Arc<Filter>>,
+        index: impl FnOnce(&mut Router, Route) -> Result<(), Exception>,
     ) -> Result<bool, Exception> {
         let exchange = &mut self.exchanges.slots[source.slot as usize];
-        if exchange.outgoing.contains_key(&binding) {
+        if exchange.outgoing.contains_key(binding) {
             return Ok(false);
         }
+        let binding = Arc::new(binding.clone());
         let route = Route { id: self.next_route_id, target, binding: binding.clone(), filter };
-        exchange.router.add(route.clone())?;
+        index(&mut exchange.router, route.clone())?;
         exchange.outgoing.insert(binding.clone(), route);
         self.incoming(target).insert(binding);
         self.next_route_id += 1;
@@ -180,18 +194,20 @@ impl Topology {
             exchange.router.remove(&route);
             if exchange.spec.auto_delete && exchange.outgoing.is_empty() {
                 bindings.extend(exchange.incoming.iter().cloned());
-                abandoned.push(binding.source.clone());
+                abandoned.push((binding.source.clone(), exchange.delayed_count()));
             }
             self.incoming(route.target).remove(&binding);
             edit.changes.extend(key.map(|key| key.remove()));
         }
-        abandoned.iter().for_each(|name| self.remove_unbound_exchange(name, edit));
+        abandoned.iter().for_each(|(name, _)| self.remove_unbound_exchange(name, edit));
+        edit.abandoned_exchanges.extend(abandoned);
     }
 
     pub(super) fn remove_exchange(&mut self, name: &str, edit: &mut Edit) {
         let Some(exchange) = self.exchanges.get(name) else { return };
         let bindings = exchange.incoming.iter().chain(exchange.outgoing.keys()).cloned().collect();
         self.remove_bindings(bindings, edit);
+        edit.abandoned_exchanges.retain(|(abandoned, _)| **abandoned != *name);
         self.remove_unbound_exchange(name, edit);
     }
 

@@ -5,15 +5,14 @@ use foldhash::HashMap;
 
 use super::topology::{Exchange, Topology};
 use crate::delay::delay_of;
-use crate::filter::Subject;
+use crate::filter::{Subject, Verdict};
 use crate::routing::{Route, Target, topic};
 use crate::{Filter, Kind, Parts};
 
 /// A route that would have matched but for its filter.
 pub(super) struct Refusal {
     pub(super) route_id: u64,
-    /// The filter could not be evaluated.
-    pub(super) is_error: bool,
+    pub(super) verdict: Verdict,
 }
 
 /// All that follows an `enter` is about that exchange. A route or a queue may be reported more than once.
@@ -21,6 +20,11 @@ pub(super) trait Observer {
     fn enter(&mut self, _exchange: &Exchange) {}
 
     fn follow(&mut self, _route: &Route) {}
+
+    /// Whether a route is followed when its filter cannot finish.
+    fn follows_undecided(&self) -> bool {
+        false
+    }
 
     /// The message ends at a queue, or at an exchange that delays it.
     fn reach(&mut self, target: Target);
@@ -82,17 +86,19 @@ impl Walk {
         }
     }
 
-    /// Returns whether any matched.
+    /// Returns whether any matched, or may have.
     #[inline]
     fn follow_bindings(&mut self, exchange: &Exchange, subject: &Subject<'_>, observer: &mut impl Observer) -> bool {
         let Self { topic, to_visit, refusals, verdicts, .. } = self;
+        let follows_undecided = observer.follows_undecided();
         let passes = |route: &Route, filter: &Filter| {
             let mut evaluate = || {
                 let verdict = filter.test(subject);
-                if verdict != Some(true) {
-                    refusals.push(Refusal { route_id: route.id, is_error: verdict.is_none() });
+                let passes = verdict == Verdict::Match || verdict == Verdict::Unfinished && follows_undecided;
+                if !passes {
+                    refusals.push(Refusal { route_id: route.id, verdict });
                 }
-                verdict == Some(true)
+                passes
             };
             if exchange.router.may_repeat(subject.message) {
                 *verdicts.entry(route.id).or_insert_with(evaluate)
@@ -111,6 +117,7 @@ impl Walk {
         });
         verdicts.clear();
         if !refusals.is_empty() {
+            has_matched |= refusals.iter().any(|refusal| refusal.verdict == Verdict::Unfinished);
             observer.refuse(exchange, refusals);
             refusals.clear();
         }

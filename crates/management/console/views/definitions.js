@@ -1,7 +1,8 @@
 import { confirm } from "../components/dialog.js";
 import { form, input, select } from "../components/form.js";
 import { card, code, heading, muted } from "../components/parts.js";
-import { download, send, within } from "../lib/api.js";
+import { sendAfterAsking } from "../components/losses.js";
+import { download, within } from "../lib/api.js";
 import { div, h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { session } from "../lib/session.js";
@@ -52,7 +53,7 @@ function importCard(visit) {
       held && ` (${held})`,
       " will be applied. Users, permissions and policies of the same name are overwritten.",
     ];
-    const act = () => send("POST", within("definitions", scope.value()), file);
+    const act = () => sendAfterAsking("POST", within("definitions", scope.value()), file);
     confirm("Import", "Import these definitions?", effect, act, "Definitions imported", visit.refresh);
   }
   return card("Import", div("padded", form([about, chooser.element, scope.element], { label: "Import…" }, ask)));

@@ -2,7 +2,8 @@ import { confirm, dialog } from "../components/dialog.js";
 import { input, pairs, select, sideBySide, vhostSelect } from "../components/form.js";
 import { button, card, chips, code, empty, heading } from "../components/parts.js";
 import { table, vhostColumn } from "../components/table.js";
-import { get, path, requireUnused, send, within } from "../lib/api.js";
+import { sendAfterAsking } from "../components/losses.js";
+import { get, path, requireUnused, within } from "../lib/api.js";
 import { div, h, patch } from "../lib/dom.js";
 import { chosenVhost, spansVhosts } from "../lib/preferences.js";
 import { is, session } from "../lib/session.js";
@@ -56,7 +57,7 @@ function edit(visit, { collection, noun, targets }, existing) {
     body: [sideBySide(name, vhost), pattern.element, sideBySide(target, priority), definition.element],
     async submit() {
       if (!existing) await requireUnused(within(collection, vhost.value()), name.value());
-      await send("PUT", path`${collection}/${vhost.value()}/${name.value()}`, {
+      await sendAfterAsking("PUT", path`${collection}/${vhost.value()}/${name.value()}`, {
         pattern: pattern.value(),
         "apply-to": target.value(),
         priority: Number(priority.value()),
@@ -70,7 +71,7 @@ function edit(visit, { collection, noun, targets }, existing) {
 
 /** @param {Visit} visit @param {Kind} kind @param {Policy} policy */
 function remove(visit, { collection, noun }, { vhost, name }) {
-  const act = () => send("DELETE", path`${collection}/${vhost}/${name}`);
+  const act = () => sendAfterAsking("DELETE", path`${collection}/${vhost}/${name}`);
   confirm(
     "Delete",
     `Delete this ${noun}?`,

@@ -2,8 +2,9 @@
 
 import { dialog } from "../components/dialog.js";
 import { pairs } from "../components/form.js";
-import { badge, button, card, code, empty, notice } from "../components/parts.js";
+import { badge, button, card, code, empty } from "../components/parts.js";
 import { table } from "../components/table.js";
+import { acceptLosses } from "../components/losses.js";
 import { path, send } from "../lib/api.js";
 import { div, patch } from "../lib/dom.js";
 import { fieldValue } from "../lib/format.js";
@@ -15,20 +16,19 @@ import { QUEUE_ARGUMENTS } from "../lib/settings.js";
 /** Sends only what differs, so that the rest keep their exact types. @param {Visit} visit @param {Queue} queue */
 function edit(visit, { vhost, name, arguments: { "x-queue-type": _, ...before } }) {
   const edited = pairs("Arguments", before, QUEUE_ARGUMENTS);
-  const warning = notice(
-    "warning",
-    "Changes apply at once. A lower length limit or TTL can drop messages that are waiting.",
-  );
   dialog({
     title: "Edit arguments",
     action: "Save",
-    body: [edited.element, warning],
+    body: edited.element,
     async submit() {
       const after = { ...Object.fromEntries(Object.keys(before).map((key) => [key, null])), ...edited.value() };
       const changes = Object.entries(after).filter(
         ([key, value]) => JSON.stringify(value) !== JSON.stringify(before[key]),
       );
-      await send("PATCH", path`leveret/queues/${vhost}/${name}`, { arguments: Object.fromEntries(changes) });
+      const address = path`leveret/queues/${vhost}/${name}`;
+      const change = { arguments: Object.fromEntries(changes) };
+      const isForced = await acceptLosses("PATCH", `${address}?dry_run=true`, change);
+      await send("PATCH", `${address}?force=${isForced}`, change);
       return "Arguments saved";
     },
     after: visit.refresh,

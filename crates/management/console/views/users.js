@@ -39,7 +39,8 @@ export function editUser(existing, after) {
     async submit() {
       if (!existing) await requireUnused("users", name.value());
       const others = existing?.tags.filter((tag) => !Object.hasOwn(TAGS, tag)) ?? [];
-      await send("PUT", path`users/${name.value()}`, {
+      // A PUT would end the password that is left out.
+      await send(existing ? "PATCH" : "PUT", (existing ? "leveret/" : "") + path`users/${name.value()}`, {
         tags: [...tags.filter((box) => box.value()).map(({ tag }) => tag), ...others],
         password: password.value() || (existing ? undefined : ""),
       });

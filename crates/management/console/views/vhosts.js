@@ -20,7 +20,8 @@ function edit(visit, existing) {
     body: [name.element, description.element, type.element],
     async submit() {
       if (!existing) await requireUnused("vhosts", name.value());
-      await send("PUT", path`vhosts/${name.value()}`, {
+      // A PUT would clear the tags.
+      await send(existing ? "PATCH" : "PUT", (existing ? "leveret/" : "") + path`vhosts/${name.value()}`, {
         description: description.value(),
         default_queue_type: type.value(),
       });

@@ -3,6 +3,7 @@
 use leveret_core::{ExchangeReport, ExchangeSpec, Name, Vhost};
 use serde::Deserialize;
 
+use super::Source;
 use crate::http::{Call, Error, Reply, Result};
 use crate::json::{Flag, GivenTable, Row, Shown};
 use crate::stats::{Subject, figures};
@@ -14,18 +15,18 @@ pub(crate) struct Definition {
     pub(crate) name: Name,
     #[serde(rename = "type")]
     kind: Option<Name>,
-    durable: Flag,
+    durable: Option<Flag>,
     auto_delete: Flag,
     internal: Flag,
     arguments: GivenTable,
 }
 
 impl Definition {
-    pub(crate) fn spec(&self) -> ExchangeSpec {
+    pub(crate) fn spec(&self, source: Source) -> ExchangeSpec {
         ExchangeSpec {
             name: self.name.clone(),
             kind: self.kind.clone().unwrap_or_else(|| "direct".into()),
-            durable: self.durable.0,
+            durable: source.is_durable(self.durable),
             auto_delete: self.auto_delete.0,
             internal: self.internal.0,
             arguments: self.arguments.0.clone(),
@@ -80,7 +81,9 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn put(call: &Call) -> Result<Reply> {
-    let declared = call.session()?.declare_exchange(Definition { name: name(call).into(), ..call.json()? }.spec())?;
+    let declared = call
+        .session()?
+        .declare_exchange(Definition { name: name(call).into(), ..call.json()? }.spec(Source::Request))?;
     Ok(Reply::stored(declared.value, declared.durable_at))
 }
 

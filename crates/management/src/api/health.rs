@@ -1,8 +1,11 @@
 //! Health checks. Those about clusters and vhost processes hold whenever the one node answers.
 
+use std::time::{Duration, SystemTime};
+
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
+use super::nodes;
 use crate::http::{Call, Error, Reply, Result};
 
 fn verdict(is_healthy: bool, reason: &str, mut details: Value) -> Result<Reply> {
@@ -19,6 +22,63 @@ pub(crate) fn ok(_: &Call) -> Result<Reply> {
 
 pub(crate) fn in_service(call: &Call) -> Result<Reply> {
     verdict(!call.broker().is_stopping(), "the broker is stopping", Value::Null)
+}
+
+/// The check of old, which fails with an alarm.
+pub(crate) fn node(call: &Call) -> Result<Reply> {
+    nodes::require_this(call)?;
+    let shortage = call.broker().alarms.resources().shortage();
+    verdict(shortage.is_none(), &format!("resource alarm(s) in effect: {}", shortage.unwrap_or_default()), Value::Null)
+}
+
+pub(crate) fn aliveness(call: &Call) -> Result<Reply> {
+    call.session()?;
+    in_service(call)
+}
+
+pub(crate) fn below_connection_limit(call: &Call) -> Result<Reply> {
+    let has_room = call.management.node.max_connections.is_none_or(|most| call.broker().client_count() < most);
+    verdict(has_room, "node connection limit is reached", Value::Null)
+}
+
+pub(crate) fn ready_to_serve(call: &Call) -> Result<Reply> {
+    let has_listener = call.management.node.listeners.iter().any(|(protocol, _)| protocol.starts_with("amqp"));
+    match (call.broker().is_stopping(), has_listener) {
+        (true, _) => in_service(call),
+        (_, false) => verdict(false, "no active listeners for AMQP/AMQPS", Value::Null),
+        (_, true) => below_connection_limit(call),
+    }
+}
+
+fn period(call: &Call) -> Result<Duration> {
+    const DAY_SECONDS: u64 = 86_400;
+    let count: u32 = call.parameter("within").parse().map_err(|_| Error::bad_request("Invalid expiration value."))?;
+    let unit_seconds = match &*call.parameter("unit").to_ascii_lowercase() {
+        "days" => DAY_SECONDS,
+        "weeks" => 7 * DAY_SECONDS,
+        "months" => 365 * DAY_SECONDS / 12,
+        "years" => 365 * DAY_SECONDS,
+        _ => return Err(Error::bad_request("Time unit not recognised. Supported units: days, weeks, months, years.")),
+    };
+    Ok(Duration::from_secs(u64::from(count) * unit_seconds))
+}
+
+pub(crate) fn certificate_expiration(call: &Call) -> Result<Reply> {
+    let (node, deadline) = (&call.management.node, SystemTime::now() + period(call)?);
+    let (certificates, mut expiring) = (node.certificates.by_protocol(), Vec::new());
+    for (protocol, address) in &node.listeners {
+        let Some(loaded) = certificates.get(protocol) else { continue };
+        let mut listener = json!({ "node": call.node_name(), "protocol": protocol, "interface": address.ip(), "port": address.port() });
+        for (field, is_authority) in [("certfile", false), ("cacertfile", true)] {
+            let in_file = || loaded.iter().filter(|certificate| certificate.is_authority == is_authority);
+            let dates = in_file().map(|certificate| certificate.expires_at).filter(|time| *time <= deadline);
+            listener[field] = in_file().next().map(|certificate| certificate.file.to_string_lossy()).into();
+            listener[format!("{field}_expires_on")] =
+                dates.map(|time| humantime::format_rfc3339_seconds(time).to_string()).collect();
+        }
+        expiring.extend(loaded.iter().any(|certificate| certificate.expires_at <= deadline).then_some(listener));
+    }
+    verdict(expiring.is_empty(), "Certificates expiring", json!({ "expired": expiring }))
 }
 
 pub(crate) fn alarms(call: &Call) -> Result<Reply> {

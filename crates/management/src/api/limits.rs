@@ -63,7 +63,12 @@ fn list(call: &Call, owner: &'static str, limits: impl Iterator<Item = (Name, im
 }
 
 pub(crate) fn of_vhosts(call: &Call) -> Result<Reply> {
-    list(call, "vhost", call.vhosts().iter().map(|vhost| (vhost.name().clone(), vhost.spec().limits)))
+    let mut vhosts = call.any_vhosts()?;
+    vhosts.retain(|vhost| call.caller.has(Access::Monitoring) || call.may_use(vhost));
+    if vhosts.is_empty() && call.optional("any_vhost").is_some() {
+        return Err(Error::foreign_vhost());
+    }
+    list(call, "vhost", vhosts.iter().map(|vhost| (vhost.name().clone(), vhost.spec().limits)))
 }
 
 pub(crate) fn of_users(call: &Call) -> Result<Reply> {
@@ -82,10 +87,12 @@ fn set(call: &Call, value: Integer) -> Result<Position> {
     let given = GivenLimits::Pairs(vec![(call.parameter("limit").into(), value)]);
     let done = if call.optional("user").is_some() {
         given.apply(&mut UserLimits::default())?;
-        call.broker().put_user(&users::find(call)?.name, |user| drop(given.apply(&mut user.limits)))?
+        call.broker()
+            .put_user(&call.caller.actor(), &users::find(call)?.name, |user| drop(given.apply(&mut user.limits)))?
     } else {
         given.apply(&mut VhostLimits::default())?;
-        call.broker().put_vhost(call.vhost()?.name(), |vhost| drop(given.apply(&mut vhost.limits)))?
+        call.broker()
+            .put_vhost(&call.caller.actor(), call.vhost()?.name(), |vhost| drop(given.apply(&mut vhost.limits)))?
     };
     Ok(done.durable_at)
 }

@@ -52,6 +52,6 @@ pub(crate) fn close_session(call: &Call) -> Result<Reply> {
 
 pub(crate) async fn authenticate(call: Arc<Call>) -> Result<Reply> {
     let Credentials { username, password } = call.json()?;
-    call.broker().log_in(&username, password.as_bytes(), true).await?;
+    call.broker().check_login(&username, password.as_bytes(), true).await?;
     Ok(Reply::no_content())
 }

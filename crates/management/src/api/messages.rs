@@ -56,8 +56,10 @@ pub(crate) fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
     let (mut properties, mut encoded) = (Properties::default(), Vec::new());
     for (name, value) in given.0.table().iter().filter(|(_, value)| !matches!(value, Value::Void | Value::Array([]))) {
         let name = String::from_utf8_lossy(name);
-        let unsuitable = || Error::bad_request(format!("'{name}' is not a message property, or its value is invalid"));
-        properties.set(&name, value).ok_or_else(unsuitable)?;
+        // RabbitMQ passes over what is no property.
+        if properties.set(&name, value).is_none() && Properties::is_name(&name) {
+            return Err(Error::bad_request(format!("the value of the property '{name}' is invalid")));
+        }
     }
     properties.encode(&mut encoded);
     if encoded.len() > MOST_PROPERTY_BYTES {
@@ -81,8 +83,11 @@ pub(crate) fn publish(call: &Call) -> Result<Reply> {
     let mut batch = vec![Publication::new(draft.finish(now))];
     let (load, published) = session.publish(0, &mut batch, now);
     published?;
-    let Publication { is_routed, is_refused, durable_at, .. } = batch[0];
+    let Publication { is_routed, is_refused, is_undecided, durable_at, .. } = batch[0];
     session.vhost().retired.add_published(&batch, (!is_routed).into());
+    if is_undecided {
+        return Err(Error::bad_request("Unable to publish message. The filter of a binding could not finish."));
+    }
     if is_refused {
         return Err(Error::bad_request("Unable to publish message. Check queue limits."));
     }

@@ -16,3 +16,19 @@ pub(crate) mod policies;
 pub(crate) mod queues;
 pub(crate) mod users;
 pub(crate) mod vhosts;
+
+use crate::json::Flag;
+
+/// Where the definition of a queue or an exchange comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Source {
+    Request,
+    File,
+}
+
+impl Source {
+    /// In RabbitMQ, what does not say is durable in a file, and transient in a request.
+    fn is_durable(self, given: Option<Flag>) -> bool {
+        given.map_or(self == Self::File, |Flag(is_durable)| is_durable)
+    }
+}

@@ -27,6 +27,7 @@ fn write(call: &Call, row: &mut Row<'_>) {
         .put("disk_free_alarm", resources.is_low_on_disk())
         .put("fd_used", process::open_descriptors())
         .put("fd_total", process::descriptor_limit())
+        .put("max_message_size", call.broker().config().max_message_bytes)
         .put("rates_mode", "basic")
         .put("enabled_plugins", BUILT_IN_PLUGINS);
     // Tools require these, which describe Erlang and clusters.
@@ -41,8 +42,24 @@ pub(crate) fn list(call: &Call) -> Result<Reply> {
     call.list([call.node_name()], |name| (*name).into(), |_, row| write(call, row))
 }
 
+/// Refuses a path that names another node.
+pub(super) fn require_this(call: &Call) -> Result<()> {
+    if call.optional("node").is_none_or(|name| name == call.node_name()) { Ok(()) } else { Err(Error::not_found()) }
+}
+
 pub(crate) fn show(call: &Call) -> Result<Reply> {
-    if call.parameter("name") == call.node_name() { call.one(|row| write(call, row)) } else { Err(Error::not_found()) }
+    require_this(call)?;
+    call.one(|row| write(call, row))
+}
+
+pub(crate) fn put_log_level(call: &Call) -> Result<Reply> {
+    #[derive(Deserialize)]
+    struct Logging {
+        level: String,
+    }
+    let set = call.management.node.set_log_level.as_ref().ok_or_else(Error::not_found)?;
+    set(&call.json::<Logging>()?.level).map_err(Error::bad_request)?;
+    Ok(Reply::no_content())
 }
 
 /// Fractions are of the total memory, for the disk too, as in RabbitMQ.

@@ -1,19 +1,20 @@
-//! Global parameters, and a vhost's parameters: RabbitMQ's other view of its limits and operator policies.
+//! Global parameters, and a vhost's parameters: RabbitMQ's other view of its limits and policies.
 
 use std::sync::Arc;
 
-use leveret_core::{Name, Policy, PolicyKind, VhostLimits};
+use leveret_core::{Done, Name, Policy, PolicyKind, VhostLimits};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::limits::Limits;
+use super::limits::{GivenLimits, Limits};
 use super::policies;
-use crate::http::{Call, Error, Reply, Result};
-use crate::json::Row;
+use crate::http::{Access, Call, Error, Reply, Result};
+use crate::json::{self, Row};
 
 pub(crate) const LIMITS: &str = "vhost-limits";
 pub(crate) const OPERATOR_POLICY: &str = "operator_policy";
+pub(crate) const POLICY: &str = "policy";
 const CLUSTER_NAME: &str = "cluster_name";
 
 #[derive(Deserialize)]
@@ -43,8 +44,6 @@ impl Definition {
 pub(crate) fn unsupported(component: &str) -> Error {
     Error::bad_request(match component {
         "shovel" => "Leveret has no shovels".into(),
-        LIMITS => "change limits at /api/vhost-limits".into(),
-        OPERATOR_POLICY => "change operator policies at /api/operator-policies".into(),
         _ if component.starts_with("federation") => "Leveret has no federation".into(),
         _ => format!("Leveret has no component '{component}'"),
     })
@@ -53,6 +52,7 @@ pub(crate) fn unsupported(component: &str) -> Error {
 pub(crate) enum Parameter {
     Limits(VhostLimits),
     OperatorPolicy(Arc<Policy>),
+    Policy(Arc<Policy>),
 }
 
 impl Parameter {
@@ -60,6 +60,7 @@ impl Parameter {
         match self {
             Self::Limits(_) => (LIMITS, "limits"),
             Self::OperatorPolicy(policy) => (OPERATOR_POLICY, &policy.name),
+            Self::Policy(policy) => (POLICY, &policy.name),
         }
     }
 
@@ -68,7 +69,9 @@ impl Parameter {
         row.put("component", component).put("name", name);
         match self {
             Self::Limits(limits) => row.put("value", limits.to_map()),
-            Self::OperatorPolicy(policy) => row.object("value", |row| policies::write_rule(policy, row)),
+            Self::OperatorPolicy(policy) | Self::Policy(policy) => {
+                row.object("value", |row| policies::write_rule(policy, row))
+            }
         };
     }
 
@@ -86,8 +89,11 @@ fn chosen(call: &Call) -> Vec<(Name, Parameter)> {
             && call.optional("name").is_none_or(|chosen| chosen == name)
     };
     let of_vhost = |vhost: Arc<leveret_core::Vhost>| {
+        // Regular policies are listed only if they are asked for.
+        let policies = call.optional("component").map(|_| vhost.policies(PolicyKind::Regular)).unwrap_or_default();
         Parameter::of_vhost(&vhost)
             .into_iter()
+            .chain(policies.into_iter().map(Parameter::Policy))
             .filter(is_chosen)
             .map(move |parameter| (vhost.name().clone(), parameter))
     };
@@ -107,12 +113,38 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
     call.one(|row| parameter.write(row.put("vhost", vhost)))
 }
 
+/// Sets or removes the parameter in the path. Returns whether there was one.
+fn set(call: &Call, value: Option<&[u8]>) -> Result<Done<bool>> {
+    match call.parameter("component") {
+        POLICY => policies::set(call, PolicyKind::Regular, value.map(json::parse).transpose()?),
+        OPERATOR_POLICY => policies::set(call, PolicyKind::Operator, value.map(json::parse).transpose()?),
+        LIMITS => {
+            // As at their own route: limits exist to bind the vhost's users.
+            call.caller.require(Access::Administrator)?;
+            let limits = value.map(read_limits).transpose()?.unwrap_or_default();
+            let existed = !chosen(call).is_empty();
+            let stored =
+                call.broker().put_vhost(&call.caller.actor(), call.vhost()?.name(), |spec| spec.limits = limits)?;
+            Ok(Done { value: existed, durable_at: stored.durable_at })
+        }
+        other => Err(unsupported(other)),
+    }
+}
+
+/// The parameter holds all of a vhost's limits, so what it leaves out is lifted.
+pub(crate) fn read_limits(value: &[u8]) -> Result<VhostLimits> {
+    let mut limits = VhostLimits::default();
+    json::parse::<GivenLimits>(value)?.apply(&mut limits)?;
+    Ok(limits)
+}
+
 pub(crate) fn put(call: &Call) -> Result<Reply> {
-    Err(unsupported(call.parameter("component")))
+    let existed = set(call, Some(call.json::<Definition>()?.value.get().as_bytes()))?;
+    Ok(Reply::stored(!existed.value, existed.durable_at))
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
-    if chosen(call).is_empty() { Err(Error::not_found()) } else { put(call) }
+    if chosen(call).is_empty() { Err(Error::not_found()) } else { Reply::deleted(set(call, None)?) }
 }
 
 pub(crate) fn write_global((name, json): &(Name, String), row: &mut Row<'_>) {
@@ -130,12 +162,16 @@ pub(crate) fn show_global(call: &Call) -> Result<Reply> {
 
 pub(crate) fn put_global(call: &Call) -> Result<Reply> {
     let name = call.parameter("name");
-    let existed = call.broker().set_global_parameter(name, Some(call.json::<Definition>()?.global_value(name)?));
+    let existed = call.broker().set_global_parameter(
+        &call.caller.actor(),
+        name,
+        Some(call.json::<Definition>()?.global_value(name)?),
+    );
     Ok(Reply::stored(!existed.value, existed.durable_at))
 }
 
 pub(crate) fn delete_global(call: &Call) -> Result<Reply> {
-    Reply::deleted(call.broker().set_global_parameter(call.parameter("name"), None))
+    Reply::deleted(call.broker().set_global_parameter(&call.caller.actor(), call.parameter("name"), None))
 }
 
 pub(crate) fn cluster_name(call: &Call) -> Result<Reply> {
@@ -148,5 +184,5 @@ pub(crate) fn put_cluster_name(call: &Call) -> Result<Reply> {
         name: String,
     }
     let name = json!(call.json::<Cluster>()?.name).to_string();
-    Ok(Reply::changed(call.broker().set_global_parameter(CLUSTER_NAME, Some(name)).durable_at))
+    Ok(Reply::changed(call.broker().set_global_parameter(&call.caller.actor(), CLUSTER_NAME, Some(name)).durable_at))
 }

@@ -66,7 +66,7 @@ pub(crate) fn all(call: &Call) -> Result<Vec<Granted<Permission>>> {
 }
 
 pub(crate) fn all_topics(call: &Call) -> Result<Vec<Granted<(Name, TopicPermission)>>> {
-    granted(call, |grants| grants.topics.into_iter().map(|(exchange, (permission, _))| (exchange, permission)))
+    granted(call, |grants| grants.topics.into_iter().map(|(exchange, grant)| (exchange, grant.permission)))
 }
 
 pub(crate) fn write(Granted { vhost, user, what }: &Granted<Permission>, row: &mut Row<'_>) {
@@ -93,12 +93,22 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 
 pub(crate) fn put(call: &Call) -> Result<Reply> {
     let permission = call.json::<Definition>()?.permission()?;
-    let existed = call.broker().set_permission(call.parameter("vhost"), call.parameter("user"), Some(permission))?;
+    let existed = call.broker().set_permission(
+        &call.caller.actor(),
+        call.parameter("vhost"),
+        call.parameter("user"),
+        Some(permission),
+    )?;
     Ok(Reply::stored(!existed.value, existed.durable_at))
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
-    Reply::deleted(call.broker().set_permission(call.parameter("vhost"), call.parameter("user"), None)?)
+    Reply::deleted(call.broker().set_permission(
+        &call.caller.actor(),
+        call.parameter("vhost"),
+        call.parameter("user"),
+        None,
+    )?)
 }
 
 pub(crate) fn list_topics(call: &Call) -> Result<Reply> {
@@ -111,7 +121,13 @@ pub(crate) fn show_topics(call: &Call) -> Result<Reply> {
 
 pub(crate) fn put_topic(call: &Call) -> Result<Reply> {
     let (vhost, user, given) = (call.parameter("vhost"), call.parameter("user"), call.json::<TopicDefinition>()?);
-    let existed = call.broker().set_topic_permission(vhost, user, &given.exchange, Some(given.permission()))?;
+    let existed = call.broker().set_topic_permission(
+        &call.caller.actor(),
+        vhost,
+        user,
+        &given.exchange,
+        Some(given.permission()),
+    )?;
     Ok(Reply::stored(!existed.value, existed.durable_at))
 }
 
@@ -120,7 +136,7 @@ pub(crate) fn delete_topics(call: &Call) -> Result<Reply> {
     let mut existed = Done::default();
     for Granted { vhost, user, what: (exchange, _) } in all_topics(call)? {
         if call.optional("exchange").is_none_or(|chosen| *chosen == *exchange) {
-            existed = call.broker().set_topic_permission(&vhost, &user, &exchange, None)?;
+            existed = call.broker().set_topic_permission(&call.caller.actor(), &vhost, &user, &exchange, None)?;
         }
     }
     Reply::deleted(existed)

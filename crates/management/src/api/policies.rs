@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use leveret_core::{AppliesTo, Name, Pattern, Policy, PolicyKind};
+use axum::http::StatusCode;
+use leveret_core::{AppliesTo, Done, Name, Pattern, Policy, PolicyChange, PolicyKind};
 use serde::Deserialize;
 
-use crate::http::{Call, Error, Reply, Result};
-use crate::json::{GivenTable, Integer, Row, Shown};
+use crate::http::{Access, Call, Error, Reply, Result};
+use crate::json::{GivenPriority, GivenTable, Row, Shown};
 
 #[derive(Deserialize)]
 pub(crate) struct Definition {
@@ -16,7 +17,7 @@ pub(crate) struct Definition {
     pattern: String,
     #[serde(rename = "apply-to")]
     applies_to: Option<AppliesTo>,
-    priority: Option<Integer>,
+    priority: Option<GivenPriority>,
     definition: GivenTable,
 }
 
@@ -26,7 +27,7 @@ impl Definition {
             name: name.into(),
             pattern: Pattern::new(&self.pattern)?,
             applies_to: self.applies_to.unwrap_or_default(),
-            priority: self.priority.unwrap_or_default().0,
+            priority: self.priority.map(Into::into).unwrap_or_default(),
             definition: self.definition.0.clone(),
         };
         policy.validate(kind)?;
@@ -45,7 +46,7 @@ fn write((vhost, policy): &(Name, Arc<Policy>), row: &mut Row<'_>) {
     write_rule(policy, row.put("vhost", vhost).put("name", &policy.name));
 }
 
-fn kind(is_operator: bool) -> PolicyKind {
+pub(crate) fn kind(is_operator: bool) -> PolicyKind {
     if is_operator { PolicyKind::Operator } else { PolicyKind::Regular }
 }
 
@@ -65,12 +66,38 @@ pub(crate) fn show<const IS_OPERATOR: bool>(call: &Call) -> Result<Reply> {
     call.one(|row| write(&found, row))
 }
 
+/// Operator policies exist to bind a vhost's users, so whichever route leads to them needs an administrator.
+pub(crate) fn require_changeable(call: &Call, kind: PolicyKind) -> Result<()> {
+    if kind == PolicyKind::Regular || call.is_operator() {
+        return Ok(());
+    }
+    call.caller.require(Access::Administrator)?;
+    if !call.management.node.allows_operator_policy_changes {
+        return Err(Error::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "Broker settings disallow editing of operator policies.",
+        ));
+    }
+    Ok(())
+}
+
+/// The change that gives the path's policy this definition, or none.
+pub(crate) fn change(call: &Call, kind: PolicyKind, given: Option<Definition>) -> Result<PolicyChange> {
+    require_changeable(call, kind)?;
+    let name = call.parameter("name");
+    Ok((kind, name.into(), given.map(|given| given.policy(name, kind)).transpose()?))
+}
+
+/// Returns whether there was one.
+pub(super) fn set(call: &Call, kind: PolicyKind, given: Option<Definition>) -> Result<Done<bool>> {
+    Ok(call.vhost()?.set_policies(&call.caller.actor(), &[change(call, kind, given)?])?)
+}
+
 pub(crate) fn put<const IS_OPERATOR: bool>(call: &Call) -> Result<Reply> {
-    let (name, kind) = (call.parameter("name"), kind(IS_OPERATOR));
-    let existed = call.vhost()?.set_policy(kind, name, Some(call.json::<Definition>()?.policy(name, kind)?))?;
+    let existed = set(call, kind(IS_OPERATOR), Some(call.json()?))?;
     Ok(Reply::stored(!existed.value, existed.durable_at))
 }
 
 pub(crate) fn delete<const IS_OPERATOR: bool>(call: &Call) -> Result<Reply> {
-    Reply::deleted(call.vhost()?.set_policy(kind(IS_OPERATOR), call.parameter("name"), None)?)
+    Reply::deleted(set(call, kind(IS_OPERATOR), None)?)
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use leveret_codec::Value;
-use leveret_core::{Arguments, Name, Origin, Queue, QueueReport, QueueSpec, QueueType, Vhost};
+use leveret_codec::{Exception, Value};
+use leveret_core::{Done, Name, Origin, Position, Queue, QueueReport, QueueSpec, QueueType, Session, Vhost};
 use serde::Deserialize;
 
+use super::Source;
 use super::connections::{self, Clients, consumers};
 use crate::http::{Call, Error, Reply, Result};
 use crate::json::{Entries, Flag, GivenTable, Row, Shown};
@@ -16,14 +17,27 @@ use crate::stats::{Subject, figures};
 pub(crate) struct Definition {
     pub(crate) vhost: Option<Name>,
     pub(crate) name: Name,
-    durable: Flag,
+    durable: Option<Flag>,
     auto_delete: Flag,
     arguments: GivenTable,
+    /// What the queue had before it was updated. RabbitMQ passes over this.
+    leveret_former_arguments: Vec<GivenTable>,
 }
 
 impl Definition {
-    pub(crate) fn spec(&self) -> QueueSpec {
-        let (durable, auto_delete) = (self.durable.0, self.auto_delete.0);
+    /// Declares the queue of a file, so that it accepts the same redeclares as the one that was exported.
+    pub(crate) fn create(&self, session: &Session) -> std::result::Result<Position, Exception> {
+        let Done { value: declared, durable_at } =
+            session.declare_queue(self.spec(Source::File), session.broker().now())?;
+        let former: Vec<_> = self.leveret_former_arguments.iter().map(|table| table.0.clone()).collect();
+        if former.is_empty() || !declared.is_new {
+            return Ok(durable_at);
+        }
+        Ok(session.remember_arguments(&self.name, &former)?.durable_at)
+    }
+
+    pub(crate) fn spec(&self, source: Source) -> QueueSpec {
+        let (durable, auto_delete) = (source.is_durable(self.durable), self.auto_delete.0);
         QueueSpec {
             name: self.name.clone(),
             durable,
@@ -55,12 +69,17 @@ pub(crate) fn write_definition(queue: &Queue, row: &mut Row<'_>) {
         .put("arguments", Entries(arguments));
 }
 
+pub(crate) fn write_export(queue: &Queue, row: &mut Row<'_>) {
+    write_definition(queue, row);
+    let history = queue.argument_history();
+    if !history.former().is_empty() {
+        row.put("leveret_former_arguments", history.former().iter().map(Shown::table).collect::<Vec<_>>());
+    }
+}
+
 fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport, row: &mut Row<'_>) {
-    let (vhost, policies, no_arguments) = (queue.resource().vhost, &report.policies, Arguments::default());
-    let by_policy = || {
-        let settings = queue.effective_settings(&no_arguments, policies);
-        settings.map(|(name, value, _)| (name.trim_start_matches("x-"), Shown(value)))
-    };
+    let (vhost, policies) = (queue.resource().vhost, &report.policies);
+    let by_policy = || policies.merged_definition().into_iter().map(|(name, value)| (name, Shown(value)));
     let age = report.oldest_arrival.map(|arrival| call.broker().now().saturating_sub(arrival));
     write_definition(queue, row);
     row.put("vhost", vhost)
@@ -129,7 +148,7 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn put(call: &Call) -> Result<Reply> {
-    let spec = Definition { name: call.parameter("queue").into(), ..call.json()? }.spec();
+    let spec = Definition { name: call.parameter("queue").into(), ..call.json()? }.spec(Source::Request);
     if spec.name.trim_matches(['\r', '\n']).is_empty() {
         return Err(Error::bad_request("the queue name is empty"));
     }
@@ -140,7 +159,7 @@ pub(crate) fn put(call: &Call) -> Result<Reply> {
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
     let (if_unused, if_empty) = (call.flag("if-unused"), call.flag("if-empty"));
     let deleted = call.session()?.delete_queue(call.parameter("queue"), if_unused, if_empty)?;
-    Reply::deleted(leveret_core::Done { value: deleted.value.is_some(), durable_at: deleted.durable_at })
+    Reply::deleted(Done { value: deleted.value.is_some(), durable_at: deleted.durable_at })
 }
 
 pub(crate) fn purge(call: &Call) -> Result<Reply> {

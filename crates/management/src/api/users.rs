@@ -1,23 +1,29 @@
 //! Users.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret_core::{Broker, Hashing, Name, Password, User, UserLimits, UserSpec};
+use leveret_codec::Exception;
+use leveret_core::{Actor, Broker, Done, Hashing, Name, Password, Permission, User, UserLimits, UserSpec};
 use serde::Deserialize;
 
 use super::limits::{GivenLimits, Limits};
+use super::permissions;
 use crate::http::{Call, Error, Reply, Result};
-use crate::json::{Row, Tags};
+use crate::json::{Flag, Row, Tags};
 
 /// Indexed by [`Hashing`]. RabbitMQ stores a name that it does not know, so a file with ours still imports there.
-const ALGORITHMS: [(&str, Hashing); 3] = [
+const ALGORITHMS: [(&str, Hashing); 4] = [
     ("leveret_password_hashing_argon2", Hashing::Argon2),
     ("rabbit_password_hashing_sha256", Hashing::Sha256),
     ("rabbit_password_hashing_sha512", Hashing::Sha512),
+    ("rabbit_password_hashing_md5", Hashing::Md5),
 ];
 
-/// What is left out stays as it is.
+/// A user with this tag can be changed or deleted only by the operator, or by an import.
+const PROTECTED: &str = "protected";
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Definition {
@@ -26,6 +32,10 @@ pub(crate) struct Definition {
     password_hash: Option<Secret>,
     hashing_algorithm: Option<String>,
     tags: Option<Tags>,
+    /// An old way to give the tags.
+    administrator: Option<Flag>,
+    /// By vhost. Only a new user is given them.
+    permissions: Option<BTreeMap<Name, permissions::Definition>>,
     limits: Option<GivenLimits>,
 }
 
@@ -43,43 +53,91 @@ impl Definition {
         known.map(Some).ok_or_else(|| Error::bad_request(format!("Leveret does not support the hashing '{given}'")))
     }
 
-    fn password(&self, broker: &Broker) -> Result<Option<Password>> {
+    /// `None` if neither a password nor a hash is given.
+    fn password(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<Option<Password>> {
         let [password, hash] =
             [&self.password, &self.password_hash].map(|given| given.as_ref().map(|Secret::Text(text)| &**text));
         let password = match (password, hash) {
             (None, None) => return Ok(None),
             (None | Some(""), None | Some("")) => Password::None,
             (Some(password), None | Some("")) => {
-                Password::hash(self.hashing()?.unwrap_or(broker.config().hashing), password.as_bytes())
+                broker.config().password_rule.check(password.as_bytes())?;
+                // MD5 is for hashes that exist already.
+                let named = self.hashing()?.filter(|hashing| *hashing != Hashing::Md5);
+                Password::hash(named.unwrap_or(broker.config().hashing), password.as_bytes())
             }
             (None | Some(""), Some(hash)) => {
                 let hash =
                     BASE64_STANDARD.decode(hash).map_err(|_| Error::bad_request("password_hash is not base64"))?;
-                let configured = Some(broker.config().hashing).filter(|hashing| *hashing != Hashing::Argon2);
-                Password::from_hash(self.hashing()?.or(configured).unwrap_or(Hashing::Sha256), hash)?
+                Password::from_hash(self.hashing()?.unwrap_or(unnamed_hashing), hash)?
             }
             _ => return Err(Error::bad_request("give either password or password_hash, not both")),
         };
-        Ok(Some(password.for_user(&self.name)))
+        Ok(Some(password))
     }
 
-    /// Checks the definition and hashes its password, which can take tens of milliseconds.
-    pub(crate) fn change(&self, broker: &Broker) -> Result<impl FnOnce(&mut UserSpec) + use<'_>> {
+    fn tags(&self) -> Option<Vec<String>> {
+        let from_flag = |Flag(is_administrator)| Vec::from_iter(is_administrator.then(|| "administrator".into()));
+        self.tags.clone().map(|tags| tags.0).or(self.administrator.map(from_flag))
+    }
+
+    /// Checks the definition and hashes its password, which can take tens of milliseconds. What is left out will stay
+    /// as it is. `unnamed_hashing` is that of a hash which names none.
+    fn amendment(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<Change<'_>> {
         self.limits.iter().try_for_each(|limits| limits.apply(&mut UserLimits::default()))?;
-        let password = self.password(broker)?;
-        Ok(move |spec: &mut UserSpec| {
-            if let Some(password) = password {
-                spec.password = password;
-            }
-            if let Some(tags) = &self.tags {
-                spec.tags.clone_from(&tags.0);
-            }
-            if let Some(limits) = &self.limits {
-                // They were checked above.
-                drop(limits.apply(&mut spec.limits));
-            }
+        let permissions = self.permissions.iter().flatten().map(|(vhost, given)| Ok((&**vhost, given.permission()?)));
+        Ok(Change {
+            given: self,
+            password: self.password(broker, unnamed_hashing)?,
+            permissions: permissions.collect::<Result<_>>()?,
         })
     }
+
+    /// Likewise, but as in RabbitMQ a password that is left out ends.
+    pub(crate) fn replacement(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<Change<'_>> {
+        let change = self.amendment(broker, unnamed_hashing)?;
+        if change.password.is_none() && self.tags().is_none() {
+            return Err(Error::bad_request("tags_not_present"));
+        }
+        Ok(Change { password: Some(change.password.unwrap_or_default()), ..change })
+    }
+}
+
+/// A definition that has been checked.
+pub(crate) struct Change<'a> {
+    given: &'a Definition,
+    password: Option<Password>,
+    permissions: Vec<(&'a str, Permission)>,
+}
+
+impl<'a> Change<'a> {
+    /// Returns whether the user is new.
+    pub(crate) fn store(&self, broker: &Broker, actor: &Actor) -> std::result::Result<Done<bool>, Exception> {
+        broker.put_user(actor, &self.given.name, |spec| self.apply(spec))
+    }
+
+    fn apply(&self, spec: &mut UserSpec) {
+        if let Some(password) = &self.password {
+            spec.password = password.clone();
+        }
+        if let Some(tags) = self.given.tags() {
+            spec.tags = tags;
+        }
+        if let Some(limits) = &self.given.limits {
+            // They have been checked.
+            drop(limits.apply(&mut spec.limits));
+        }
+    }
+
+    /// The permissions that come with the user, by vhost. There are none if it exists already.
+    pub(crate) fn first_permissions(&self, broker: &Broker) -> Vec<(&'a str, Permission)> {
+        if broker.user(&self.given.name).is_some() { Vec::new() } else { self.permissions.clone() }
+    }
+}
+
+/// What RabbitMQ would hash with under the same settings.
+pub(crate) fn rabbitmq_hashing(broker: &Broker) -> Hashing {
+    Some(broker.config().hashing).filter(|hashing| *hashing != Hashing::Argon2).unwrap_or(Hashing::Sha256)
 }
 
 pub(crate) fn write(user: &Arc<User>, row: &mut Row<'_>) {
@@ -111,14 +169,45 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
     call.one(|row| write(&user, row))
 }
 
+fn require_unprotected(call: &Call, name: &str) -> Result<()> {
+    if !call.is_operator() && call.broker().user(name).is_some_and(|user| user.has_tag(PROTECTED)) {
+        return Err(Error::bad_request("Protected users cannot be modified via the HTTP API"));
+    }
+    Ok(())
+}
+
+fn definition(call: &Call) -> Result<Definition> {
+    let name = call.parameter("user");
+    require_unprotected(call, name)?;
+    Ok(Definition { name: name.into(), ..call.json()? })
+}
+
 pub(crate) fn put(call: &Call) -> Result<Reply> {
-    let definition = Definition { name: call.parameter("user").into(), ..call.json()? };
-    let stored = call.broker().put_user(&definition.name, definition.change(call.broker())?)?;
+    let (broker, actor, definition) = (call.broker(), call.caller.actor(), definition(call)?);
+    let change = definition.replacement(broker, rabbitmq_hashing(broker))?;
+    let permissions = change.first_permissions(broker);
+    if let Some((vhost, _)) = permissions.iter().find(|(vhost, _)| broker.vhost(vhost).is_none()) {
+        return Err(Error::bad_request(format!("no vhost '{vhost}'")));
+    }
+    let mut stored = change.store(broker, &actor)?;
+    for (vhost, permission) in permissions {
+        stored.durable_at = broker.set_permission(&actor, vhost, &definition.name, Some(permission))?.durable_at;
+    }
     Ok(Reply::stored(stored.value, stored.durable_at))
 }
 
+/// Changes only what is given.
+pub(crate) fn patch(call: &Call) -> Result<Reply> {
+    find(call)?;
+    let (broker, definition) = (call.broker(), definition(call)?);
+    let change = definition.amendment(broker, rabbitmq_hashing(broker))?;
+    Ok(Reply::changed(change.store(broker, &call.caller.actor())?.durable_at))
+}
+
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
-    Ok(Reply::changed(call.broker().delete_user(call.parameter("user")).ok_or_else(Error::not_found)?.durable_at))
+    let name = call.parameter("user");
+    require_unprotected(call, name)?;
+    Ok(Reply::changed(call.broker().delete_user(&call.caller.actor(), name).ok_or_else(Error::not_found)?.durable_at))
 }
 
 pub(crate) fn delete_many(call: &Call) -> Result<Reply> {
@@ -126,6 +215,14 @@ pub(crate) fn delete_many(call: &Call) -> Result<Reply> {
     struct Chosen {
         users: Vec<String>,
     }
-    let deleted = call.json::<Chosen>()?.users.into_iter().filter_map(|name| call.broker().delete_user(&name));
+    let (actor, Chosen { users }) = (call.caller.actor(), call.json()?);
+    users.iter().try_for_each(|name| require_unprotected(call, name))?;
+    let deleted = users.iter().filter_map(|name| call.broker().delete_user(&actor, name));
     Ok(Reply::changed(deleted.map(|done| done.durable_at).max().unwrap_or_default()))
+}
+
+/// A hash for `password_hash`, in a definition that names no algorithm.
+pub(crate) fn hash_password(call: &Call) -> Result<Reply> {
+    let password = Password::hash(rabbitmq_hashing(call.broker()), call.parameter("password").as_bytes());
+    Ok(Reply::json(serde_json::json!({ "ok": BASE64_STANDARD.encode(password.to_hash().1) })))
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
+use leveret_codec::ReplyCode;
 use leveret_core::{Name, Permission, QueueType, Vhost, VhostSpec};
 use serde::Deserialize;
 
@@ -10,17 +12,15 @@ use crate::http::{Access, Call, Error, Reply, Result};
 use crate::json::{Entries, Flag, Row, Tags};
 use crate::stats::{Counts, Subject, add, figures};
 
-const NO_PROTECTION: &str = "Leveret cannot protect a vhost from deletion";
-
-/// What is left out stays as it is.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Definition {
     pub(crate) name: Name,
     description: Option<String>,
     tags: Option<Tags>,
-    #[serde(alias = "defaultqueuetype")]
     default_queue_type: Option<String>,
+    /// An old spelling.
+    defaultqueuetype: Option<String>,
     tracing: Option<Flag>,
     protected_from_deletion: Option<Flag>,
     limits: Option<GivenLimits>,
@@ -28,17 +28,20 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    pub(crate) fn limits(name: Name, limits: GivenLimits) -> Self {
-        Self { name, limits: Some(limits), ..Self::default() }
+    /// As in RabbitMQ, a description, tags or a default queue type that are left out are reset.
+    pub(crate) fn replace(&self, spec: &mut VhostSpec) -> Result<()> {
+        let VhostSpec { is_tracing, is_protected, limits, .. } = *spec;
+        *spec = VhostSpec { is_tracing, is_protected, limits, ..VhostSpec::default() };
+        self.apply(spec)
     }
 
-    /// Whether it fails does not depend on `spec`.
+    /// What is left out stays as it is. Whether it fails does not depend on `spec`.
     pub(crate) fn apply(&self, spec: &mut VhostSpec) -> Result<()> {
         self.metadata.iter().try_for_each(|metadata| metadata.apply(spec))?;
-        if self.protected_from_deletion.is_some_and(|flag| flag.0) {
-            return Err(Error::bad_request(NO_PROTECTION));
+        if let Some(Flag(is_protected)) = self.protected_from_deletion {
+            spec.is_protected = is_protected;
         }
-        if let Some(given) = self.default_queue_type.as_deref() {
+        if let Some(given) = self.default_queue_type.as_deref().or(self.defaultqueuetype.as_deref()) {
             let known = QueueType::ALL.into_iter().find(|(name, _)| *name == given).map(|(_, known)| known);
             if known.is_none() && !matches!(given, "" | "undefined") {
                 return Err(Error::bad_request(format!("unknown default queue type '{given}'")));
@@ -70,7 +73,10 @@ pub(crate) fn write_definition(vhost: &Vhost, row: &mut Row<'_>) {
             .put("default_queue_type", vhost.default_queue_type().as_str());
     };
     metadata(row);
-    row.object("metadata", metadata);
+    row.object("metadata", |row| {
+        metadata(row);
+        row.put_some("protected_from_deletion", spec.is_protected.then_some(true));
+    });
 }
 
 /// What a vhost's queues hold, and how many consumers they have.
@@ -93,7 +99,7 @@ pub(super) fn monitored(call: &Call) -> Vec<(Arc<Vhost>, Counts)> {
 fn write(call: &Call, (vhost, counts): &(Arc<Vhost>, Counts), row: &mut Row<'_>) {
     write_definition(vhost, row.put("name", vhost.name()));
     row.put("tracing", vhost.is_tracing())
-        .put("protected_from_deletion", false)
+        .put("protected_from_deletion", vhost.spec().is_protected)
         .put("cluster_state", Entries(|| [(call.node_name(), "running")]));
     let subject = Subject::Vhost(vhost.name());
     call.put_figures(row, &[subject], figures::lengths(lengths(vhost).0));
@@ -113,17 +119,35 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 pub(crate) fn put(call: &Call) -> Result<Reply> {
     let (broker, name, definition) = (call.broker(), call.parameter("name"), call.json::<Definition>()?);
     definition.check()?;
-    let mut stored = broker.put_vhost(name, |spec| drop(definition.apply(spec)))?;
+    let mut stored = broker.put_vhost(&call.caller.actor(), name, |spec| drop(definition.replace(spec)))?;
     if let Some(creator) = call.caller.user().filter(|_| stored.value) {
-        stored.durable_at = broker.set_permission(name, &creator.name, Some(Permission::full()))?.durable_at;
+        stored.durable_at =
+            broker.set_permission(&call.caller.actor(), name, &creator.name, Some(Permission::full()))?.durable_at;
     }
     Ok(Reply::stored(stored.value, stored.durable_at))
 }
 
-pub(crate) fn delete(call: &Call) -> Result<Reply> {
-    Ok(Reply::changed(call.broker().delete_vhost(call.parameter("name"))?.durable_at))
+/// Changes the path's vhost, which must exist.
+fn change(call: &Call, change: impl FnOnce(&mut VhostSpec)) -> Result<Reply> {
+    Ok(Reply::changed(call.broker().put_vhost(&call.caller.actor(), call.vhost()?.name(), change)?.durable_at))
 }
 
-pub(crate) fn protect(_: &Call) -> Result<Reply> {
-    Err(Error::bad_request(NO_PROTECTION))
+/// Changes only what is given.
+pub(crate) fn patch(call: &Call) -> Result<Reply> {
+    let definition = call.json::<Definition>()?;
+    definition.check()?;
+    change(call, |spec| drop(definition.apply(spec)))
+}
+
+pub(crate) fn delete(call: &Call) -> Result<Reply> {
+    match call.broker().delete_vhost(&call.caller.actor(), call.parameter("name")) {
+        Err(protected) if protected.code == ReplyCode::PreconditionFailed => {
+            Err(Error::new(StatusCode::PRECONDITION_FAILED, protected.detail))
+        }
+        deleted => Ok(Reply::changed(deleted?.durable_at)),
+    }
+}
+
+pub(crate) fn set_protection<const IS_PROTECTED: bool>(call: &Call) -> Result<Reply> {
+    change(call, |spec| spec.is_protected = IS_PROTECTED)
 }

@@ -44,7 +44,7 @@ impl Contents<'_> {
             row,
             "queues",
             |vhost| keeping(queues::sorted(vhost), |queue| !queue.spec().exclusive),
-            |queue, row| queues::write_definition(queue, row),
+            |queue, row| queues::write_export(queue, row),
         );
         self.list(
             row,
@@ -68,6 +68,9 @@ fn keeping<T>(mut items: Vec<T>, is_kept: impl FnMut(&T) -> bool) -> Vec<T> {
 }
 
 pub(crate) fn export_all(call: &Call) -> Result<Reply> {
+    if call.optional("vhost").is_some() {
+        return export_vhost(call);
+    }
     let (broker, vhosts) = (call.broker(), call.vhosts());
     let (granted, granted_topics) = (permissions::all(call)?, permissions::all_topics(call)?);
     call.one(|row| {

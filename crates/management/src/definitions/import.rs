@@ -5,16 +5,20 @@ use std::fmt;
 use std::sync::Arc;
 
 use leveret_codec::{Exception, ReplyCode};
-use leveret_core::{Broker, Done, DryRun, Kind, Name, PolicyChange, PolicyKind, Position, Session};
+use leveret_core::{
+    Actor, Broker, DryRun, Hashing, Kind, Name, Permission, PolicyChange, PolicyKind, Position, Session, VhostSpec,
+};
 use serde::Deserialize;
 
-use crate::api::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
+use crate::api::{Source, bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
 use crate::http::{Error, Result};
 use crate::json;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct File {
+pub(crate) struct File {
+    rabbit_version: Option<String>,
+    rabbitmq_version: Option<String>,
     users: Vec<users::Definition>,
     vhosts: Vec<vhosts::Definition>,
     permissions: Vec<permissions::Definition>,
@@ -27,6 +31,17 @@ struct File {
     bindings: Vec<bindings::Definition>,
 }
 
+impl File {
+    /// That of a user's hash which names none.
+    fn hashing(&self, broker: &Broker) -> Hashing {
+        let version = self.rabbitmq_version.as_ref().or(self.rabbit_version.as_ref());
+        match version.and_then(|version| version.get(..4)) {
+            Some("3.0." | "3.1." | "3.2." | "3.3." | "3.4." | "3.5.") => Hashing::Md5,
+            _ => users::rabbitmq_hashing(broker),
+        }
+    }
+}
+
 /// Only the broker makes queues and exchanges with these names. Like RabbitMQ, an import passes over them.
 pub(crate) fn is_built_in(name: &str) -> bool {
     name.is_empty() || name.starts_with("amq.")
@@ -35,13 +50,14 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 /// The broker, and the operator's session in each vhost that has been used.
 struct Target<'a> {
     broker: &'a Arc<Broker>,
+    actor: Actor,
     sessions: HashMap<Name, Session>,
 }
 
 impl Target<'_> {
     fn session(&mut self, vhost: &str) -> Applied<&Session> {
         if !self.sessions.contains_key(vhost) {
-            self.sessions.insert(vhost.into(), self.broker.session(None, vhost)?);
+            self.sessions.insert(vhost.into(), self.broker.session(None, vhost)?.on_behalf_of(self.actor.clone()));
         }
         Ok(&self.sessions[vhost])
     }
@@ -50,8 +66,13 @@ impl Target<'_> {
 type Applied<T> = std::result::Result<T, Exception>;
 type Step<'a> = Box<dyn FnOnce(&mut Target<'_>) -> Applied<Position> + 'a>;
 
-struct Plan<'a> {
-    broker: &'a Broker,
+/// An import that has been checked.
+pub(crate) struct Import<'a> {
+    broker: &'a Arc<Broker>,
+    actor: Actor,
+    hashing: Hashing,
+    /// Those that come with new users: vhost, user and permission.
+    first_permissions: Vec<(&'a str, &'a str, Permission)>,
     /// The vhost that the request names, which overrides those in the file.
     only_vhost: Option<&'a str>,
     dry_run: DryRun<'a>,
@@ -61,17 +82,17 @@ struct Plan<'a> {
 }
 
 /// An existing queue or exchange is kept as it is, as in RabbitMQ: it may hold messages, or be in use.
-fn unless_it_differs<T>(declared: Applied<Done<T>>, existed: bool) -> Applied<Position> {
+fn unless_it_differs(declared: Applied<Position>, existed: bool) -> Applied<Position> {
     match declared {
         Err(error) if existed && matches!(error.code, ReplyCode::PreconditionFailed | ReplyCode::ResourceLocked) => {
             tracing::warn!(difference = ?error.detail, "an import left an existing object as it is");
             Ok(Position::default())
         }
-        declared => Ok(declared?.durable_at),
+        declared => declared,
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Import<'a> {
     fn then(&mut self, step: impl FnOnce(&mut Target<'_>) -> Applied<Position> + 'a) -> Result<()> {
         self.steps.push(Box::new(step));
         Ok(())
@@ -90,24 +111,32 @@ impl<'a> Plan<'a> {
 
     fn user(&mut self, user: &'a users::Definition) -> Result<()> {
         self.dry_run.put_user(&user.name)?;
-        let change = user.change(self.broker)?;
-        self.then(|target| Ok(target.broker.put_user(&user.name, change)?.durable_at))
+        let change = user.replacement(self.broker, self.hashing)?;
+        let permissions = change.first_permissions(self.broker).into_iter();
+        self.first_permissions.extend(permissions.map(|(vhost, permission)| (vhost, &*user.name, permission)));
+        self.then(move |target| Ok(change.store(target.broker, &target.actor)?.durable_at))
     }
 
-    fn vhost(&mut self, vhost: impl std::borrow::Borrow<vhosts::Definition> + 'a) -> Result<()> {
-        let given = vhost.borrow();
+    fn change_vhost(&mut self, name: &'a str, change: impl Fn(&mut VhostSpec) + 'a) -> Result<()> {
+        self.dry_run.put_vhost(name, &change)?;
+        self.then(move |target| Ok(target.broker.put_vhost(&target.actor, name, change)?.durable_at))
+    }
+
+    fn vhost(&mut self, given: &'a vhosts::Definition) -> Result<()> {
         given.check()?;
-        self.dry_run.put_vhost(&given.name, |spec| drop(given.apply(spec)))?;
+        self.change_vhost(&given.name, |spec| drop(given.replace(spec)))
+    }
+
+    fn grant(&mut self, vhost: &'a str, user: &'a str, permission: Permission) -> Result<()> {
+        self.dry_run.set_permission(vhost, user)?;
         self.then(move |target| {
-            let given = vhost.borrow();
-            Ok(target.broker.put_vhost(&given.name, |spec| drop(given.apply(spec)))?.durable_at)
+            Ok(target.broker.set_permission(&target.actor, vhost, user, Some(permission))?.durable_at)
         })
     }
 
     fn permission(&mut self, given: &'a permissions::Definition) -> Result<()> {
-        let (vhost, permission) = (self.vhost_of(&given.vhost)?, given.permission()?);
-        self.dry_run.set_permission(vhost, &given.user)?;
-        self.then(move |target| Ok(target.broker.set_permission(vhost, &given.user, Some(permission))?.durable_at))
+        let vhost = self.vhost_of(&given.vhost)?;
+        self.grant(vhost, &given.user, given.permission()?)
     }
 
     fn topic_permission(&mut self, given: &'a permissions::TopicDefinition) -> Result<()> {
@@ -115,7 +144,7 @@ impl<'a> Plan<'a> {
             (self.vhost_of(&given.vhost)?, &given.user, &given.exchange, given.permission());
         self.dry_run.set_topic_permission(vhost, user, exchange, &permission)?;
         self.then(move |target| {
-            Ok(target.broker.set_topic_permission(vhost, user, exchange, Some(permission))?.durable_at)
+            Ok(target.broker.set_topic_permission(&target.actor, vhost, user, exchange, Some(permission))?.durable_at)
         })
     }
 
@@ -125,13 +154,17 @@ impl<'a> Plan<'a> {
             return Ok(());
         }
         let value = given.global_value(&given.name)?;
-        self.then(|target| Ok(target.broker.set_global_parameter(&given.name, Some(value)).durable_at))
+        self.then(|target| Ok(target.broker.set_global_parameter(&target.actor, &given.name, Some(value)).durable_at))
     }
 
     fn parameter(&mut self, given: &'a parameters::Definition) -> Result<()> {
         let (vhost, value) = (self.vhost_of(&given.vhost)?, given.value.get().as_bytes());
         match &*given.component {
-            parameters::LIMITS => self.vhost(vhosts::Definition::limits(vhost.into(), json::parse(value)?)),
+            parameters::LIMITS => {
+                let limits = parameters::read_limits(value)?;
+                self.change_vhost(vhost, move |spec| spec.limits = limits)
+            }
+            parameters::POLICY => self.policy(vhost, &given.name, &json::parse(value)?, PolicyKind::Regular),
             parameters::OPERATOR_POLICY => self.policy(vhost, &given.name, &json::parse(value)?, PolicyKind::Operator),
             other => Err(parameters::unsupported(other)),
         }
@@ -152,12 +185,12 @@ impl<'a> Plan<'a> {
         if is_built_in(&given.name) {
             return Ok(());
         }
-        let (vhost, spec) = (self.vhost_of(&given.vhost)?, given.spec());
+        let (vhost, spec) = (self.vhost_of(&given.vhost)?, given.spec(Source::File));
         self.dry_run.declare_exchange(vhost, &spec)?;
         self.then(move |target| {
             let session = target.session(vhost)?;
             let existed = session.vhost().exchange(&spec.name).is_some();
-            unless_it_differs(session.declare_exchange(spec), existed)
+            unless_it_differs(session.declare_exchange(spec).map(|declared| declared.durable_at), existed)
         })
     }
 
@@ -165,12 +198,12 @@ impl<'a> Plan<'a> {
         if !given.name.is_empty() && is_built_in(&given.name) {
             return Ok(());
         }
-        let (vhost, spec) = (self.vhost_of(&given.vhost)?, given.spec());
+        let (vhost, spec) = (self.vhost_of(&given.vhost)?, given.spec(Source::File));
         self.dry_run.declare_queue(vhost, &spec)?;
         self.then(move |target| {
-            let (now, session) = (target.broker.now(), target.session(vhost)?);
+            let session = target.session(vhost)?;
             let existed = session.vhost().queue(&spec.name).is_some();
-            unless_it_differs(session.declare_queue(spec, now), existed)
+            unless_it_differs(given.create(session), existed)
         })
     }
 
@@ -188,32 +221,60 @@ fn failure(context: impl fmt::Display, error: Error) -> Error {
     Error::bad_request(format!("{context}: {}", error.reason))
 }
 
-/// Imports into the vhosts that the file names, or just the contents of one into `only_vhost`. Returns when all of it is
-/// durable.
-pub(crate) fn import(broker: &Arc<Broker>, json: &[u8], only_vhost: Option<&str>) -> Result<Position> {
-    let file: File = json::parse(json)?;
-    let mut plan =
-        Plan { broker, only_vhost, dry_run: DryRun::new(broker), steps: Vec::new(), policies: BTreeMap::new() };
-    if only_vhost.is_none() {
-        plan.add_all("users", &file.users, Plan::user)?;
-        plan.add_all("vhosts", &file.vhosts, Plan::vhost)?;
-        plan.add_all("permissions", &file.permissions, Plan::permission)?;
-        plan.add_all("topic_permissions", &file.topic_permissions, Plan::topic_permission)?;
-        plan.add_all("global_parameters", &file.global_parameters, Plan::global_parameter)?;
+impl<'a> Import<'a> {
+    /// For the vhosts that the file names, or for just the contents of one to go into `only_vhost`.
+    pub(crate) fn plan(
+        broker: &'a Arc<Broker>,
+        actor: &Actor,
+        file: &'a File,
+        only_vhost: Option<&'a str>,
+    ) -> Result<Self> {
+        let mut plan = Self {
+            broker,
+            actor: actor.clone(),
+            hashing: file.hashing(broker),
+            first_permissions: Vec::new(),
+            only_vhost,
+            dry_run: DryRun::new(broker),
+            steps: Vec::new(),
+            policies: BTreeMap::new(),
+        };
+        if only_vhost.is_none() {
+            plan.add_all("users", &file.users, Self::user)?;
+            plan.add_all("vhosts", &file.vhosts, Self::vhost)?;
+            for (vhost, user, permission) in std::mem::take(&mut plan.first_permissions) {
+                plan.grant(vhost, user, permission).map_err(|error| failure("nothing was imported: users", error))?;
+            }
+            plan.add_all("permissions", &file.permissions, Self::permission)?;
+            plan.add_all("topic_permissions", &file.topic_permissions, Self::topic_permission)?;
+            plan.add_all("global_parameters", &file.global_parameters, Self::global_parameter)?;
+        }
+        plan.add_all("parameters", &file.parameters, Self::parameter)?;
+        plan.add_all("policies", &file.policies, Self::regular_policy)?;
+        // Policies come after exchanges, as in RabbitMQ, and before queues, which must never be without them.
+        plan.add_all("exchanges", &file.exchanges, Self::exchange)?;
+        for (vhost, changes) in plan.policies.clone() {
+            plan.then(move |target| {
+                let actor = target.actor.clone();
+                Ok(target.session(vhost)?.vhost().set_policies(&actor, &changes)?.durable_at)
+            })?;
+        }
+        plan.add_all("queues", &file.queues, Self::queue)?;
+        plan.add_all("bindings", &file.bindings, Self::binding)?;
+        Ok(plan)
     }
-    // Policies come before queues, because each new policy is matched against every queue there is.
-    plan.add_all("parameters", &file.parameters, Plan::parameter)?;
-    plan.add_all("policies", &file.policies, Plan::regular_policy)?;
-    for (vhost, changes) in std::mem::take(&mut plan.policies) {
-        plan.then(move |target| Ok(target.session(vhost)?.vhost().set_policies(changes)?.durable_at))?;
-    }
-    plan.add_all("exchanges", &file.exchanges, Plan::exchange)?;
-    plan.add_all("queues", &file.queues, Plan::queue)?;
-    plan.add_all("bindings", &file.bindings, Plan::binding)?;
 
-    let mut target = Target { broker, sessions: HashMap::new() };
-    plan.steps.into_iter().try_fold(Position::default(), |durable_at, step| match step(&mut target) {
-        Ok(position) => Ok(durable_at.max(position)),
-        Err(error) => Err(failure("only a part was imported, because the broker changed meanwhile", error.into())),
-    })
+    /// By vhost.
+    pub(crate) fn policies(&self) -> &BTreeMap<&'a str, Vec<PolicyChange>> {
+        &self.policies
+    }
+
+    /// Returns when all of it is durable.
+    pub(crate) fn carry_out(self) -> Result<Position> {
+        let mut target = Target { broker: self.broker, actor: self.actor, sessions: HashMap::new() };
+        self.steps.into_iter().try_fold(Position::default(), |durable_at, step| match step(&mut target) {
+            Ok(position) => Ok(durable_at.max(position)),
+            Err(error) => Err(failure("only a part was imported, because the broker changed meanwhile", error.into())),
+        })
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::{StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret_core::{LoginError, User};
+use leveret_core::{Actor, LoginError, User};
 use serde::Serialize;
 
 use super::{Call, Error, Result, origin};
@@ -38,6 +38,10 @@ impl Caller {
             Self::User(user) => &user.name,
             Self::Operator => "(operator)",
         }
+    }
+
+    pub(crate) fn actor(&self) -> Actor {
+        self.user().map_or(Actor::Operator, |user| Actor::User(user.name.clone()))
     }
 
     pub(crate) fn has(&self, access: Access) -> bool {
@@ -90,7 +94,9 @@ impl Call {
     fn is_loopback(&self) -> bool {
         match self.peer {
             Some(Peer::Network { address, .. }) => {
-                address.ip().to_canonical().is_loopback() && !origin::is_remote_page(self.headers())
+                address.ip().to_canonical().is_loopback()
+                    && !origin::is_remote_page(self.headers())
+                    && !origin::is_proxied(self.headers())
             }
             Some(Peer::Operator) => true,
             None => false,
@@ -128,7 +134,8 @@ impl Call {
         if name.len() + password.len() > MOST_BYTES {
             return Err(Error::not_logged_in());
         }
-        let logged_in = self.broker().log_in(name, password, self.is_loopback()).await;
+        let logged_in =
+            self.broker().http_logins.count(self.broker().check_login(name, password, self.is_loopback()).await);
         if let (Err(error), Some(Peer::Network { address, .. })) = (&logged_in, self.peer) {
             let user = self.broker().loggable_name(name);
             tracing::warn!(peer = %address, ?user, %error, "HTTP login refused");

@@ -88,6 +88,12 @@ impl Call {
         self.query(name) == Some("true")
     }
 
+    /// For a flag that guards against loss, where a misspelt value must not count as either.
+    pub(crate) fn strict_flag(&self, name: &str) -> Result<bool> {
+        let given = self.query(name).map_or(Ok(false), str::parse);
+        given.map_err(|_| Error::bad_request(format!("{name} must be true or false")))
+    }
+
     pub(crate) fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         json::parse(if self.body.is_empty() { b"{}" } else { &self.body })
     }
@@ -100,7 +106,7 @@ impl Call {
     pub(crate) fn vhost(&self) -> Result<Arc<Vhost>> {
         match self.broker().vhost(self.parameter("vhost")) {
             Some(vhost) if self.may_use(&vhost) => Ok(vhost),
-            Some(_) => Err(Error::not_allowed("User not authorised to access virtual host")),
+            Some(_) => Err(Error::foreign_vhost()),
             None if self.is_read() => Err(Error::not_found()),
             None => Err(Error::new(StatusCode::NOT_FOUND, "vhost_not_found")),
         }
@@ -112,6 +118,18 @@ impl Call {
             Some(_) => self.vhost().into_iter().collect(),
             None => self.broker().vhosts().into_iter().filter(|vhost| self.may_use(vhost)).collect(),
         }
+    }
+
+    /// The path's `{any_vhost}`, or else all vhosts.
+    pub(crate) fn any_vhosts(&self) -> Result<Vec<Arc<Vhost>>> {
+        match self.optional("any_vhost") {
+            Some(name) => Ok(vec![self.broker().vhost(name).ok_or_else(Error::not_found)?]),
+            None => Ok(self.broker().vhosts()),
+        }
+    }
+
+    pub(crate) fn is_operator(&self) -> bool {
+        matches!(self.caller, Caller::Operator)
     }
 
     /// For work in the path's vhost, under the same permissions as over AMQP.
@@ -132,4 +150,9 @@ impl Call {
         });
         worked.await.map_err(|_| Error::new(StatusCode::SERVICE_UNAVAILABLE, "the broker is stopping"))
     }
+}
+
+/// Waits for a future from a handler that runs on a worker thread.
+pub(crate) fn wait_for<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(future)
 }

@@ -36,6 +36,10 @@ impl Error {
         Self::new(StatusCode::UNAUTHORIZED, reason).called("not_authorised")
     }
 
+    pub(crate) fn foreign_vhost() -> Self {
+        Self::not_allowed("User not authorised to access virtual host")
+    }
+
     pub(crate) fn called(self, error: &str) -> Self {
         Self { error: error.into(), ..self }
     }

@@ -3,6 +3,7 @@
 
 mod access;
 mod call;
+mod cors;
 mod error;
 mod origin;
 mod reply;
@@ -15,15 +16,16 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 pub(crate) use self::access::{Access, Caller};
-pub(crate) use self::call::Call;
+pub(crate) use self::call::{Call, wait_for};
 pub(crate) use self::error::{Error, Result};
 pub(crate) use self::reply::Reply;
-pub(crate) use self::route::{Handler, Route, Routes};
+pub(crate) use self::route::{Handler, Port, Route, Routes};
 pub(crate) use self::sessions::Sessions;
 use crate::{Management, Peer};
 
@@ -35,41 +37,56 @@ pub(crate) fn router(management: &Arc<Management>, routes: Routes) -> axum::Rout
 }
 
 async fn respond(management: Arc<Management>, routes: Routes, request: Request) -> Response {
+    let (head, body) = request.into_parts();
     // A script asks for this to be spared the browser's own password dialog.
-    let may_prompt = !request.headers().contains_key("x-requested-with");
-    let mut response = dispatch(management, routes, request).await.unwrap_or_else(Reply::from).into_response();
+    let may_prompt = !head.headers.contains_key("x-requested-with");
+    let mut added = cors::headers_for(&management.node, &head);
+    added.extend(management.node.response_headers.clone());
+    let mut response = dispatch(management, routes, head, body).await.unwrap_or_else(Reply::from).into_response();
     let prompts = may_prompt && response.status() == StatusCode::UNAUTHORIZED;
     let headers = response.headers_mut();
     if prompts {
-        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Leveret\""));
+        // Some monitoring tools keep their passwords by realm, and know only this one.
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"RabbitMQ Management\""));
     }
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers
         .entry(header::CONTENT_SECURITY_POLICY)
         .or_insert(HeaderValue::from_static("default-src 'none'; frame-ancestors 'none'"));
+    headers.extend(added);
     response
 }
 
-async fn dispatch(management: Arc<Management>, routes: Routes, request: Request) -> Result<Reply> {
-    let (head, body) = request.into_parts();
-    let peer = head.extensions.get::<Peer>().copied();
-    let is_prefixed = routes.is_prefixed && !matches!(peer, Some(Peer::Operator));
-    let prefix = if is_prefixed { management.node.path_prefix.trim_end_matches('/') } else { "" };
-    let path = head.uri.path().strip_prefix(prefix).ok_or_else(Error::not_found)?;
-    let (route, parameters) = routes.find(&head.method, path)?;
+async fn dispatch(management: Arc<Management>, routes: Routes, head: Parts, body: Body) -> Result<Reply> {
+    let (node, peer) = (&management.node, head.extensions.get::<Peer>().copied());
+    let prefix = match (routes.port, peer) {
+        (Port::Metrics, _) => &node.metrics_path,
+        (Port::Api, Some(Peer::Operator)) => "",
+        (Port::Api, _) => &node.path_prefix,
+    };
+    let path = head.uri.path().strip_prefix(prefix.trim_end_matches('/')).ok_or_else(Error::not_found)?;
+    if head.method == Method::OPTIONS {
+        return Ok(Reply::default().with_header(header::ALLOW, &routes.methods_of(path)?));
+    }
+    let (route, mut parameters) = routes.find(&head.method, path)?;
+    parameters.extend(route.vhost_from(&head.headers));
+    let access =
+        if routes.port == Port::Metrics && node.metrics_need_login { Access::Monitoring } else { route.access };
+    let body_limit = route.body_limit.min(node.max_body_bytes.unwrap_or(usize::MAX));
+    let is_invited = cors::has_been_allowed(node, &head);
     let mut call = Call::new(management, head, peer, parameters);
-    if !call.is_read() {
+    if !call.is_read() && !is_invited {
         origin::require_same_site(call.headers())?;
     }
-    if route.access != Access::Anyone {
+    if access != Access::Anyone {
         call.caller = call.identify().await?;
-        call.caller.require(route.access)?;
+        call.caller.require(access)?;
     }
     if call.optional("vhost").is_some() {
         call.vhost()?;
     }
-    call.body = read_body(call.headers(), body, route.body_limit).await?;
+    call.body = read_body(call.headers(), body, body_limit).await?;
 
     let call = Arc::new(call);
     let reply = match route.handler {

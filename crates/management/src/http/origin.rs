@@ -38,3 +38,11 @@ pub(super) fn is_remote_page(headers: &HeaderMap) -> bool {
     origin(headers).is_some_and(|origin| !origin.host().is_some_and(is_local))
         || host.is_some_and(|host| host.host().is_some_and(is_name))
 }
+
+/// A proxy on this machine connects over loopback, wherever its client is. The headers are not trusted to say where
+/// that is: they only show that there is a proxy.
+pub(super) fn is_proxied(headers: &HeaderMap) -> bool {
+    let is_a_proxys =
+        |name: &str| name.starts_with("x-forwarded-") || ["forwarded", "x-real-ip", "via"].contains(&name);
+    headers.keys().any(|name| is_a_proxys(name.as_str()))
+}

@@ -1,9 +1,10 @@
 //! Routes, and finding the one for a request.
 
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use super::{Access, Call, Error, Reply, Result};
@@ -22,6 +23,7 @@ pub(crate) enum Handler {
 pub(crate) struct Route {
     pub(crate) method: &'static str,
     /// A segment in braces is a parameter. `{vhost}` must be a vhost that exists and that the caller may use.
+    /// `{any_vhost}` must only exist.
     pub(crate) path: &'static str,
     pub(crate) access: Access,
     pub(crate) handler: Handler,
@@ -29,6 +31,18 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    /// RabbitMQ lets the header `x-vhost` narrow some routes to one vhost, as if the path named it.
+    pub(super) fn vhost_from(&self, headers: &HeaderMap) -> Option<(&'static str, String)> {
+        let parameter = match self.path.strip_prefix("/api/")? {
+            "consumers" | "vhost-limits" => "any_vhost",
+            "queues" | "queues/detailed" | "exchanges" | "bindings" | "connections" | "channels" | "policies"
+            | "operator-policies" | "parameters" | "definitions" | "all-configuration" => "vhost",
+            _ => return None,
+        };
+        let vhost = String::from_utf8_lossy(headers.get("x-vhost")?.as_bytes());
+        (!vhost.is_empty()).then(|| (parameter, vhost.into()))
+    }
+
     fn parameters(&self, path: &str) -> Option<Parameters> {
         let (mut given, mut parameters) = (path.split('/'), Vec::new());
         for expected in self.path.trim_end_matches('/').split('/') {
@@ -43,28 +57,38 @@ impl Route {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Port {
+    Api,
+    Metrics,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Routes {
     /// The first that matches is taken.
     pub(crate) all: &'static [Route],
-    /// Whether the node's path prefix applies.
-    pub(crate) is_prefixed: bool,
+    /// Each has a prefix of its own before these paths.
+    pub(crate) port: Port,
 }
 
 impl Routes {
     pub(super) fn find(self, method: &Method, path: &str) -> Result<(&'static Route, Parameters)> {
         let method = if method == Method::HEAD { "GET" } else { method.as_str() };
-        let (path, mut allowed) = (path.strip_suffix('/').unwrap_or(path), Vec::new());
-        for route in self.all {
-            match route.parameters(path) {
-                Some(parameters) if route.method == method => return Ok((route, parameters)),
-                Some(_) => allowed.push(route.method),
-                None => {}
+        match self.matching(path).find(|(route, _)| route.method == method) {
+            Some(found) => Ok(found),
+            None => {
+                Err(Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {}", self.methods_of(path)?)))
             }
         }
-        if allowed.is_empty() {
-            return Err(Error::not_found());
-        }
-        Err(Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {}", allowed.join(", "))))
+    }
+
+    pub(super) fn methods_of(self, path: &str) -> Result<String> {
+        let methods: BTreeSet<_> = self.matching(path).map(|(route, _)| route.method).collect();
+        if methods.is_empty() { Err(Error::not_found()) } else { Ok(Vec::from_iter(methods).join(", ")) }
+    }
+
+    fn matching(self, path: &str) -> impl Iterator<Item = (&'static Route, Parameters)> {
+        let path = path.strip_suffix('/').unwrap_or(path);
+        self.all.iter().filter_map(move |route| Some((route, route.parameters(path)?)))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use leveret_core::{Millis, Password, User, generate_name};
 use parking_lot::Mutex;
@@ -11,7 +12,6 @@ use super::{Call, Reply};
 use crate::Peer;
 
 const COOKIE: &str = "leveret_session";
-const LIFETIME_SECONDS: u64 = 8 * 3600;
 /// Past either bound, the oldest session that it counts is ended.
 const MOST_SESSIONS: usize = 4096;
 const MOST_FOR_EACH_USER: usize = 32;
@@ -34,7 +34,7 @@ pub(crate) struct Sessions(Mutex<HashMap<String, Session>>);
 
 fn tokens(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     let cookies = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().strip_prefix(COOKIE)?.strip_prefix('='))
+    cookies.filter_map(|cookie| Some(str::from_utf8(cookie).ok()?.trim().strip_prefix(COOKIE)?.split_once('=')?.1))
 }
 
 impl Sessions {
@@ -44,7 +44,7 @@ impl Sessions {
         })
     }
 
-    fn open(&self, user: Arc<User>, password: Password, now: Millis) -> String {
+    fn open(&self, user: Arc<User>, password: Password, now: Millis, lifetime: Millis) -> String {
         let mut sessions = self.0.lock();
         sessions.retain(|_, session| session.is_valid(now));
         let is_own = |session: &Session| Arc::ptr_eq(&session.user, &user);
@@ -57,7 +57,7 @@ impl Sessions {
             }
         }
         let token = generate_name("");
-        sessions.insert(token.clone(), Session { user, password, expires_at: now + LIFETIME_SECONDS * 1000 });
+        sessions.insert(token.clone(), Session { user, password, expires_at: now + lifetime });
         token
     }
 }
@@ -65,8 +65,9 @@ impl Sessions {
 impl Call {
     /// Adds the cookie of a new session to `reply`.
     pub(crate) fn open_session(&self, user: Arc<User>, password: Password, reply: Reply) -> Reply {
-        let token = self.management.sessions.open(user, password, self.broker().now());
-        self.set_cookie(reply, &token, LIFETIME_SECONDS)
+        let seconds = self.management.node.session_lifetime.as_secs();
+        let token = self.management.sessions.open(user, password, self.broker().now(), seconds.saturating_mul(1000));
+        self.set_cookie(reply, &token, seconds)
     }
 
     pub(crate) fn close_session(&self, reply: Reply) -> Reply {
@@ -77,7 +78,11 @@ impl Call {
     fn set_cookie(&self, reply: Reply, token: &str, seconds: u64) -> Reply {
         let prefix = self.management.node.path_prefix.trim_end_matches('/');
         let secure = if matches!(self.peer, Some(Peer::Network { is_tls: true, .. })) { "; Secure" } else { "" };
-        let cookie = format!("{COOKIE}={token}; Max-Age={seconds}; Path={prefix}/; HttpOnly; SameSite=Strict{secure}");
+        // A browser shares cookies between the ports of a host, so two brokers there need two names.
+        let host = self.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let port = host.and_then(|host| host.port_u16()).map(|port| format!("_{port}")).unwrap_or_default();
+        let cookie =
+            format!("{COOKIE}{port}={token}; Max-Age={seconds}; Path={prefix}/; HttpOnly; SameSite=Strict{secure}");
         reply.with_header(header::SET_COOKIE, &cookie)
     }
 }

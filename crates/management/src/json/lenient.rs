@@ -1,5 +1,6 @@
 //! Values that RabbitMQ's tools send in more than one form.
 
+use leveret_core::Priority;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -37,6 +38,23 @@ impl TryFrom<OrText<i64>> for Integer {
         match given {
             OrText::Plain(number) => Ok(Self(number)),
             OrText::Text(text) => text.parse().map(Self).map_err(|_| "expected an integer"),
+        }
+    }
+}
+
+/// A policy's priority: any number, or an integer in quotes.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged, expecting = "a priority must be a number")]
+pub(crate) enum GivenPriority {
+    Whole(Integer),
+    Other(f64),
+}
+
+impl From<GivenPriority> for Priority {
+    fn from(given: GivenPriority) -> Self {
+        match given {
+            GivenPriority::Whole(Integer(whole)) => whole.into(),
+            GivenPriority::Other(number) => number.into(),
         }
     }
 }

@@ -42,8 +42,8 @@ impl Call {
         let (total_count, page) = (items.len(), self.page()?);
         match self.query("name") {
             Some(regex) if self.flag("use_regex") => {
-                let pattern = Pattern::new(&format!("(?i){regex}"))?;
-                items.retain(|item| pattern.matches(&name(item)));
+                let pattern = Pattern::new(&format!("(*UTF8)(*UCP)(?i){regex}"))?;
+                items.retain(|item| pattern.matches(&*name(item)));
             }
             Some(part) => {
                 let part = part.to_lowercase();

@@ -7,7 +7,7 @@ mod tables;
 
 use serde::Deserialize;
 
-pub(crate) use self::lenient::{Flag, Integer, Tags};
+pub(crate) use self::lenient::{Flag, GivenPriority, Integer, Tags};
 pub(crate) use self::row::Row;
 pub(crate) use self::tables::{Entries, GivenTable, Shown};
 use crate::http::{Error, Result};

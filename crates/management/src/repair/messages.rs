@@ -17,6 +17,7 @@ const USUAL_PAGE_MESSAGES: usize = 50;
 const MOST_PAGE_MESSAGES: usize = 1000;
 /// A page takes no further batch once its messages are this large.
 const MOST_PAGE_BYTES: usize = 8 << 20;
+const MOST_REASONS: usize = 20;
 const NOT_THERE: &str = "not among the ready messages";
 
 #[derive(Deserialize)]
@@ -118,6 +119,9 @@ impl Tally {
             Outcome::NotADeadLetter => self.skip("not a dead letter".into(), 1),
             Outcome::NoSuchQueue(queue) => self.skip(format!("the queue '{queue}' is missing or exclusive"), 1),
             Outcome::QueueIsFull(queue) => self.skip(format!("the queue '{queue}' is full"), 1),
+            // A refusal can name a key, and there is no end to those.
+            Outcome::NotAllowed(_) if self.skipped.len() >= MOST_REASONS => self.skip("not allowed".into(), 1),
+            Outcome::NotAllowed(reason) => self.skip(reason.into(), 1),
         }
     }
 }
@@ -170,10 +174,6 @@ impl Removal {
     }
 
     fn finish(mut self, call: &Call) -> Result<Reply> {
-        if self.tally.done > 0 && !self.is_rehearsal {
-            let (user, vhost, from) = (call.caller.name(), call.parameter("vhost"), call.parameter("name"));
-            tracing::info!(?user, ?vhost, ?from, action = ?self.action, count = self.tally.done, "messages removed");
-        }
         let reply = call.one(|row| {
             self.pass.finish(row);
             self.tally.skip(NOT_THERE.into(), self.pass.missing);

@@ -3,5 +3,6 @@
 pub(crate) mod apply;
 pub(crate) mod messages;
 mod pass;
+pub(crate) mod preview;
 pub(crate) mod queues;
 pub(crate) mod why;

@@ -41,6 +41,7 @@ pub(super) struct Pass {
     left_off_at: Option<Place>,
     began: Instant,
     scanned: u64,
+    has_begun: bool,
     filter_errors: u64,
     first_filter_error: Option<String>,
 }
@@ -74,13 +75,14 @@ impl Pass {
             left_off_at: None,
             began: Instant::now(),
             scanned: 0,
+            has_begun: false,
             filter_errors: 0,
             first_filter_error: None,
         })
     }
 
     pub(super) fn has_begun(&self) -> bool {
-        self.scanned > 0
+        self.has_begun
     }
 
     fn next_place(&self) -> Option<Place> {
@@ -95,7 +97,8 @@ impl Pass {
             return None;
         }
         self.browser.skip_to(self.next_place()?);
-        Some(self.browser.next_batch().await)
+        self.has_begun = true;
+        Some(self.browser.next_batch(&self.session).await)
     }
 
     /// The first `most` of a batch that the request chooses. Filters may take a while.

@@ -54,7 +54,7 @@ pub(crate) fn lengths([all, ready, unacknowledged]: [u64; 3]) -> Figures<3> {
 pub(crate) fn queue_traffic(QueueReport { counters, .. }: &QueueReport) -> Figures<4> {
     figures! { MESSAGE_RATES;
         "publish": counters.published,
-        "deliver_get": counters.delivered,
+        "deliver_get": counters.handed_out(),
         "redeliver": counters.redelivered,
         "ack": counters.acked,
     }

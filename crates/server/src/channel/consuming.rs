@@ -7,10 +7,10 @@ use std::task::Poll;
 
 use foldhash::HashMap;
 use leveret_codec::methods::basic::{self, AMQPMethod as Basic};
-use leveret_codec::{Control, Deliver, Exception, ReplyCode, encode};
+use leveret_codec::{Control, Deliver, Exception, Method, ReplyCode, encode};
 use leveret_core::{
     Arguments, ConsumerId, ConsumerKey, ConsumerSpec, Counter, Delivery, Kind, Millis, Name, Position, Queue,
-    REPLY_QUEUE, Return, Right, Settlement, generate_name,
+    REPLY_QUEUE, Return, Right, Run, Settlement, generate_name,
 };
 use slab::Slab;
 
@@ -96,6 +96,10 @@ impl Channel {
             "" => generate_name("amq.ctag-").into(),
             given => given.into(),
         };
+        let most = link.session.broker().config().max_consumers_per_channel;
+        if let Some(most) = most.filter(|most| self.sources.by_tag.len() as u64 >= *most) {
+            return Err(ReplyCode::NotAllowed.because(format!("reached maximum ({most}) of consumers per channel")));
+        }
         if self.sources.by_tag.contains_key(&tag) {
             return Err(ReplyCode::NotAllowed.because(format!("attempt to reuse consumer tag '{tag}'")));
         }
@@ -139,14 +143,30 @@ impl Channel {
         Ok(tag)
     }
 
-    /// Ends a consumer. What its queue had already given it is still sent if `is_staying`, or if it needs no ack.
-    fn cancel_slot(&mut self, slot: u16, is_staying: bool, link: &mut Link) -> Position {
+    /// Takes the consumer off its queue. Returns when an auto-delete that follows is durable.
+    fn unsubscribe(&self, slot: u16, now: Millis) -> Position {
         let source = self.sources.slots.get(slot.into());
-        let durable_at =
-            source.and_then(|source| Some(source.queue.unsubscribe(source.key?, link.now))).unwrap_or_default();
-        let is_sent = is_staying || source.is_none_or(|source| source.no_ack);
-        for run in link.withdraw_mail(self.consumer_id(slot)) {
-            if is_sent {
+        source.and_then(|source| Some(source.queue.unsubscribe(source.key?, now))).unwrap_or_default()
+    }
+
+    /// If `method` cancels a consumer whose last deliveries cannot be sent yet, stops that consumer and waits for them.
+    pub(super) fn wait_before_cancel(&self, method: &Method<'_>, link: &mut Link) -> Option<Wait> {
+        let Method::Control(control) = method else { return None };
+        let Control::Basic(Basic::Cancel(cancel)) = &**control else { return None };
+        let slot = *self.sources.by_tag.get(cancel.consumer_tag.as_str())?;
+        let deleted_at = self.unsubscribe(slot, link.now);
+        let position = deleted_at.max(link.mail_durable_at(self.consumer_id(slot)));
+        (position > link.synced()).then_some(Wait::Cancel(position))
+    }
+
+    /// Ends a consumer. What its queue had already given it is still sent if it needs no ack, or if `is_staying` and it
+    /// is on disk. The rest goes back.
+    fn cancel_slot(&mut self, slot: u16, is_staying: bool, link: &mut Link) -> Position {
+        let durable_at = self.unsubscribe(slot, link.now);
+        let needs_ack = self.sources.slots.get(slot.into()).is_some_and(|source| !source.no_ack);
+        let synced = link.synced();
+        for Run { deliveries: run, durable_at, .. } in link.withdraw_mail(self.consumer_id(slot)) {
+            if !needs_ack || is_staying && durable_at <= synced {
                 self.deliver(run, link);
                 continue;
             }
@@ -186,6 +206,7 @@ impl Channel {
     pub(super) fn revoke(&mut self, slot: u16, link: &mut Link) {
         let Some(tag) = self.sources.slots.get(slot.into()).and_then(|source| source.tag.clone()) else { return };
         self.cancel_slot(slot, true, link);
+        self.flush_settlements(link);
         if link.wants_cancel_notices {
             link.send(
                 self.number,

@@ -93,11 +93,12 @@ impl Channel {
         use basic::AMQPMethod::*;
         match method {
             Qos(qos) => {
-                if !qos.global {
+                let is_shared = qos.global && link.session.broker().config().allows_global_qos;
+                if !is_shared {
                     self.handle.prefetch_count.store(qos.prefetch_count.into(), Relaxed);
                 }
                 // As in RabbitMQ, a limit for each consumer lifts the one that they shared.
-                let shared = if qos.global { qos.prefetch_count } else { 0 };
+                let shared = if is_shared { qos.prefetch_count } else { 0 };
                 if self.handle.global_prefetch_count() != u32::from(shared) {
                     self.handle.set_global_prefetch_count(shared);
                     self.sources.resume_all(link.now);

@@ -48,6 +48,8 @@ enum Wait {
     /// The reply may be sent when this is durable.
     Sync(Position, Box<Control>),
     Get(basic::Get),
+    /// A consumer's last deliveries may be sent when this is durable, and its `basic.cancel` is then handled again.
+    Cancel(Position),
     Alarm,
     /// The client is not reading its replies.
     Output,
@@ -191,6 +193,7 @@ impl Channel {
             Method::Control(_) => link.is_choked().then_some(Wait::Output),
         };
         self.flush(link).or_else(|exception| self.fail(exception, link))?;
+        let wait = wait.or_else(|| self.wait_before_cancel(&method, link));
         match (self.phase, wait, method) {
             (Phase::Open, None, Method::Control(control)) => return self.handle_control(*control, link).map(|()| true),
             (Phase::Open, wait, _) => self.wait = wait,
@@ -278,7 +281,8 @@ impl Channel {
             Some(Wait::Get(get)) => {
                 self.handle_get(get, link).or_else(|exception| self.fail(exception.during(MethodId::GET), link))?
             }
-            Some(Wait::Alarm | Wait::Output) | None => {}
+            Some(Wait::Cancel(position)) if position > link.synced() => self.wait = Some(Wait::Cancel(position)),
+            Some(Wait::Alarm | Wait::Output | Wait::Cancel(_)) | None => {}
         }
         std::mem::take(&mut self.orphans).into_iter().for_each(|slot| self.handle_queue_gone(slot, link));
         if self.wait.is_none() && !self.parked.is_empty() {
@@ -310,7 +314,8 @@ impl Channel {
 
     /// The next sync that lets this channel say something.
     pub(crate) fn awaited_position(&self) -> Option<Position> {
-        let reply = if let Some(Wait::Sync(position, _)) = self.wait { Some(position) } else { None };
+        let reply =
+            if let Some(Wait::Sync(position, _) | Wait::Cancel(position)) = self.wait { Some(position) } else { None };
         self.confirms().and_then(Confirms::first_position).into_iter().chain(reply).min()
     }
 

@@ -6,12 +6,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::text::{self, counted, items, plain, say, section};
+use super::update::{LOSSES, loss_row};
 use crate::Failure;
 use crate::api_client::{Method, Remote, encode};
 use crate::settings::Location;
 
 /// The broker answers once all is done.
-const TIMEOUT: Duration = Duration::from_secs(600);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -23,8 +24,8 @@ pub(crate) struct Options {
     /// Delete the queues, exchanges, bindings and policies that the file lacks, in the vhosts that it names
     #[arg(long)]
     prune: bool,
-    /// Let --prune delete what holds messages
-    #[arg(long, requires = "prune")]
+    /// Go ahead even if that destroys messages, deletes a queue in use, or keeps an argument that looks misspelt
+    #[arg(long)]
     force: bool,
     /// The vhost, for a file that was exported from one and so names none
     #[arg(short = 'p', long)]
@@ -82,6 +83,7 @@ fn print(answer: &Value) -> Result<(), Failure> {
         [what.trim_start().into(), plain(&item["name"]), vhost, plain(&item["detail"])]
     };
     text::table("  ", changes.iter().map(row))?;
+    section(LOSSES, items(&answer["losses"]).iter().map(loss_row))?;
     section("Not in the file, and kept without --prune:", items(&answer["kept"]).iter().map(row))?;
     let ignored = items(&answer["ignored"]).iter().map(|list| [plain(list)]);
     section("Not topology, and left to `leveret ctl import_definitions`:", ignored)?;

@@ -3,7 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::Scope;
-use super::text::{self, say};
+use super::apply::TIMEOUT;
+use super::text::{self, counted, items, plain, say, section};
 use crate::Failure;
 use crate::api_client::{Method, encode};
 use crate::settings::Location;
@@ -17,8 +18,22 @@ pub(crate) struct Options {
     /// An argument to remove
     #[arg(long, value_name = "ARGUMENT")]
     remove: Vec<String>,
+    /// Say what would change and how many messages would go, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go ahead even if messages would expire, or be over the new length limit
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     scope: Scope,
+}
+
+pub(super) const LOSSES: &str = "Messages that the new settings remove:";
+
+pub(super) fn loss_row(loss: &Value) -> [String; 3] {
+    let fate = if loss["dead_lettered"] == true { "dead-lettered" } else { "destroyed" };
+    let messages = counted(loss["messages"].as_u64().unwrap_or_default(), "message");
+    [plain(&loss["queue"]), format!("in {}", plain(&loss["vhost"])), format!("{messages} {fate}")]
 }
 
 pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -51,23 +66,39 @@ impl Options {
     }
 
     pub(super) fn run(self, location: &Location) -> Result<(), Failure> {
-        let (api, changes) = (self.scope.open(location)?, self.changes()?);
+        let (mut api, changes) = (self.scope.open(location)?, self.changes()?);
+        api.client.timeout = TIMEOUT;
         let queue = format!("queues/{}/{}", encode(self.scope.vhost()), encode(&self.queue));
         // If this fails then so does the update, with a better reason.
         let before: Value = api.call(Method::GET, &format!("/api/{queue}?columns=arguments"), None).unwrap_or_default();
-        api.call::<()>(Method::PATCH, &format!("/api/leveret/{queue}"), Some(&json!({ "arguments": changes })))?;
+        let (path, change) = (format!("/api/leveret/{queue}"), json!({ "arguments": changes }));
+        // Without --force, a change that would remove messages is refused with their number.
+        let mut losses = Value::Null;
+        if self.dry_run || self.force {
+            losses = api.call::<Value>(Method::PATCH, &format!("{path}?dry_run=true"), Some(&change))?["losses"].take();
+        }
+        if !self.dry_run {
+            api.call::<()>(Method::PATCH, &format!("{path}?force={}", self.force), Some(&change))?;
+        }
 
         let steps = changes.iter().map(|(name, value)| (name, &before["arguments"][name], value));
         if self.scope.json {
-            return text::print_json(
-                &steps.map(|(name, from, to)| (name, json!({ "from": from, "to": to }))).collect(),
-            );
+            let mut report: Value = steps.map(|(name, from, to)| (name, json!({ "from": from, "to": to }))).collect();
+            if !losses.is_null() {
+                report["losses"] = losses;
+            }
+            return text::print_json(&report);
         }
         let shown = |value: &Value| if value.is_null() { "not set".into() } else { value.to_string() };
         let row = |(name, from, to): (&String, &Value, &Value)| {
             [name.clone(), shown(from), if from == to { "unchanged".into() } else { format!("-> {}", shown(to)) }]
         };
-        say(format!("Updated the queue {}:", self.queue))?;
-        text::table("  ", steps.map(row))
+        say(format!("{} the queue {}:", if self.dry_run { "Would update" } else { "Updated" }, self.queue))?;
+        text::table("  ", steps.map(row))?;
+        section(LOSSES, items(&losses).iter().map(loss_row))?;
+        if self.dry_run && !self.force && !items(&losses).is_empty() {
+            say("That takes --force.")?;
+        }
+        Ok(())
     }
 }

@@ -198,7 +198,7 @@ async fn log_in(
     let (name, is_loopback) = (String::from_utf8_lossy(name), peer.ip().is_loopback());
     let outcome = match password {
         Some(password) => broker.log_in(&name, password, is_loopback).await,
-        None => broker.user(&name).ok_or(LoginError::Credentials).and_then(|user| broker.admit(user, is_loopback)),
+        None => broker.log_in_without_password(&name, is_loopback),
     };
     let error = match outcome {
         Ok(user) => return Ok((mechanism, user)),

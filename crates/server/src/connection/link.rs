@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use leveret_codec::{Control, Value, encode};
-use leveret_core::{ConsumerId, Delivery, Event, Load, Millis, NEVER, Parts, Position, Session};
+use leveret_core::{ConsumerId, Event, Load, Millis, NEVER, Parts, Position, Run, Session};
 
 use super::buffers::Output;
 use super::handshake::has_capability;
@@ -40,7 +40,9 @@ pub(crate) struct Link {
     awaited: Position,
 
     // Mail that has been collected and not yet handled.
-    pub(crate) runs: VecDeque<Vec<Delivery>>,
+    pub(crate) runs: VecDeque<Run>,
+    /// Runs that wait for a sync. They came before those in `runs`.
+    pub(super) unsynced: Vec<Run>,
     pub(crate) starved: Vec<ConsumerId>,
     pub(crate) events: VecDeque<Event>,
 }
@@ -65,6 +67,7 @@ impl Link {
             delivery_bytes: 0,
             awaited: Position::default(),
             runs: VecDeque::new(),
+            unsynced: Vec::new(),
             starved: Vec::new(),
             events: VecDeque::new(),
             session,
@@ -126,15 +129,19 @@ impl Link {
         self.events.extend(mail.events);
     }
 
+    /// When all that a consumer has been given may be sent.
+    pub(crate) fn mail_durable_at(&mut self, consumer: ConsumerId) -> Position {
+        self.collect_mail(false);
+        let runs = self.unsynced.iter().chain(&self.runs).filter(|run| run.consumer() == Some(consumer));
+        runs.map(|run| run.durable_at).max().unwrap_or_default()
+    }
+
     /// Takes out all mail for a consumer that has left its queue, so that its id can be used again.
-    pub(crate) fn withdraw_mail(&mut self, consumer: ConsumerId) -> Vec<Vec<Delivery>> {
+    pub(crate) fn withdraw_mail(&mut self, consumer: ConsumerId) -> Vec<Run> {
         self.collect_mail(false);
         self.starved.retain(|starved| *starved != consumer);
         self.events.retain(|event| !matches!(event, Event::Cancelled(cancelled) if *cancelled == consumer));
-        self.runs
-            .iter_mut()
-            .filter(|run| run.first().is_some_and(|first| first.consumer == consumer))
-            .map(std::mem::take)
-            .collect()
+        let runs = self.unsynced.iter_mut().chain(&mut self.runs);
+        runs.filter(|run| run.consumer() == Some(consumer)).map(std::mem::take).collect()
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use leveret_codec::methods::channel::{self, AMQPMethod as ChannelMethod};
 use leveret_codec::methods::connection::{self, AMQPMethod as Connection};
 use leveret_codec::{Control, Exception, Frame, FrameKind, Method, ReplyCode};
-use leveret_core::{Event, NEVER, Position};
+use leveret_core::{Event, Mailbox, NEVER, Position};
 
 use super::Ending;
 use super::handshake::has_capability;
@@ -15,6 +15,11 @@ use crate::channel::{Channel, Status};
 
 /// Deliveries are encoded until the output is this large.
 const OUTPUT_BATCH_BYTES: usize = 256 * 1024;
+
+/// With a mailbox's worth held back for a sync, no more is taken.
+fn waits_for_disk(link: &Link) -> bool {
+    link.unsynced.iter().map(|run| run.bytes).sum::<usize>() >= Mailbox::CAPACITY_BYTES
+}
 
 pub(super) struct Protocol {
     pub(super) link: Link,
@@ -126,7 +131,8 @@ impl Protocol {
 
     /// Asks to be woken for what the channels wait for, and tells the client when it is held by an alarm.
     pub(super) fn prepare_to_sleep(&mut self) {
-        if let Some(position) = self.watched().filter_map(Channel::awaited_position).min() {
+        let deliveries = self.link.unsynced.iter().map(|run| run.durable_at);
+        if let Some(position) = self.watched().filter_map(Channel::awaited_position).chain(deliveries).min() {
             self.link.await_sync(position);
         }
         let is_blocked = self.watched().any(Channel::is_held_by_alarm);
@@ -164,10 +170,13 @@ impl Protocol {
         Ok(())
     }
 
+    /// Whether [`Self::send_deliveries`] has something to do.
     pub(super) fn has_mail(&self) -> bool {
-        !self.link.runs.is_empty()
-            || !self.link.starved.is_empty()
-            || self.link.session.client().mailbox.has_deliveries()
+        let link = &self.link;
+        let wants_more = !link.starved.is_empty() || link.session.client().mailbox.has_deliveries();
+        !link.runs.is_empty()
+            || link.unsynced.iter().any(|run| run.durable_at <= link.synced())
+            || wants_more && !waits_for_disk(link)
     }
 
     /// Encodes deliveries, while the output has room.
@@ -178,11 +187,21 @@ impl Protocol {
         }
         let link = &mut self.link;
         link.output.expect_much();
+        // Read once, so that a run cannot overtake an earlier one that has just been held back.
+        let synced = link.synced();
+        while let Some(run) = link.unsynced.pop() {
+            link.runs.push_front(run);
+        }
         while link.output.frames.len() < OUTPUT_BATCH_BYTES {
             if let Some(run) = link.runs.pop_front() {
-                if let Some(channel) = run.first().and_then(|first| self.channels.get_mut(&first.consumer.channel)) {
-                    channel.deliver(run, link);
+                let is_behind_another = || link.unsynced.iter().any(|held| held.consumer() == run.consumer());
+                if run.durable_at > synced || is_behind_another() {
+                    link.unsynced.push(run);
+                } else if let Some(channel) = run.consumer().and_then(|id| self.channels.get_mut(&id.channel)) {
+                    channel.deliver(run.deliveries, link);
                 }
+            } else if waits_for_disk(link) {
+                break;
             } else if link.session.client().mailbox.has_deliveries() {
                 link.collect_mail(true);
             } else if link.starved.is_empty() {

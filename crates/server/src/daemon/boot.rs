@@ -53,6 +53,6 @@ async fn import(broker: &Arc<Broker>, path: &Path, skip_if_unchanged: bool) -> R
         imported.map_err(|error| format!("cannot import {}: {error}", file.display()))?;
         tracing::info!(?file, "definitions imported");
     }
-    let _ = broker.set_global_parameter(IMPORTED_HASH, hash);
+    let _ = broker.set_global_parameter(&leveret_core::Actor::Settings, IMPORTED_HASH, hash);
     Ok(())
 }

@@ -72,6 +72,7 @@ impl Services {
             listeners,
             path_prefix: settings.path_prefix.clone(),
             per_object_metrics: settings.per_object_metrics,
+            ..Node::default()
         };
         let management = Management::new(broker.clone(), node);
         let (server, router) = (http::Server::new(connections.clone(), settings.http_timeout), management.router());

@@ -137,7 +137,7 @@ fn check_policy_key(key: &str, value: &Value, kind: PolicyKind) -> Result<(), St
     table.insert(ShortString::truncated(key), value);
     let validate = || {
         let (pattern, definition) = (Pattern::new("")?, Arguments::new(&table)?);
-        Policy { name: "any".into(), pattern, applies_to: AppliesTo::All, priority: 0, definition }.validate(kind)
+        Policy { name: "any".into(), pattern, applies_to: AppliesTo::All, priority: Default::default(), definition }.validate(kind)
     };
     validate().map_err(|error| error.detail.into_string())
 }

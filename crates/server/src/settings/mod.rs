@@ -187,7 +187,11 @@ impl Settings {
         override_with(&mut settings.metrics_listen, flags.metrics_listen.map(|address| Some(vec![address])));
         override_with(&mut settings.log.level, flags.log_level);
         override_with(&mut settings.log.format, flags.log_format);
-        (settings.first_user, settings.broker.loopback_users) = std::mem::take(&mut settings.users).resolve()?;
+        let (first_user, loopback_users) = std::mem::take(&mut settings.users).resolve()?;
+        settings.first_user = first_user;
+        if let Some(names) = loopback_users {
+            settings.broker.loopback_users = names;
+        }
         Ok(settings)
     }
 

@@ -2,7 +2,7 @@
 
 use super::Cause;
 use super::misses::Finding;
-use super::spelling::slips;
+use crate::spelling::slips;
 
 fn words(key: &str) -> Vec<&str> {
     if key.is_empty() { Vec::new() } else { key.split('.').collect() }

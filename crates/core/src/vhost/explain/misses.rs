@@ -4,13 +4,13 @@ use bumpalo::Bump;
 use foldhash::HashSet;
 use leveret_codec::{Table, Value};
 
-use super::spelling::slips;
 use super::trail::{Stop, Trail};
 use super::{Cause, NearMiss, keys};
 use crate::arguments::show;
 use crate::filter::Subject;
 use crate::routing::headers::{Condition, unmet_conditions};
 use crate::routing::{Route, Style};
+use crate::spelling::slips;
 use crate::{Kind, Name, Parts, Session};
 
 const MOST_NEAR_MISSES: usize = 20;
@@ -191,6 +191,7 @@ fn binding_miss(stop: &Stop, route: &Route, subject: &Subject<'_>, key: &str) ->
         Style::Direct | Style::Topic => keys::compare(&route.binding.routing_key, key, stop.style == Style::Topic),
         Style::Headers => Some(header_miss(route, subject.headers())),
         Style::Hash => Some(Finding::new(Cause::HashedElsewhere, "the hash chooses another binding".into())),
+        Style::Random => Some(Finding::new(Cause::HashedElsewhere, "another binding was picked, at random".into())),
         Style::Fanout => None,
     }
 }

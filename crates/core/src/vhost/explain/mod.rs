@@ -5,7 +5,6 @@
 
 mod keys;
 mod misses;
-mod spelling;
 #[cfg(test)]
 mod tests;
 mod trail;
@@ -165,7 +164,6 @@ impl Session {
     }
 
     fn forbidden_topic<'a>(&self, exchange: &str, message: &Parts<'a>) -> Option<&'a [u8]> {
-        let grants = self.user.as_ref()?.1.read();
-        message.keys().find(|key| !grants.allows_topic(Right::Write, exchange, key))
+        message.keys().find(|key| self.require_topic(Right::Write, exchange, key).is_err())
     }
 }

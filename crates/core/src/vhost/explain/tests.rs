@@ -6,7 +6,8 @@ use leveret_store::{SimulatedDisk, Store};
 
 use super::*;
 use crate::{
-    Arguments, Binding, Broker, Clock, ExchangeSpec, Pattern, Permission, Publication, QueueSpec, TopicPermission,
+    Actor, Arguments, Binding, Broker, Clock, ExchangeSpec, Pattern, Permission, Publication, QueueSpec,
+    TopicPermission,
 };
 
 type Pairs<'a> = &'a [(&'a str, &'a str)];
@@ -38,7 +39,7 @@ impl Site {
     }
 
     fn in_vhost(broker: &Arc<Broker>, name: &str) -> Self {
-        _ = broker.put_vhost(name, |_| ()).unwrap();
+        _ = broker.put_vhost(&Actor::Operator, name, |_| ()).unwrap();
         Self(broker.session(None, name).unwrap())
     }
 
@@ -182,13 +183,13 @@ fn a_user_learns_only_what_their_permissions_allow() {
     let site = Site::new();
     let broker = site.0.broker();
     ["staging", "secret"].iter().for_each(|vhost| Site::in_vhost(broker, vhost).exchange("orders", "topic", &[]));
-    _ = broker.put_user("ada", |_| ()).unwrap();
+    _ = broker.put_user(&Actor::Operator, "ada", |_| ()).unwrap();
     let permission = Permission { write: Pattern::new("orders|topic").unwrap(), ..Permission::full() };
     ["/", "staging"]
         .iter()
-        .for_each(|vhost| _ = broker.set_permission(vhost, "ada", Some(permission.clone())).unwrap());
+        .for_each(|vhost| _ = broker.set_permission(&Actor::Operator, vhost, "ada", Some(permission.clone())).unwrap());
     let topics = TopicPermission { write: "^eu".into(), read: String::new() };
-    _ = broker.set_topic_permission("/", "ada", "amq.topic", Some(topics)).unwrap();
+    _ = broker.set_topic_permission(&Actor::Operator, "/", "ada", "amq.topic", Some(topics)).unwrap();
     site.bind("amq.topic", "all", "#", &[]);
 
     let ada = Site(broker.session(broker.user("ada"), "/").unwrap());

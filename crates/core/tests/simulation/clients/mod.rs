@@ -127,7 +127,10 @@ impl Clients {
             ("x-dead-letter-routing-key", text(DEAD)),
             ("x-delivery-limit", (-1).into()),
         ];
-        self.session.update_queue(name, &arguments(changes)).unwrap().durable_at
+        self.session
+            .reconfigure(&leveret_core::Reconfiguration::of_queue(name, arguments(changes)), &[])
+            .unwrap()
+            .durable_at
     }
 
     fn purge(&mut self, name: &str) -> Position {

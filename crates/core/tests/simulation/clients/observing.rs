@@ -38,7 +38,7 @@ impl Clients {
     fn read_all(&self, kind: Kind, name: &str) -> Result<(Browser, Vec<Found>), StoreError> {
         let (mut browser, mut found) = (self.session.browse(kind, name, Place::default()).unwrap(), Vec::new());
         loop {
-            match browser.poll_batch(Waker::noop()) {
+            match browser.poll_batch(&self.session, Waker::noop()) {
                 Poll::Ready(batch) if batch.is_empty() => return Ok((browser, found)),
                 Poll::Ready(batch) => found.extend(batch),
                 Poll::Pending => assert!(self.store().load()?, "a browser waits for a read that nobody has asked for"),

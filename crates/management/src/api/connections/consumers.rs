@@ -1,4 +1,4 @@
-//! Consumers, which are visible to whoever may see their queue.
+//! Consumers.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use leveret_core::{ConsumerReport, Millis, Queue, Vhost};
 
 use super::channels;
 use crate::api::queues;
-use crate::http::{Call, Reply, Result};
+use crate::http::{Access, Call, Reply, Result};
 use crate::json::{Row, Shown};
 
 pub(crate) struct Consumer {
@@ -61,8 +61,10 @@ impl Consumer {
 }
 
 pub(crate) fn list(call: &Call) -> Result<Reply> {
+    let is_visible =
+        |consumer: &Consumer| call.caller.is_or_has(&consumer.report.spec.channel.client.user.name, Access::Monitoring);
     call.list(
-        call.vhosts().iter().flat_map(|vhost| of_vhost(vhost)),
+        call.any_vhosts()?.iter().flat_map(|vhost| of_vhost(vhost)).filter(is_visible),
         |consumer| (*consumer.report.spec.tag).into(),
         |consumer, row| consumer.write(call, row),
     )

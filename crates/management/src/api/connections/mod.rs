@@ -69,9 +69,9 @@ fn write(call: &Call, client: &Client, row: &mut Row<'_>) {
 
 /// Those that the caller may see, of the vhost or user that the path names, if any.
 pub(super) fn visible(call: &Call) -> Result<Vec<Arc<Client>>> {
-    let (vhost, user, mut clients) = (call.optional("name"), call.optional("user"), call.broker().clients());
-    if vhost.is_some_and(|vhost| call.broker().vhost(vhost).is_none()) {
-        return Err(Error::not_found());
+    let (vhost, user, mut clients) = (call.optional("vhost"), call.optional("user"), call.broker().clients());
+    if let Some(user) = user {
+        call.caller.require_is_or_has(user, Access::Monitoring)?;
     }
     clients.retain(|client| {
         vhost.is_none_or(|vhost| *client.vhost == *vhost)

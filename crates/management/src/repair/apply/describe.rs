@@ -27,6 +27,7 @@ pub(super) fn vhost(spec: &VhostSpec, inherited: QueueType) -> Fields {
         "tags": Some(&spec.tags).filter(|tags| !tags.is_empty()),
         "default_queue_type": spec.default_queue_type.unwrap_or(inherited).as_str(),
         "tracing": spec.is_tracing,
+        "protected_from_deletion": spec.is_protected,
         "max-connections": spec.limits.max_connections,
         "max-queues": spec.limits.max_queues,
     });

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::describe;
-use crate::api::{bindings, exchanges, policies, queues, vhosts};
+use crate::api::{Source, bindings, exchanges, policies, queues, vhosts};
 use crate::definitions::is_built_in;
 use crate::http::{Error, Result};
 
@@ -49,6 +49,8 @@ pub(super) struct Contents<'a> {
     pub(super) policies: BTreeMap<Name, Policy>,
     pub(super) exchanges: BTreeMap<Name, ExchangeSpec>,
     pub(super) queues: BTreeMap<Name, QueueSpec>,
+    /// What each of the queues was read from.
+    pub(super) given_queues: BTreeMap<Name, &'a queues::Definition>,
     pub(super) bindings: BTreeMap<describe::BindingKey, Binding>,
 }
 
@@ -118,7 +120,7 @@ impl<'a> Wanted<'a> {
         if !given.name.is_empty() && is_built_in(&given.name) {
             return Ok(());
         }
-        let (vhost, spec) = (self.vhost_of(given.vhost.as_deref())?, given.spec());
+        let (vhost, spec) = (self.vhost_of(given.vhost.as_deref())?, given.spec(Source::File));
         self.dry_run.declare_exchange(vhost, &spec)?;
         insert_once(&mut self.contents(vhost).exchanges, &given.name, spec)
     }
@@ -127,8 +129,9 @@ impl<'a> Wanted<'a> {
         if !given.name.is_empty() && is_built_in(&given.name) {
             return Ok(());
         }
-        let (vhost, spec) = (self.vhost_of(given.vhost.as_deref())?, given.spec());
+        let (vhost, spec) = (self.vhost_of(given.vhost.as_deref())?, given.spec(Source::File));
         self.dry_run.declare_queue(vhost, &spec)?;
+        self.contents(vhost).given_queues.insert(given.name.clone(), given);
         insert_once(&mut self.contents(vhost).queues, &given.name, spec)
     }
 

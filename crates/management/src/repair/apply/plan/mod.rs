@@ -3,20 +3,25 @@
 mod prune;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use leveret_codec::Exception;
-use leveret_core::{Arguments, Broker, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Session, Vhost};
+use leveret_core::{
+    Arguments, Loss, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Reconfiguration, Session, Vhost,
+};
 use serde::Serialize;
 
 use super::describe::{self, BindingKey, Fields};
+use super::spelling::suspect_argument;
 use super::wanted::{Contents, Wanted};
+use crate::http::{Call, wait_for};
+use crate::repair::preview;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Pruning {
-    Nothing,
-    WhatIsEmpty,
-    Everything,
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    /// Whether what the file lacks is deleted.
+    pub(super) prunes: bool,
+    /// Whether to go ahead at the cost of messages or consumers.
+    pub(super) is_forced: bool,
 }
 
 #[derive(Serialize)]
@@ -59,29 +64,28 @@ pub(super) struct Plan<'a> {
     /// What pruning would delete.
     pub(super) kept: Vec<Item>,
     pub(super) conflicts: Vec<Item>,
+    pub(super) losses: Vec<Loss>,
     steps: Vec<Step<'a>>,
-    broker: &'a Arc<Broker>,
-    pruning: Pruning,
+    call: &'a Call,
+    options: Options,
     /// The one that is being compared.
     vhost: Name,
     /// The changes to the arguments of that vhost's queues.
-    updates: Vec<(&'a str, Arguments)>,
+    updates: BTreeMap<Name, Arguments>,
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(broker: &'a Arc<Broker>, wanted: &'a Wanted<'_>, pruning: Pruning) -> Self {
-        let (changes, kept, conflicts, steps, vhost) = Default::default();
-        let mut plan = Self { changes, kept, conflicts, steps, broker, pruning, vhost, updates: Vec::new() };
+    pub(super) fn new(call: &'a Call, wanted: &'a Wanted<'_>, options: Options) -> Self {
+        let (changes, kept, conflicts, losses, steps, vhost, updates) = Default::default();
+        let mut plan = Self { changes, kept, conflicts, losses, steps, call, options, vhost, updates };
         for (name, contents) in &wanted.vhosts {
             plan.vhost = name.clone();
-            let current = broker.vhost(name);
+            let current = call.broker().vhost(name);
             plan.compare_vhost(current.as_deref(), contents);
             let policies = plan.compare_policies(current.as_deref(), contents);
             plan.compare_contents(current.as_deref(), contents);
             let updates = std::mem::take(&mut plan.updates);
-            plan.step(Stage::Reconfigure, format!("the settings in {name}"), move |session| {
-                Ok(session.reconfigure(policies, &updates)?.durable_at)
-            });
+            plan.reconfigure(Reconfiguration { policies, updates }, current.is_some());
             if let Some(current) = current {
                 plan.prune(&current, contents);
             }
@@ -114,11 +118,43 @@ impl<'a> Plan<'a> {
     }
 
     fn step(&mut self, stage: Stage, subject: String, run: impl FnOnce(&Session) -> Outcome + 'a) {
-        let (broker, vhost) = (self.broker, self.vhost.clone());
-        self.steps.push(Step { stage, subject, run: Box::new(move || run(&broker.session(None, &vhost)?)) });
+        let (call, vhost) = (self.call, self.vhost.clone());
+        // The tag is enough to add things, as it is for an import. What can cost messages has been checked by now.
+        let run = move || run(&call.broker().session(None, &vhost)?.on_behalf_of(call.caller.actor()));
+        self.steps.push(Step { stage, subject, run: Box::new(run) });
     }
 
-    fn create(&mut self, item: Item, run: impl FnOnce(&Session) -> Outcome + 'a) {
+    /// A session with the caller's own rights, for checking what can cost messages.
+    fn own_session(&self) -> Result<Session, Exception> {
+        self.call.broker().session(self.call.caller.user().cloned(), &self.vhost)
+    }
+
+    fn reconfigure(&mut self, change: Reconfiguration, vhost_exists: bool) {
+        // Policies go by the tag, and a queue's arguments by the rights on that queue.
+        let session =
+            if change.updates.is_empty() { self.call.broker().session(None, &self.vhost) } else { self.own_session() };
+        let losses = match session.and_then(|session| wait_for(session.foresee(&change))) {
+            Ok(losses) => losses,
+            Err(_) if !vhost_exists => Vec::new(),
+            Err(refusal) => {
+                return self
+                    .conflicts
+                    .push(Item { vhost: None, ..self.item("vhost", &self.vhost, refusal.detail.into()) });
+            }
+        };
+        for loss in losses.iter().filter(|_| !self.options.is_forced) {
+            let detail = format!("{}; that takes --force", preview::describe(loss));
+            self.conflicts.push(self.item("queue", &loss.queue, detail));
+        }
+        self.losses.extend(losses.iter().cloned());
+        let subject = format!("the settings in {}", self.vhost);
+        self.step(Stage::Reconfigure, subject, move |session| Ok(session.reconfigure(&change, &losses)?.durable_at));
+    }
+
+    fn create(&mut self, item: Item, arguments: &Arguments, run: impl FnOnce(&Session) -> Outcome + 'a) {
+        if let Some(detail) = suspect_argument(arguments).filter(|_| !self.options.is_forced) {
+            return self.conflicts.push(Item { detail, ..item });
+        }
         self.step(Stage::Create, item.subject(), run);
         self.report("create", item);
     }
@@ -133,13 +169,13 @@ impl<'a> Plan<'a> {
 
     fn compare_vhost(&mut self, current: Option<&Vhost>, contents: &'a Contents<'_>) {
         let Some(given) = contents.definition else { return };
-        let (broker, current) = (self.broker, current.map(Vhost::spec));
+        let (broker, actor, current) = (self.call.broker(), self.call.caller.actor(), current.map(Vhost::spec));
         let mut wanted = current.clone().unwrap_or_default();
         drop(given.apply(&mut wanted));
         let fields = |spec| describe::vhost(spec, broker.config().default_queue_type);
         if let Some((action, detail)) = Self::action_for(current.as_ref().map(fields), &fields(&wanted)) {
             let item = Item { vhost: None, ..self.item("vhost", &given.name, detail) };
-            let put = move || Ok(broker.put_vhost(&given.name, |spec| drop(given.apply(spec)))?.durable_at);
+            let put = move || Ok(broker.put_vhost(&actor, &given.name, |spec| drop(given.apply(spec)))?.durable_at);
             self.steps.push(Step { stage: Stage::Create, subject: item.subject(), run: Box::new(put) });
             self.report(action, item);
         }
@@ -156,7 +192,7 @@ impl<'a> Plan<'a> {
                 changes.push((PolicyKind::Regular, name.clone(), Some(policy.clone())));
             }
         }
-        if self.pruning != Pruning::Nothing {
+        if self.options.prunes {
             changes.extend(surplus.into_keys().map(|name| (PolicyKind::Regular, name.clone(), None)));
         }
         changes
@@ -166,9 +202,11 @@ impl<'a> Plan<'a> {
         for (name, spec) in &wanted.exchanges {
             let current = vhost.and_then(|vhost| vhost.exchange(name)).map(|current| describe::exchange(&current.spec));
             match Self::action_for(current, &describe::exchange(spec)) {
-                Some(("create", detail)) => self.create(self.item("exchange", name, detail), |session| {
-                    Ok(session.declare_exchange(spec.clone())?.durable_at)
-                }),
+                Some(("create", detail)) => {
+                    self.create(self.item("exchange", name, detail), &spec.arguments, |session| {
+                        Ok(session.declare_exchange(spec.clone())?.durable_at)
+                    })
+                }
                 Some((_, detail)) => self.fixed("exchange", name, detail),
                 None => {}
             }
@@ -179,8 +217,8 @@ impl<'a> Plan<'a> {
                 None => {
                     let detail =
                         describe::summary(&describe::queue(spec.durable, spec.auto_delete, Some(&spec.arguments)));
-                    self.create(self.item("queue", name, detail), |session| {
-                        Ok(session.declare_queue(spec.clone(), session.broker().now())?.durable_at)
+                    self.create(self.item("queue", name, detail), &spec.arguments, |session| {
+                        wanted.given_queues[name].create(session)
                     });
                 }
             }
@@ -189,7 +227,7 @@ impl<'a> Plan<'a> {
         let existing = BTreeSet::from_iter(existing.iter().map(|binding| BindingKey::of(binding)));
         for (key, binding) in wanted.bindings.iter().filter(|(key, _)| !existing.contains(key)) {
             let item = self.item("binding", &key.name(), key.detail());
-            self.create(item, |session| Ok(session.bind(binding.clone())?.durable_at));
+            self.create(item, &binding.arguments, |session| Ok(session.bind(binding.clone())?.durable_at));
         }
     }
 
@@ -225,7 +263,7 @@ impl<'a> Plan<'a> {
                 ));
             }
         };
-        self.updates.push((&spec.name, changes));
+        self.updates.insert(spec.name.clone(), changes);
         self.report("update", self.item("queue", &spec.name, difference));
     }
 }

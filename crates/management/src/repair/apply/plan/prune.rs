@@ -2,15 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use leveret_core::{Binding, Kind, PolicyKind, Queue, Session, Vhost};
+use leveret_core::{Binding, Kind, Name, PolicyKind, Queue, Right, Session, Vhost};
 
-use super::{BindingKey, Contents, Item, Outcome, Plan, Pruning, Stage};
+use super::{BindingKey, Contents, Item, Outcome, Plan, Stage};
 use crate::api::{bindings, exchanges, queues};
 use crate::definitions::is_built_in;
+use crate::repair::preview::count_messages;
 
 /// Whether a file can define the queue, and so whether its absence from one means anything.
 fn is_definable(queue: &Queue) -> bool {
     !queue.spec().exclusive && !is_built_in(queue.name())
+}
+
+/// What deleting something would cost, or what forbids it.
+#[derive(Default)]
+struct Stakes {
+    /// Each is such as "it holds 3 messages".
+    costs: Vec<String>,
+    is_bound_by_file: bool,
+    /// The queue or exchange that the caller must be able to configure, if messages depend on it.
+    guard: Option<(Kind, Name)>,
+}
+
+fn holding(messages: u64) -> Option<String> {
+    (messages > 0).then(|| format!("it holds {}", count_messages(messages)))
 }
 
 impl<'a> Plan<'a> {
@@ -21,29 +36,42 @@ impl<'a> Plan<'a> {
         };
         let (prunable, spared): (Vec<_>, Vec<_>) =
             bindings::explicit(vhost).into_iter().partition(|binding| leads_to_definable(binding));
-        if self.pruning == Pruning::WhatIsEmpty {
+        if self.options.prunes && !self.options.is_forced {
             let remaining = wanted.bindings.values().chain(spared.iter().map(|binding| &**binding));
             self.protect_delayed_messages(vhost, wanted, remaining.collect());
         }
         for binding in prunable {
             let key = BindingKey::of(&binding);
             if !wanted.bindings.contains_key(&key) {
+                let delayed =
+                    vhost.exchange(&binding.source).and_then(|source| source.delayed).filter(|count| *count > 0);
+                let stakes = Stakes {
+                    costs: Vec::from_iter(
+                        delayed.map(|count| format!("up to {} that are delayed would take it", count_messages(count))),
+                    ),
+                    guard: delayed.map(|_| (Kind::Exchange, binding.source.clone())),
+                    is_bound_by_file: false,
+                };
                 let unbind = move |session: &Session| Ok(session.unbind(Binding::clone(&binding))?.durable_at);
-                self.delete(self.item("binding", &key.name(), key.detail()), 0, false, unbind);
+                self.delete(self.item("binding", &key.name(), key.detail()), stakes, unbind);
             }
         }
         let ends = |binding: &'_ Binding| {
             [(Kind::Exchange, binding.source.clone()), (binding.destination_kind, binding.destination.clone())]
         };
-        let (bound, if_empty) =
-            (BTreeSet::from_iter(wanted.bindings.values().flat_map(ends)), self.pruning != Pruning::Everything);
+        let (bound, if_empty) = (BTreeSet::from_iter(wanted.bindings.values().flat_map(ends)), !self.options.is_forced);
         for queue in queues::sorted(vhost) {
             let name = queue.name().clone();
             if is_definable(&queue) && !wanted.queues.contains_key(&name) {
-                let messages = queue.brief_report().map_or(0, |report| report.ready.count + report.held.count);
-                let (item, is_bound) =
-                    (self.item("queue", &name, String::new()), bound.contains(&(Kind::Queue, name.clone())));
-                self.delete(item, messages, is_bound, move |session| {
+                let report = queue.brief_report().unwrap_or_default();
+                let consumers = (report.consumers > 0).then(|| format!("it has consumers ({})", report.consumers));
+                let guard = (Kind::Queue, name.clone());
+                let stakes = Stakes {
+                    costs: holding(report.all_messages).into_iter().chain(consumers).collect(),
+                    is_bound_by_file: bound.contains(&guard),
+                    guard: Some(guard),
+                };
+                self.delete(self.item("queue", &name, String::new()), stakes, move |session| {
                     let deleted = if if_empty {
                         session.delete_drained_queue(&name)
                     } else {
@@ -56,17 +84,18 @@ impl<'a> Plan<'a> {
         for exchange in exchanges::sorted(vhost) {
             let name = exchange.spec.name;
             if !is_built_in(&name) && !wanted.exchanges.contains_key(&name) {
-                let (item, is_bound) =
-                    (self.item("exchange", &name, String::new()), bound.contains(&(Kind::Exchange, name.clone())));
+                let (item, guard) = (self.item("exchange", &name, String::new()), (Kind::Exchange, name.clone()));
+                let costs = Vec::from_iter(holding(exchange.delayed.unwrap_or(0)));
+                let stakes = Stakes { costs, is_bound_by_file: bound.contains(&guard), guard: Some(guard) };
                 let delete = move |session: &Session| Ok(session.delete_exchange(&name, false)?.durable_at);
-                self.delete(item, exchange.delayed.unwrap_or(0), is_bound, delete);
+                self.delete(item, stakes, delete);
             }
         }
         for policy in vhost.policies(PolicyKind::Regular) {
             if !wanted.policies.contains_key(&policy.name) {
                 // The step that sets the other policies deletes it.
                 let item = self.item("policy", &policy.name, String::new());
-                if self.pruning == Pruning::Nothing { self.kept.push(item) } else { self.report("delete", item) }
+                if self.options.prunes { self.report("delete", item) } else { self.kept.push(item) }
             }
         }
     }
@@ -94,22 +123,25 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn delete(&mut self, mut item: Item, messages: u64, is_bound: bool, step: impl FnOnce(&Session) -> Outcome + 'a) {
-        if messages > 0 {
-            item.detail = format!("it holds {messages} message{}", if messages == 1 { "" } else { "s" });
+    fn delete(&mut self, mut item: Item, stakes: Stakes, step: impl FnOnce(&Session) -> Outcome + 'a) {
+        let given = Some(item.detail).filter(|detail| !detail.is_empty());
+        item.detail = Vec::from_iter(given.iter().chain(&stakes.costs).map(String::as_str)).join("; ");
+        if !self.options.prunes {
+            return self.kept.push(item);
         }
-        match self.pruning {
-            Pruning::Nothing => self.kept.push(item),
-            _ if is_bound => {
-                self.conflicts.push(Item { detail: "the file binds it, but does not define it".into(), ..item });
+        let allowed =
+            stakes.guard.map_or(Ok(()), |(kind, name)| self.own_session()?.require(Right::Configure, kind, &name));
+        let detail = match allowed {
+            _ if stakes.is_bound_by_file => "the file binds it, but does not define it".into(),
+            Err(refusal) => refusal.detail.into(),
+            Ok(()) if !stakes.costs.is_empty() && !self.options.is_forced => {
+                format!("{}; deleting it takes --force", item.detail)
             }
-            Pruning::WhatIsEmpty if messages > 0 => {
-                self.conflicts.push(Item { detail: format!("{}; deleting it takes --force", item.detail), ..item });
-            }
-            _ => {
+            Ok(()) => {
                 self.step(Stage::Delete, item.subject(), step);
-                self.report("delete", item);
+                return self.report("delete", item);
             }
-        }
+        };
+        self.conflicts.push(Item { detail, ..item });
     }
 }

@@ -1,8 +1,25 @@
 //! How alike two names are.
 
+use crate::policy::ALTERNATE_EXCHANGE;
+use crate::queue::settings::argument_names;
+use crate::routing::ROUTING_ARGUMENTS;
+
+/// The argument that `name` seems to be a slip for, if it is not one that Leveret knows.
+pub fn intended_argument(name: &str) -> Option<&'static str> {
+    let known = || argument_names().chain(ROUTING_ARGUMENTS).chain([ALTERNATE_EXCHANGE]);
+    if known().any(|known| known == name) {
+        return None;
+    }
+    let distances = known().filter_map(|known| {
+        let distance = if known.strip_prefix("x-") == Some(name) { Some(1) } else { slips(name, known) };
+        Some((distance?, known))
+    });
+    distances.min().map(|(_, known)| known)
+}
+
 /// How many slips of the finger turn one name into the other, if few enough for their length. Case and whitespace
 /// count for nothing.
-pub(super) fn slips(first: &str, second: &str) -> Option<usize> {
+pub(crate) fn slips(first: &str, second: &str) -> Option<usize> {
     let fold =
         |name: &str| name.chars().filter(|c| !c.is_whitespace()).flat_map(char::to_lowercase).collect::<Vec<_>>();
     let (first, second) = (fold(first), fold(second));

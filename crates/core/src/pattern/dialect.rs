@@ -1,0 +1,103 @@
+//! From the PCRE of Erlang 27 to PCRE2, which is stricter in places and looser in others.
+//!
+//! - Erlang counts the letters of Latin-1 as letters, and so some of the bytes of a name in UTF-8.
+//! - It takes a hyphen after a class, as in `[\w-.]`, and an unknown escape, as they stand.
+//! - It takes `{,2}` and `{1, 2}` as text, where PCRE2 sees a repetition.
+
+const LATIN_1_LETTERS: &str = r"\xaa\xb5\xba\xc0-\xd6\xd8-\xf6\xf8-\xff";
+const NOT_WORD: &str = r"\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\xa9\xab-\xb4\xb6-\xb9\xbb-\xbf\xd7\xf7";
+const MEANINGLESS_ESCAPES: &str = "FIJMOTYijmqy";
+
+pub(super) fn for_pcre2(source: &str) -> String {
+    // With this, the classes are Unicode's in both.
+    let has_latin_1_classes = !source.contains("(*UCP)");
+    let mut translation = Translation { rest: source, out: String::new(), is_in_class: false, has_latin_1_classes };
+    while !translation.rest.is_empty() {
+        translation.step();
+    }
+    translation.out
+}
+
+struct Translation<'a> {
+    rest: &'a str,
+    out: String,
+    is_in_class: bool,
+    has_latin_1_classes: bool,
+}
+
+impl Translation<'_> {
+    fn step(&mut self) {
+        let mut characters = self.rest.chars();
+        match (characters.next(), characters.next()) {
+            (Some('\\'), Some('Q')) => self.copy_through(r"\E"),
+            (Some('\\'), Some(escaped)) => self.escape(escaped),
+            (Some('['), Some(':')) if self.is_in_class && self.rest.contains(":]") => self.named_class(),
+            (Some('['), _) if !self.is_in_class => {
+                self.is_in_class = true;
+                // A bracket that comes first is a member, and does not end the class.
+                let opening = ["[^]", "[]", "["].into_iter().find(|opening| self.rest.starts_with(opening));
+                self.copy(opening.map_or(1, str::len));
+            }
+            (Some(']'), _) => {
+                self.is_in_class = false;
+                self.copy(1);
+            }
+            (Some('('), _) if !self.is_in_class && self.rest.starts_with("(?#") => self.copy_through(")"),
+            (Some('{'), _) if !self.is_in_class && self.is_loose_repetition() => self.replace(1, r"\{"),
+            (other, _) => self.copy(other.map_or(0, char::len_utf8)),
+        }
+    }
+
+    fn replace(&mut self, len: usize, replacement: &str) {
+        self.out.push_str(replacement);
+        self.rest = &self.rest[len..];
+    }
+
+    fn copy(&mut self, len: usize) {
+        self.replace(len, &self.rest[..len]);
+    }
+
+    fn copy_through(&mut self, end: &str) {
+        self.copy(self.rest.find(end).map_or(self.rest.len(), |start| start + end.len()));
+    }
+
+    fn escape(&mut self, escaped: char) {
+        let word = format!(r"[\w{LATIN_1_LETTERS}]");
+        match (escaped, self.is_in_class) {
+            _ if MEANINGLESS_ESCAPES.contains(escaped) => self.replace(1, ""),
+            ('w' | 'W' | 'b' | 'B', _) if !self.has_latin_1_classes => self.copy(2),
+            ('w', false) => self.replace(2, &word),
+            ('w', true) => self.replace(2, &format!(r"\w{LATIN_1_LETTERS}")),
+            ('W', false) => self.replace(2, &format!(r"[^\w{LATIN_1_LETTERS}]")),
+            ('W', true) => self.replace(2, NOT_WORD),
+            ('b', false) => self.replace(2, &format!("(?(?<={word})(?!{word})|(?={word}))")),
+            ('B', false) => self.replace(2, &format!("(?(?<={word})(?={word})|(?!{word}))")),
+            _ => self.copy(1 + escaped.len_utf8()),
+        }
+        if "dDsSwWhHvV".contains(escaped) {
+            self.keep_hyphen_literal();
+        }
+    }
+
+    fn named_class(&mut self) {
+        let has_letters = ["[:alpha:]", "[:alnum:]", "[:word:]"].iter().any(|name| self.rest.starts_with(name));
+        self.copy_through(":]");
+        if has_letters && self.has_latin_1_classes {
+            self.out.push_str(LATIN_1_LETTERS);
+        }
+        self.keep_hyphen_literal();
+    }
+
+    fn keep_hyphen_literal(&mut self) {
+        if self.is_in_class && self.rest.starts_with('-') {
+            self.replace(1, r"\-");
+        }
+    }
+
+    fn is_loose_repetition(&self) -> bool {
+        let after_counts =
+            self.rest[1..].trim_start_matches(|next: char| next.is_ascii_digit() || ", \t".contains(next));
+        let counts = &self.rest[1..self.rest.len() - after_counts.len()];
+        after_counts.starts_with('}') && (counts.starts_with(',') || counts.contains([' ', '\t']))
+    }
+}

@@ -1,0 +1,77 @@
+//! How definitions are stored: keys and values in the store's map, in types that serve nothing else.
+//!
+//! A value is its [version 1](version_1) fields in `postcard`. If it uses something that came later, one of that kind's
+//! [additions] follows, which names its version. So a value that needs nothing new has the bytes that it always had.
+//!
+//! To store a new field, add a variant to the kind's additions, and handle it in `values.rs`. Never change a type that
+//! has been released.
+
+mod additions;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod values;
+mod version_1;
+
+use std::collections::BTreeMap;
+
+use leveret_store::{Definitions, LogId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::keys::Key;
+use crate::queue::QueueRecord;
+use crate::{Kind, OpenError, Resource};
+
+/// Something that is the value of a definition.
+pub(crate) trait Stored: Sized {
+    type Version1: Serialize + DeserializeOwned;
+    type Additions: Serialize + DeserializeOwned;
+
+    fn to_stored(&self) -> (Self::Version1, Option<Self::Additions>);
+
+    /// This cannot fail. What today's checks would refuse is still the user's, and is reported when it is restored.
+    fn from_stored(stored: Self::Version1, additions: Option<Self::Additions>) -> Self;
+}
+
+fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data")
+}
+
+/// All of `bytes`. What is left over would be a field that this version does not know, and must not lose.
+fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, OpenError> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        _ => Err(OpenError::Definition),
+    }
+}
+
+fn encode(value: &impl Stored) -> Vec<u8> {
+    let (stored, additions) = value.to_stored();
+    let mut bytes = to_bytes(&stored);
+    bytes.extend(additions.iter().flat_map(to_bytes));
+    bytes
+}
+
+pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, OpenError> {
+    let (stored, rest) = postcard::take_from_bytes(bytes).map_err(|_| OpenError::Definition)?;
+    let additions = if rest.is_empty() { None } else { Some(from_bytes(rest)?) };
+    Ok(T::from_stored(stored, additions))
+}
+
+/// Says which queue or exchange each log belongs to.
+pub fn describe_logs(definitions: &Definitions) -> Result<BTreeMap<LogId, String>, OpenError> {
+    let mut owners = BTreeMap::new();
+    for (key, value) in definitions {
+        let (kind, vhost, name, ids) = match Key::decode(key)? {
+            Key::Queue { vhost, name } => (Kind::Queue, vhost, name, decode::<QueueRecord>(value)?.logs),
+            Key::DelayBucket { vhost, exchange, .. } => {
+                let LogId(id) = decode(value)?;
+                (Kind::Exchange, vhost, exchange, id..id + 1)
+            }
+            _ => continue,
+        };
+        owners.extend(ids.map(|id| (LogId(id), Resource { kind, name: &name, vhost: &vhost }.to_string())));
+    }
+    Ok(owners)
+}
