@@ -3,6 +3,7 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -96,6 +97,22 @@ def test_a_target_that_is_not_empty_is_refused(broker, tmp_path):
     (tmp_path / "used/notes").write_text("mine")
     assert "not empty" in back_up(broker, tmp_path / "used", status=1)
     assert [path.name for path in (tmp_path / "used").iterdir()] == ["notes"]
+
+
+def test_a_backup_that_fails_leaves_nothing_behind(start_broker, tmp_path):
+    broker = start_broker('[limits]\ndisk_free_limit = "1000TB"')
+    assert "disk_free_limit" in back_up(broker, tmp_path / "new/copy", status=1)
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_folder_that_is_another_for_the_broker_is_refused(broker, tmp_path, monkeypatch):
+    # This path leads each process to its own working directory, as /tmp does under PrivateTmp.
+    monkeypatch.chdir(tmp_path)
+    for target in ("/proc/self/cwd/copy", "/proc/self/cwd/new/copy"):
+        assert "sees another folder" in back_up(broker, target, status=1)
+    for folder in (tmp_path, Path(f"/proc/{broker.pid}/cwd")):
+        assert not (folder / "copy").exists()
+        assert not (folder / "new").exists()
 
 
 def test_no_login_on_the_network_can_ask_for_one(broker, tmp_path):
