@@ -130,6 +130,22 @@ impl Client {
         }
     }
 
+    /// `None` for a local broker.
+    pub(crate) fn port(&self) -> Option<u16> {
+        match &self.target {
+            Target::Local(_) => None,
+            Target::Remote { port, .. } => Some(*port),
+        }
+    }
+
+    /// `None` for a broker at a URL.
+    pub(crate) fn data_dir(&self) -> Option<&Path> {
+        match &self.target {
+            Target::Local(data_dir) => Some(data_dir),
+            Target::Remote { .. } => None,
+        }
+    }
+
     /// `path` begins with `/api`, and its names are [`encode`]d. An empty answer is `Null`.
     pub(crate) fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, Error> {
         let answer = self.send(method, path, &[], body.map(Value::to_string).unwrap_or_default().into())?;

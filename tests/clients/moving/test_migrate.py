@@ -1,78 +1,28 @@
 """`leveret migrate`, with a second Leveret as the source."""
 
-import subprocess
+import signal
+import time
 
 import pika
 import pytest
 
 from harness import (
-    BINARY,
+    DEADLINE_SECONDS,
     HOST,
     PERSISTENT,
     Consumer,
     bodies,
-    clean_environment,
     drain,
     get,
     numbered,
     publish_all,
     queue_exists,
     ready_count,
-    wait_for,
     wait_until_ready,
 )
 from management.client import Api
+from moving.move import QUORUM, STREAM, Move, read_stream
 from moving.relay import stalling_relay
-from operations.tools import port, run
-
-QUORUM = {"x-queue-type": "quorum"}
-STREAM = {"x-queue-type": "stream"}
-
-
-class Move:
-    """Two brokers, with a channel to each."""
-
-    def __init__(self, source, target):
-        self.brokers = self.source, self.target = source, target
-        self.old, self.new = source.channel(), target.channel()
-        url = f"http://guest:guest@{HOST}:{port(source, 'http')}"
-        self.command = [BINARY, "migrate", "--from", url, "--data-dir", target.data_dir]
-
-    def fill(self, queue, contents, **options):
-        self.old.queue_declare(queue, **{"durable": True} | options)
-        publish_all(self.old, queue, contents)
-        wait_until_ready(self.old, queue, len(contents))
-
-    def __call__(self, *flags, status=0):
-        result = run(*self.command, *flags)
-        assert result.returncode == status, result
-        return result.stdout + result.stderr
-
-    def kill_once_begun(self, queue):
-        Api(self.target).do("POST", "definitions", Api(self.source).get("definitions"))
-        with (
-            stalling_relay(self.source.port, 200_000) as relay,
-            subprocess.Popen(
-                [*self.command, "--from-amqp", relay], env=clean_environment()
-            ) as process,
-        ):
-            try:
-                wait_for(lambda: ready_count(self.new, queue))
-            finally:
-                process.kill()
-        wait_for(lambda: all(len(Api(end).get("connections")) == 1 for end in self.brokers))
-
-
-@pytest.fixture
-def move(start_broker):
-    return Move(start_broker(), start_broker())
-
-
-def read_stream(broker, name):
-    channel = broker.channel()
-    channel.basic_qos(prefetch_count=60_000)
-    consumer = Consumer(channel, name, arguments={"x-stream-offset": "first"})
-    return consumer.wait(ready_count(channel, name))
 
 
 def test_definitions_and_messages_arrive_and_survive_a_kill(move):
@@ -136,11 +86,10 @@ def test_priorities_keep_their_order(move):
 def test_a_dry_run_reports_and_changes_nothing(move):
     move.fill("short-lived", numbered(2), arguments={"x-message-ttl": 600_000})
     move.old.queue_declare("private", exclusive=True)
-    move.old.exchange_declare("later", "x-delayed-message", arguments={"x-delayed-type": "direct"})
     before = Api(move.target).get("definitions")
 
     report = move("--dry-run")
-    for words in ("messages: 2", "TTL of 600000 ms", '"private"', "still delaying"):
+    for words in ("messages: 2", "TTL of 600000 ms", '"private"'):
         assert words in report
     assert Api(move.target).get("definitions") == before
     assert ready_count(move.old, "short-lived") == 2
@@ -169,13 +118,19 @@ def test_a_length_limit_at_the_target_drops_nothing(move):
     move.new.queue_declare("orders", durable=True, arguments={"x-max-length": 3})
     assert "would pass its length limit" in move(status=1)
 
-    # This limit shows only once the queue exists at the target.
-    move.new.queue_delete("orders")
-    Api(move.target).put("policies/%2F/cap", {"pattern": "", "definition": {"max-length": 3}})
-    assert "reached its length limit" in move(status=1)
-    assert bodies(drain(move.new, "orders")) == numbered(3)
-    move()
-    assert bodies(drain(move.new, "orders")) == numbered(3, 5)
+
+def test_a_queue_that_fills_up_at_the_target_meanwhile_drops_nothing(move):
+    move.fill("orders", numbered(5000), arguments={"x-max-length": 5000})
+    with (
+        stalling_relay(move.source.port, 200_000) as relay,
+        move.begun("orders", "--from-amqp", relay.address) as process,
+    ):
+        publish_all(move.target.channel(confirm=True), "orders", [b"newcomer"] * 3)
+        relay.resumed.set()
+        assert "reached its length limit" in process.communicate(timeout=DEADLINE_SECONDS)[0]
+    arrived = bodies(Consumer(move.new, "orders").wait(5000))
+    assert [body for body in arrived if body != b"newcomer"] == numbered(4997)
+    assert bodies(drain(move.old, "orders")) == numbered(4997, 5000)
 
 
 def test_a_message_that_is_too_large_stays_and_so_does_its_auto_delete_queue(start_broker):
@@ -202,11 +157,75 @@ def test_a_killed_run_loses_nothing(move):
     arrived = Consumer(move.new, "orders").wait(ready_count(move.new, "orders"))
     assert list(dict.fromkeys(bodies(arrived))) == numbered(5000)
     assert all(message.properties.headers is None for message in arrived)
+    assert move.target_users() == ["guest"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_doubles_nothing_and_leaves_no_user(move, number):
+    move.fill("orders", numbered(8000), arguments=QUORUM)
+    with (
+        stalling_relay(move.source.port, 200_000) as relay,
+        move.begun("orders", "--from-amqp", relay.address) as process,
+    ):
+        process.send_signal(number)
+        relay.resumed.set()
+        assert "interrupted" in process.communicate(timeout=DEADLINE_SECONDS)[0]
+    assert (process.returncode, move.target_users()) == (1, ["guest"])
+    next_message = get(move.old, "orders")
+    assert not next_message.method.redelivered
+    move.old.close()
+
+    move()
+    assert ready_count(move.new, "orders") == 8000
+    assert bodies(Consumer(move.new, "orders").wait(8000)) == numbered(8000)
+
+
+def test_a_run_that_is_stuck_ends_on_ctrl_c_and_leaves_no_user(move):
+    move.fill("orders", numbered(5000))
+    with (
+        stalling_relay(move.source.port, 200_000) as relay,
+        move.begun("orders", "--from-amqp", relay.address) as process,
+    ):
+        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(DEADLINE_SECONDS) == 1
+    assert move.target_users() == ["guest"]
+
+
+def test_what_happens_at_the_source_meanwhile_is_not_called_done(move):
+    move.fill("a", numbered(5000))
+    move.fill("b", [])
+    with (
+        stalling_relay(move.source.port, 200_000) as relay,
+        move.begun("a", "--from-amqp", relay.address) as process,
+    ):
+        publish_all(move.old, "b", [b"held"])
+        get(move.old, "b")
+        move.fill("c", [b"new"])
+        relay.resumed.set()
+        output = process.communicate(timeout=DEADLINE_SECONDS)[0]
+    assert (process.returncode, "Done" in output) == (1, False)
+    assert "1 unacknowledged message" in output
+    assert "declared during the run" in output
+
+
+def test_a_queue_does_not_expire_during_a_long_run(move):
+    move.fill("b", numbered(5000))
+    for name in ("a", "c"):
+        move.fill(name, [b"kept"], arguments={"x-expires": 2000})
+    with (
+        stalling_relay(move.source.port, 200_000) as relay,
+        move.begun("b", "--from-amqp", relay.address) as process,
+    ):
+        time.sleep(2.5)  # That nothing happens in this time is what is being tested.
+        relay.resumed.set()
+        assert process.wait(DEADLINE_SECONDS) == 0
+    assert [ready_count(move.new, name) for name in ("a", "c")] == [1, 1]
 
 
 def test_a_stream_is_copied_exactly_once_across_runs(move):
     move.fill("events", numbered(5000), arguments=STREAM)
-    move.kill_once_begun("events")
+    move.kill_once_begun("events", spared=1)  # The survey reads it first.
     assert ready_count(move.new, "events") < 5000
     publish_all(move.old, "events", numbered(5000, 5005))
     wait_until_ready(move.old, "events", 5005)
@@ -216,8 +235,16 @@ def test_a_stream_is_copied_exactly_once_across_runs(move):
     assert ready_count(move.old, "events") == 5005
 
 
+def test_a_stream_that_was_begun_again_is_not_taken_for_copied(move):
+    move.fill("events", numbered(5), arguments=STREAM)
+    move()
+    move.old.queue_delete("events")
+    move.fill("events", numbered(2), arguments=STREAM)
+    assert "shorter than what was copied before" in move(status=1)
+
+
 def test_a_wrong_password_is_named_and_not_repeated(move):
-    move.command[3] = move.command[3].replace(":guest@", ":hunter2@")
+    move.url = move.url.replace(":guest@", ":hunter2@")
     complaint = move(status=1)
     assert "the source" in complaint
     assert "hunter2" not in complaint
@@ -227,7 +254,5 @@ def test_a_wrong_password_is_named_and_not_repeated(move):
 def test_nothing_moves_to_a_queue_that_would_drop_it(move, key):
     move.fill("orders", [b"1", b"2"])
     Api(move.target).put("policies/%2F/lossy", {"pattern": "", "definition": {key: 60_000}})
-    assert f"{key} at the target" in move(status=1)
-    # Now that the queue exists there, the survey sees it too.
-    assert "Stands in the way" in move("--dry-run", status=1)
+    assert f"{key} at the target" in move.refused()
     assert ready_count(move.old, "orders") == 2

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leveret_codec::{FieldTable, FieldValue, ShortString};
-use leveret_core::{AppliesTo, Arguments, EXCHANGE_TYPES, Pattern, Policy, PolicyKind, QueueType};
+use leveret_core::{EXCHANGE_TYPES, PolicyKind, QueueType};
 use serde_json::{Value, json};
 
-use super::Options;
-use super::endpoint::{TEMPORARY_PREFIX, items, text};
+use super::endpoint::{items, text};
+use super::queue::Queue;
 use super::report::{Finding, Report};
+use super::temporary_user::is_temporary;
+use super::{Options, policies};
 use crate::Failure;
 
 /// Each list, what one of its items is called, and the fields that identify it.
@@ -24,9 +25,10 @@ const LISTS: [(&str, &str, &[&str]); 10] = [
     ("queues", "queue", &["name", "vhost"]),
     ("bindings", "binding", &[]),
 ];
-/// The fields in which a difference between the two brokers is worth a line.
+/// The fields in which a difference between the two brokers is worth a line. The survey compares queues and exchanges.
 const COMPARED: [&str; 10] =
-    ["password_hash", "configure", "write", "read", "value", "pattern", "definition", "type", "durable", "auto_delete"];
+    ["password_hash", "tags", "configure", "write", "read", "value", "pattern", "definition", "priority", "apply-to"];
+const KNOWN_HASHINGS: [&str; 4] = ["_sha256", "_sha512", "_md5", "_argon2"];
 
 /// `existing` is the target's definitions. They are kept, so that a run neither locks the operator out nor undoes what
 /// was mended since the last one.
@@ -44,8 +46,12 @@ pub(super) fn adapt(all: &mut Value, existing: &Value, options: &Options, report
     keep(all, "global_parameters", |it| {
         !matches!(text(&it["name"]), "internal_cluster_id" | "imported_definition_hash")
     });
-    keep(all, "users", |user| !text(&user["name"]).starts_with(TEMPORARY_PREFIX));
-    keep(all, "permissions", |permission| !text(&permission["user"]).starts_with(TEMPORARY_PREFIX));
+    keep(all, "permissions", |permission| !is_temporary(text(&permission["user"])));
+    // The administrators of other vhosts must not become administrators of the target.
+    let admitted = BTreeSet::from_iter(items(&all["permissions"]).map(|given| text(&given["user"]).to_owned()));
+    let is_wanted = |user: &str| !is_temporary(user) && (options.vhosts.is_empty() || admitted.contains(user));
+    keep(all, "users", |user| is_wanted(text(&user["name"])));
+    keep(all, "topic_permissions", |permission| is_wanted(text(&permission["user"])));
     adapt_users(all, report);
     adapt_policies(all, report);
     adapt_topology(all, report);
@@ -61,9 +67,10 @@ pub(super) fn adapt(all: &mut Value, existing: &Value, options: &Options, report
             let Some(other) = present.get(&key(item)) else { return true };
             let differs =
                 |field: &&str| !item[field].is_null() && !other[field].is_null() && item[field] != other[field];
-            if let Some(field) = COMPARED.into_iter().find(differs) {
-                let (name, field) = (named(item), field.trim_end_matches("_hash"));
-                report.add(Finding::Change, format!("{noun} {name} exists at the target, and keeps its own {field}"));
+            let kept = Vec::from_iter(COMPARED.into_iter().filter(differs).map(|own| own.trim_end_matches("_hash")));
+            if !kept.is_empty() && list != "vhosts" {
+                let (name, kept) = (named(item), kept.join(", "));
+                report.add(Finding::Change, format!("{noun} {name} exists at the target, and keeps its own {kept}"));
             }
             // A vhost's default queue type decides what the applications' declares mean.
             list == "vhosts"
@@ -72,13 +79,25 @@ pub(super) fn adapt(all: &mut Value, existing: &Value, options: &Options, report
     Ok(())
 }
 
+/// Queues that were declared without a type would take the default of the target, which may be another.
+pub(super) fn state_queue_types(all: &mut Value, queues: &[Queue]) {
+    let kinds = BTreeMap::from_iter(queues.iter().map(|queue| (queue.key(), queue.kind())));
+    keep(all, "queues", |queue| {
+        let key = (text(&queue["vhost"]).to_owned(), text(&queue["name"]).to_owned());
+        if let (Some(kind), Some(arguments)) = (kinds.get(&key), queue["arguments"].as_object_mut()) {
+            arguments.insert("x-queue-type".into(), (*kind).into());
+        }
+        true
+    });
+}
+
 fn keep(all: &mut Value, list: &str, is_kept: impl FnMut(&mut Value) -> bool) {
     if let Some(items) = all.get_mut(list).and_then(Value::as_array_mut) {
         items.retain_mut(is_kept);
     }
 }
 
-fn named(item: &Value) -> String {
+pub(super) fn named(item: &Value) -> String {
     let name = item["name"].as_str().unwrap_or_else(|| text(&item["user"]));
     item["vhost"].as_str().map_or_else(|| format!("{name:?}"), |vhost| format!("{name:?} in {vhost:?}"))
 }
@@ -86,7 +105,7 @@ fn named(item: &Value) -> String {
 fn adapt_users(all: &mut Value, report: &mut Report) {
     keep(all, "users", |user| {
         let hashing = text(&user["hashing_algorithm"]);
-        if !(hashing.is_empty() || ["_sha256", "_sha512", "_argon2"].iter().any(|known| hashing.ends_with(known))) {
+        if !(hashing.is_empty() || KNOWN_HASHINGS.iter().any(|known| hashing.ends_with(known))) {
             report.add(Finding::LeftBehind, format!("the password of user {}, hashed with {hashing}", named(user)));
             (user["password_hash"], user["hashing_algorithm"]) = (json!(""), Value::Null);
         }
@@ -95,51 +114,41 @@ fn adapt_users(all: &mut Value, report: &mut Report) {
 }
 
 fn adapt_policies(all: &mut Value, report: &mut Report) {
-    keep(all, "policies", |policy| {
-        let name = named(policy);
-        adapt_policy(policy.get_mut("definition"), PolicyKind::Regular, &name, report);
-        true
-    });
-    keep(all, "parameters", |parameter| {
-        let name = named(parameter);
-        match text(&parameter["component"]) {
-            "vhost-limits" => {}
-            "operator_policy" => {
-                adapt_policy(parameter.pointer_mut("/value/definition"), PolicyKind::Operator, &name, report);
-            }
-            other => {
-                report.add(Finding::LeftBehind, format!("the {other} {name}"));
-                return false;
-            }
+    let mut adapt = |name: String, rule: &mut Value, kind| {
+        for key in policies::adapt(rule, kind) {
+            report.add(Finding::LeftBehind, format!("a key of policy {name}: {key}"));
         }
+    };
+    keep(all, "policies", |policy| {
+        adapt(named(policy), policy, PolicyKind::Regular);
         true
     });
-}
-
-fn adapt_policy(definition: Option<&mut Value>, kind: PolicyKind, name: &str, report: &mut Report) {
-    let Some(keys) = definition.and_then(Value::as_object_mut) else { return };
-    keys.retain(|key, value| {
-        let checked = check_policy_key(key, value, kind);
-        checked.inspect_err(|why| report.add(Finding::LeftBehind, format!("a key of policy {name}: {why}"))).is_ok()
+    let mut left_behind = Vec::new();
+    keep(all, "parameters", |parameter| match text(&parameter["component"]) {
+        "vhost-limits" => true,
+        policies::OPERATOR_POLICY => {
+            adapt(named(parameter), &mut parameter["value"], PolicyKind::Operator);
+            true
+        }
+        other => {
+            left_behind.push(format!("the {other} {}", named(parameter)));
+            false
+        }
     });
-    // A policy with nothing left still shields its queues from those of lower priority. This key has no effect.
-    if keys.is_empty() {
-        keys.insert("target-group-size".into(), 1.into());
+    for parameter in left_behind {
+        report.add(Finding::LeftBehind, parameter);
     }
 }
 
-fn check_policy_key(key: &str, value: &Value, kind: PolicyKind) -> Result<(), String> {
-    let value = match value {
-        Value::String(text) => FieldValue::LongString(text.as_str().into()),
-        other => other.as_i64().map_or(FieldValue::Void, FieldValue::LongLongInt),
-    };
-    let mut table = FieldTable::default();
-    table.insert(ShortString::truncated(key), value);
-    let validate = || {
-        let (pattern, definition) = (Pattern::new("")?, Arguments::new(&table)?);
-        Policy { name: "any".into(), pattern, applies_to: AppliesTo::All, priority: Default::default(), definition }.validate(kind)
-    };
-    validate().map_err(|error| error.detail.into_string())
+/// The type that Leveret would need for this exchange, and lacks.
+pub(super) fn lacking_type(exchange: &Value) -> Option<&str> {
+    [text(&exchange["type"]), routing_type(exchange)].into_iter().find(|kind| !EXCHANGE_TYPES.contains(kind))
+}
+
+/// The type by which an exchange routes, which a delayed exchange has in an argument.
+pub(super) fn routing_type(exchange: &Value) -> &str {
+    let kind = text(&exchange["type"]);
+    exchange["arguments"]["x-delayed-type"].as_str().filter(|_| kind == "x-delayed-message").unwrap_or(kind)
 }
 
 /// Why Leveret cannot have this queue.
@@ -154,17 +163,10 @@ fn adapt_topology(all: &mut Value, report: &mut Report) {
     let key = |kind: &str, item: &Value, field| [kind, text(&item["vhost"]), text(&item[field])].map(String::from);
     let mut present = BTreeSet::new();
     keep(all, "exchanges", |exchange| {
-        let (name, kind) = (named(exchange), text(&exchange["type"]));
-        let routing = exchange["arguments"]["x-delayed-type"].as_str().filter(|_| kind == "x-delayed-message");
-        if let Some(unknown) = [kind].into_iter().chain(routing).find(|kind| !EXCHANGE_TYPES.contains(kind)) {
-            report.add(Finding::LeftBehind, format!("exchange {name} and its bindings: its type is {unknown}"));
+        if let Some(kind) = lacking_type(exchange) {
+            let name = named(exchange);
+            report.add(Finding::LeftBehind, format!("exchange {name} and its bindings: its type is {kind}"));
             return false;
-        }
-        if routing.is_some() {
-            report.add(
-                Finding::LeftBehind,
-                format!("messages that exchange {name} is still delaying: let them fall due"),
-            );
         }
         present.insert(key("exchange", exchange, "name"))
     });
@@ -201,7 +203,7 @@ mod tests {
     fn what_leveret_lacks_is_cut_out() {
         let mut all = json!({
             "vhosts": [{ "name": "/" }],
-            "users": [{ "name": "old", "password_hash": "AAAA", "hashing_algorithm": "rabbit_password_hashing_md5" }],
+            "users": [{ "name": "old", "password_hash": "AAAA", "hashing_algorithm": "a_plugins_hashing" }],
             "parameters": [{ "vhost": "/", "component": "shovel", "name": "s", "value": {} }],
             "policies": [
                 { "vhost": "/", "name": "mixed", "definition": { "ha-mode": "all", "max-length": 5 } },
@@ -223,8 +225,8 @@ mod tests {
 
         assert_eq!(all["users"][0]["password_hash"], "");
         assert_eq!((&all["parameters"], &all["exchanges"]), (&json!([]), &json!([])));
-        assert_eq!(all["policies"][0]["definition"], json!({ "max-length": 5 }));
-        assert_eq!(all["policies"][1]["definition"], json!({ "target-group-size": 1 }));
+        assert_eq!(all["policies"][0]["definition"], json!({ "max-length": 5, "queue-mode": "default" }));
+        assert_eq!(all["policies"][1]["definition"], json!({ "queue-version": 2 }));
         assert_eq!(all["queues"], json!([{ "vhost": "/", "name": "q" }]));
         assert_eq!(all["bindings"], json!([kept_binding]));
     }

@@ -1,6 +1,6 @@
 //! One of the two brokers: its HTTP API, and its AMQP port with a login.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,24 +9,24 @@ use std::time::Duration;
 use leveret_bench::Error as AmqpError;
 use leveret_bench::client::{Client as Amqp, method};
 use leveret_codec::methods::queue;
-use leveret_codec::{Control, ReplyCode};
-use leveret_core::generate_name;
+use leveret_codec::{Control, FieldTable, FieldValue, ReplyCode};
 use rustls::ClientConfig;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::queue::Queue;
 use crate::api_client::{Client, Method, encode, split_login};
 use crate::{Failure, tls};
 
+const USUAL_AMQP_PORT: u16 = 5672;
+/// How far the management port is, by convention, above the AMQP port.
+const MANAGEMENT_PORT_OFFSET: u16 = 10_000;
+
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
-/// How the name starts of the user that each run has at the target.
-/// What a killed run leaves has a password that nobody knows.
-pub(super) const TEMPORARY_PREFIX: &str = "leveret-migrate-";
 
 /// Percent-encoded.
 pub(super) struct Login {
-    user: String,
-    password: String,
+    pub(super) user: String,
+    pub(super) password: String,
 }
 
 impl Login {
@@ -35,10 +35,6 @@ impl Login {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         Self { user: user.into(), password: password.into() }
     }
-
-    pub(super) fn temporary() -> Self {
-        Self { user: generate_name(TEMPORARY_PREFIX), password: generate_name("") }
-    }
 }
 
 pub(super) struct Endpoint {
@@ -46,7 +42,8 @@ pub(super) struct Endpoint {
     api: Client,
     pub(super) amqp_address: String,
     amqp_tls: Option<Arc<ClientConfig>>,
-    login: Login,
+    pub(super) login: Login,
+    overview: Value,
 }
 
 impl Endpoint {
@@ -60,7 +57,8 @@ impl Endpoint {
     ) -> Result<Self, Failure> {
         let secure = amqp.and_then(|address| address.strip_prefix("amqps://"));
         let amqp_tls = secure.map(|_| tls::client_config(ca_file)).transpose()?;
-        let mut endpoint = Self { role, api, amqp_address: String::new(), amqp_tls, login };
+        let mut endpoint = Self { role, api, amqp_address: String::new(), amqp_tls, login, overview: Value::Null };
+        endpoint.overview = endpoint.get("/api/overview")?;
         endpoint.amqp_address = match secure.or(amqp) {
             Some(address) => address.trim_start_matches("amqp://").into(),
             None => endpoint.announced_address()?,
@@ -68,12 +66,34 @@ impl Endpoint {
         Ok(endpoint)
     }
 
+    pub(super) fn is_leveret(&self) -> bool {
+        !self.overview["leveret_version"].is_null()
+    }
+
+    pub(super) fn major_version(&self) -> u32 {
+        text(&self.overview["rabbitmq_version"]).split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0)
+    }
+
+    /// With its statistics switched off, RabbitMQ lists no listeners, but still says whether it has a given port.
+    fn conventional_port(&self) -> Result<u16, Failure> {
+        let beside_api = self.api.port().and_then(|port| port.checked_sub(MANAGEMENT_PORT_OFFSET));
+        let listens = |port: &u16| self.get(&format!("/api/health/checks/port-listener/{port}")).is_ok();
+        let port = beside_api.into_iter().chain([USUAL_AMQP_PORT]).find(listens);
+        let unknown = "has its statistics switched off, and so does not name its AMQP port: give it with --from-amqp";
+        Ok(port.ok_or_else(|| format!("{} {unknown}", self.role))?)
+    }
+
     fn announced_address(&self) -> Result<String, Failure> {
-        let overview = self.get("/api/overview")?;
-        let listener = items(&overview["listeners"]).find(|listener| listener["protocol"] == "amqp");
-        let (listener, port) = listener
-            .and_then(|listener| Some((listener, u16::try_from(listener["port"].as_u64()?).ok()?)))
-            .ok_or_else(|| format!("{} names no AMQP port without TLS; is the user an administrator?", self.role))?;
+        let listeners = &self.overview["listeners"];
+        let listener = items(listeners).find(|listener| listener["protocol"] == "amqp").unwrap_or(&Value::Null);
+        let port = match listener["port"].as_u64() {
+            Some(port) => u16::try_from(port)?,
+            None if self.overview["disable_stats"] == true => self.conventional_port()?,
+            None if items(listeners).next().is_none() => {
+                return Err(format!("{} names no listeners; is the user an administrator?", self.role).into());
+            }
+            None => return Err(format!("{} has no AMQP port without TLS: give its amqps address", self.role).into()),
+        };
         let own_ip = text(&listener["ip_address"]).parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified());
         Ok(match self.api.host() {
             Some(host) if host.contains(':') => format!("[{host}]:{port}"),
@@ -90,12 +110,25 @@ impl Endpoint {
         self.call(Method::GET, path, None)
     }
 
+    /// RabbitMQ's statistics are seconds old, and absent for a new queue or when switched off. So its policy and its
+    /// counts are asked of each queue itself as well.
     pub(super) fn queues(&self) -> Result<Vec<Queue>, Failure> {
-        items(&self.get("/api/queues")?).map(Queue::new).collect()
+        let mut queues = BTreeMap::new();
+        for listing in items(&self.get("/api/queues")?) {
+            let queue = Queue::new(listing.clone())?;
+            queues.insert(queue.key(), queue);
+        }
+        if !self.is_leveret() {
+            for listing in items(&self.get("/api/queues?disable_stats=true&enable_queue_totals=true")?) {
+                let queue = Queue::new(listing.clone())?;
+                queues.entry(queue.key()).or_insert(queue).update(listing);
+            }
+        }
+        Ok(queues.into_values().collect())
     }
 
     pub(super) fn queue(&self, vhost: &str, name: &str) -> Result<Queue, Failure> {
-        Queue::new(&self.get(&format!("/api/queues/{}/{}", encode(vhost), encode(name)))?)
+        Queue::new(self.get(&format!("/api/queues/{}/{}", encode(vhost), encode(name)))?)
     }
 
     pub(super) fn connect(&self, vhost: &str) -> Result<Amqp, AmqpError> {
@@ -103,21 +136,6 @@ impl Endpoint {
         let scheme = if self.amqp_tls.is_some() { "amqps" } else { "amqp" };
         let url = format!("{scheme}://{user}:{password}@{}/{}", self.amqp_address, encode(vhost));
         Amqp::connect(&url, self.amqp_tls.clone(), "leveret migrate", TIMEOUT)
-    }
-
-    /// Makes the temporary user. As an impersonator, it may publish messages whatever their `user_id`.
-    pub(super) fn admit<'a>(&self, vhosts: impl Iterator<Item = &'a str>) -> Result<(), Failure> {
-        let user = json!({ "password": self.login.password, "tags": ["impersonator"] });
-        self.call(Method::PUT, &format!("/api/users/{}", self.login.user), Some(&user))?;
-        let everything = json!({ "configure": ".*", "write": ".*", "read": ".*" });
-        BTreeSet::from_iter(vhosts).into_iter().try_for_each(|vhost| {
-            let path = format!("/api/permissions/{}/{}", encode(vhost), self.login.user);
-            self.call(Method::PUT, &path, Some(&everything)).map(drop)
-        })
-    }
-
-    pub(super) fn dismiss(&self) -> Result<(), Failure> {
-        self.call(Method::DELETE, &format!("/api/users/{}", self.login.user), None).map(drop)
     }
 
     pub(super) fn prober(&self) -> Prober<'_> {
@@ -153,6 +171,10 @@ impl Prober<'_> {
         }
     }
 
+    pub(super) fn disconnect(&mut self) {
+        self.close_unless(|_| false);
+    }
+
     fn close_unless(&mut self, is_kept: impl FnOnce(&str) -> bool) {
         if let Some((_, amqp)) = self.open.take_if(|(vhost, _)| !is_kept(vhost)) {
             let _ = amqp.close();
@@ -162,7 +184,7 @@ impl Prober<'_> {
 
 impl Drop for Prober<'_> {
     fn drop(&mut self) {
-        self.close_unless(|_| false);
+        self.disconnect();
     }
 }
 
@@ -185,6 +207,12 @@ pub(super) fn declare(amqp: &mut Amqp, declaration: &Control) -> Result<queue::D
         Control::Queue(queue::AMQPMethod::DeclareOk(ok)) => Ok(ok),
         other => Err(AmqpError::Protocol(format!("unexpected {other:?}"))),
     }
+}
+
+pub(super) fn table(key: &str, value: FieldValue) -> FieldTable {
+    let mut table = FieldTable::default();
+    table.insert(key.into(), value);
+    table
 }
 
 pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {

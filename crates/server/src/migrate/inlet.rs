@@ -5,9 +5,9 @@
 
 use leveret_bench::client::{Client as Amqp, Message, method};
 use leveret_codec::methods::{exchange, queue, tx};
-use leveret_codec::{Control, Properties};
+use leveret_codec::{Control, FieldValue, Properties};
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, table};
 use super::queue::{Amount, Queue};
 use crate::Failure;
 
@@ -34,7 +34,10 @@ impl<'a> Inlet<'a> {
         // A killed run leaves its binding.
         amqp.call(&delete_exchange())?;
         let (exchange, kind, name) = (EXCHANGE.into(), "fanout".into(), queue.name.as_str().into());
-        amqp.call(&method!(Exchange, exchange::Declare { exchange, kind, auto_delete: true, ..Default::default() }))?;
+        // If the queue is deleted, messages must come back to us, and not go to an alternate that a policy names.
+        let arguments = table("alternate-exchange", FieldValue::LongString(EXCHANGE.into()));
+        let declaration = exchange::Declare { exchange, kind, auto_delete: true, arguments, ..Default::default() };
+        amqp.call(&method!(Exchange, exchange::Declare { ..declaration }))?;
         amqp.call(&method!(Queue, queue::Bind { queue: name, exchange: EXCHANGE.into(), ..Default::default() }))?;
         amqp.call(&method!(Tx, tx::Select {}))?;
         let is_limited = target.queue(&queue.vhost, &queue.name)?.capacity().less(Amount::UNLIMITED).is_none();
@@ -47,7 +50,7 @@ impl<'a> Inlet<'a> {
             return Ok(messages.len());
         }
         let now = self.target.queue(&self.queue.vhost, &self.queue.name)?;
-        let mut room = now.capacity().less(now.ready());
+        let mut room = now.capacity().less(now.ready);
         let fits = |message: &&Message| {
             room = room.and_then(|room| room.less(Amount { messages: 1, body_bytes: message.body.len() as u64 }));
             room.is_some()

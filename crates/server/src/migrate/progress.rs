@@ -1,6 +1,7 @@
 //! Shows how far a queue has got: in place on a terminal, and now and then in a log.
 
 use super::queue::Queue;
+use super::report::tell;
 use crate::commands::text;
 
 pub(super) struct Progress<'a> {
@@ -23,7 +24,7 @@ impl<'a> Progress<'a> {
     /// Returns the count.
     pub(super) fn finish(mut self) -> u64 {
         self.line.clear();
-        println!("{}: {} {}", self.queue, if self.queue.is_stream() { "copied" } else { "moved" }, self.done);
+        tell(format!("{}: {} {}", self.queue, if self.queue.is_stream() { "copied" } else { "moved" }, self.done));
         self.done
     }
 }

@@ -1,6 +1,13 @@
 //! What the survey finds.
 
+use std::io::Write;
+
 use crate::commands::text::printable;
+
+/// Prints a line. A run goes on to its end even if nobody reads its output any more.
+pub(super) fn tell(line: impl AsRef<str>) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Finding {
@@ -32,10 +39,9 @@ impl Report {
 
     pub(super) fn print(&self) {
         for (kind, heading) in HEADINGS.into_iter().filter(|(kind, _)| self.0.iter().any(|(own, _)| own == kind)) {
-            println!("{heading}:");
+            tell(format!("{heading}:"));
             for (_, line) in self.0.iter().filter(|(own, _)| *own == kind) {
-                // Names, and the brokers' replies that quote them, must not steer the terminal.
-                println!("  - {}", printable(line));
+                tell(format!("  - {line}"));
             }
         }
     }

@@ -9,10 +9,12 @@ use leveret_codec::methods::{basic, queue};
 use super::batch::{self, Batch, take_annotation};
 use super::endpoint::{Endpoint, TIMEOUT, passive_declare};
 use super::inlet::Inlet;
+use super::interruption;
 use super::progress::Progress;
 use super::queue::Queue;
 use crate::Failure;
 
+pub(super) const STILL_WRITTEN: &str = "messages keep arriving at the source: stop its publishers";
 const CONSUMER_TAG: &str = "leveret-migrate";
 /// A pause in the deliveries after which a batch goes out as it is.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -41,7 +43,7 @@ pub(super) fn move_messages(source: &Endpoint, target: &Endpoint, queue: &Queue,
 
 /// Two batches, so that the source keeps sending while the target syncs.
 pub(super) fn start_consumer(amqp: &mut Amqp, queue: &Queue, consume: basic::Consume) -> Result<(), Failure> {
-    let average_bytes = queue.ready().body_bytes / queue.ready().messages.max(1);
+    let average_bytes = queue.ready.body_bytes / queue.ready.messages.max(1);
     let per_batch = (batch::MAX_BYTES as u64 / average_bytes.max(1)).clamp(1, batch::MAX_MESSAGES.into());
     amqp.call(&method!(Basic, basic::Qos { prefetch_count: 2 * per_batch as u16, global: false }))?;
     let (queue, consumer_tag) = (queue.name.as_str().into(), CONSUMER_TAG.into());
@@ -80,7 +82,8 @@ impl Transfer<'_> {
                 }
                 None => {}
             }
-            if (is_empty || received >= waiting) && !is_cancelled {
+            // After an interruption too, what is on its way is moved: to return it would count as a delivery.
+            if (is_empty || received >= waiting || interruption::check().is_err()) && !is_cancelled {
                 self.source.send(&method!(Basic, basic::Cancel { consumer_tag: CONSUMER_TAG.into(), nowait: false }));
                 is_cancelled = true;
             }
@@ -88,7 +91,7 @@ impl Transfer<'_> {
     }
 
     fn poll(&mut self, waiting: u64) -> Result<(), Failure> {
-        for _ in 0..waiting {
+        for _ in (0..waiting).take_while(|_| interruption::check().is_ok()) {
             self.source.send(&method!(Basic, basic::Get { queue: self.queue.name.as_str().into(), no_ack: false }));
             let Incoming::Message(message) = self.source.expect()? else { break };
             self.batch.push(message);

@@ -1,0 +1,194 @@
+//! Whether all of each queue's messages can be had, and whether the target will take and keep them.
+
+use std::collections::BTreeSet;
+
+use bytesize::ByteSize;
+use serde_json::Value;
+
+use super::{Pair, Survey};
+use crate::Failure;
+use crate::commands::text::{Progress, counted};
+use crate::migrate::endpoint::Counts;
+use crate::migrate::interruption;
+use crate::migrate::queue::{Amount, Key, Queue};
+use crate::migrate::report::Finding::{Change, Obstacle, Planned};
+use crate::migrate::report::{Finding, Report};
+use crate::migrate::stream_reader::StreamReader;
+
+/// About what the target's disk needs for a message beside its body.
+const OVERHEAD_BYTES: u64 = 200;
+/// The default `max_message_size` of RabbitMQ 4, and of the versions before it.
+const USUAL_LARGEST_BYTES: u64 = 16 << 20;
+const FORMER_LARGEST_BYTES: u64 = 128 << 20;
+
+struct Backlog {
+    messages: u64,
+    /// `None` if the source does not say.
+    body_bytes: Option<u64>,
+    /// Some body is at least this large.
+    largest_bytes: u64,
+}
+
+impl Backlog {
+    fn of_queue(queue: &Queue, counts: Counts) -> Self {
+        // The statistics may be older than the count, or absent.
+        let listed = queue.ready;
+        if listed.messages == 0 {
+            return Self { messages: counts.messages, body_bytes: None, largest_bytes: 0 };
+        }
+        let scaled = u128::from(listed.body_bytes) * u128::from(counts.messages) / u128::from(listed.messages);
+        let body_bytes = Some(scaled.try_into().unwrap_or(u64::MAX));
+        Self { messages: counts.messages, body_bytes, largest_bytes: listed.body_bytes.div_ceil(listed.messages) }
+    }
+
+    fn amount(&self) -> Amount {
+        Amount { messages: self.messages, body_bytes: self.body_bytes.unwrap_or(0) }
+    }
+}
+
+impl Survey<'_> {
+    /// Returns the queues that hold messages.
+    pub(super) fn check_backlogs(&self, pairs: &mut [Pair], report: &mut Report) -> Result<BTreeSet<Key>, Failure> {
+        let node = &self.target.get("/api/nodes")?[0];
+        let (mut total, mut disk_bytes, mut of_unknown_size) = (Amount::default(), 0, 0);
+        let mut with_backlog = BTreeSet::new();
+        let mut prober = self.source.prober();
+        for pair in pairs {
+            let queue = &mut pair.queue;
+            let measured = if queue.is_stream() {
+                prober.disconnect();
+                self.measure_stream(queue)
+            } else {
+                prober.counts(queue).map_err(Failure::from).map(|counts| {
+                    let counts = counts.unwrap_or_default();
+                    if let Some(objection) = queue.withholding(counts, self.source.is_leveret()) {
+                        report.add(Obstacle, format!("{queue} {objection}, or name it with --except"));
+                    }
+                    Backlog::of_queue(queue, counts)
+                })
+            };
+            interruption::check()?;
+            let backlog = match measured {
+                Ok(backlog) if backlog.messages > 0 => backlog,
+                Ok(_) => continue,
+                Err(error) => {
+                    report.add(Obstacle, format!("{queue} cannot be read: {error}"));
+                    continue;
+                }
+            };
+            with_backlog.insert(queue.key());
+            let mut say = |finding, what: &str| report.add(finding, format!("{} {what}", pair.queue));
+            check_settings(pair, &backlog, &mut say);
+            self.check_message_sizes(&pair.queue, &backlog, node, &mut say);
+
+            let amount = backlog.amount();
+            total.messages += amount.messages;
+            total.body_bytes += amount.body_bytes;
+            of_unknown_size += u64::from(backlog.body_bytes.is_none());
+            let copied = if pair.queue.is_stream() && !pair.is_new { pair.at_target.ready } else { Amount::default() };
+            let to_come = amount.less(copied).unwrap_or_default();
+            disk_bytes += to_come.body_bytes + to_come.messages * OVERHEAD_BYTES;
+        }
+        report_totals(total, of_unknown_size, report);
+        check_room(node, disk_bytes, report);
+        Ok(with_backlog)
+    }
+
+    /// RabbitMQ does not tell a stream's size, but to read one changes nothing.
+    fn measure_stream(&self, stream: &mut Queue) -> Result<Backlog, Failure> {
+        let (mut amount, mut largest_bytes) = (Amount::default(), 0);
+        if let Some(mut reader) = StreamReader::open(self.source, stream, 0)? {
+            let mut progress = Progress::new();
+            while let Some(message) = reader.next().inspect_err(|_| progress.clear())? {
+                amount.messages += 1;
+                amount.body_bytes += message.body.len() as u64;
+                largest_bytes = largest_bytes.max(message.body.len() as u64);
+                if amount.messages.is_multiple_of(10_000) {
+                    progress.show(&format!("{stream}: measured {}", ByteSize(amount.body_bytes)));
+                }
+            }
+            progress.clear();
+            reader.close()?;
+        }
+        stream.ready = amount;
+        Ok(Backlog { messages: amount.messages, body_bytes: Some(amount.body_bytes), largest_bytes })
+    }
+
+    /// A queue shows the size of each message only by delivering it, which would count against the message.
+    fn check_message_sizes(&self, queue: &Queue, backlog: &Backlog, node: &Value, say: &mut impl FnMut(Finding, &str)) {
+        let Some(most) = node["max_message_size"].as_u64() else { return };
+        let too_large = format!("larger than configured max size {} at the target", ByteSize(most));
+        let usual = if self.source.major_version() < 4 { FORMER_LARGEST_BYTES } else { USUAL_LARGEST_BYTES };
+        if backlog.largest_bytes > most {
+            say(Obstacle, &format!("holds a message {too_large}: raise its max_message_size"));
+        } else if !queue.is_stream() && backlog.body_bytes.unwrap_or(u64::MAX).min(usual) > most {
+            say(Change, &format!("stops at any message {too_large}, which the source would have taken"));
+        }
+    }
+}
+
+fn check_settings(pair: &Pair, backlog: &Backlog, say: &mut impl FnMut(Finding, &str)) {
+    let Pair { queue, at_target, is_new } = pair;
+    if let Some(hazard) = hazard(queue, at_target) {
+        say(Obstacle, &hazard);
+    }
+    if queue.is_stream() {
+        say(Change, "is copied: offsets count from 0, and age from the time of the copy");
+        if at_target.limit("max-length-bytes").is_some_and(|most| backlog.amount().body_bytes > most) {
+            say(Change, "is over its max-length-bytes, so the target may keep fewer of its oldest messages");
+        }
+        return;
+    }
+    let present = if *is_new { Amount::default() } else { at_target.ready };
+    if present.messages > 0 {
+        let messages = counted(present.messages, "message");
+        say(Change, &format!("has {messages} at the target already, and those of the source go behind them"));
+    }
+    if at_target.capacity().less(present).and_then(|room| room.less(backlog.amount())).is_none() {
+        say(Obstacle, "would pass its length limit at the target: raise that, or name it with --except");
+    }
+    if let Some(ms) = queue.limit("message-ttl") {
+        say(Change, &format!("has a message TTL of {ms} ms, which starts again"));
+    }
+    if let Some(ms) = queue.limit("expires") {
+        say(Change, &format!("is deleted, with its messages, unless an application uses it within {ms} ms of the end"));
+    }
+    match queue.limit("delivery-limit").filter(|_| queue.kind() == "quorum") {
+        Some(0) => say(Obstacle, "has a delivery limit of 0, so a run that is cut off would lose messages: raise it"),
+        Some(limit) => say(Change, &format!("has a delivery limit of {limit}; a run that is cut off uses one")),
+        None => {}
+    }
+}
+
+/// Why the queue at the target would confirm messages and then drop them, when the source would have kept them.
+pub(in crate::migrate) fn hazard(queue: &Queue, at_target: &Queue) -> Option<String> {
+    let is_shorter = |key: &&str| at_target.limit(key).is_some_and(|ms| queue.limit(key).is_none_or(|own| ms < own));
+    let setting = match at_target.limit("dedup-window") {
+        Some(_) => "a dedup-window".into(),
+        None => format!("a shorter {}", ["message-ttl", "expires"].into_iter().find(is_shorter)?),
+    };
+    Some(format!("has {setting} at the target, which would drop messages: lift that, or name it with --except"))
+}
+
+fn report_totals(total: Amount, of_unknown_size: u64, report: &mut Report) {
+    let mut line = format!("messages: {}, with bodies of about {}", total.messages, ByteSize(total.body_bytes));
+    if of_unknown_size > 0 {
+        let queues = counted(of_unknown_size, "queue");
+        line += &format!(", not counting {queues} whose size is not in the source's statistics");
+    }
+    report.add(Planned, line);
+    if total.messages > 0 {
+        let changes = "a time to live starts again, and a message that came through an exchange names `leveret.moved`";
+        report.add(Change, format!("{changes} in its place (see docs/migration.md)"));
+    }
+}
+
+fn check_room(node: &Value, needed_bytes: u64, report: &mut Report) {
+    if node["mem_alarm"] == true || node["disk_free_alarm"] == true {
+        report.add(Obstacle, "the target has a memory or disk alarm, and takes no messages");
+    } else if let (Some(free), Some(limit)) = (node["disk_free"].as_u64(), node["disk_free_limit"].as_u64())
+        && needed_bytes > free.saturating_sub(limit)
+    {
+        report.add(Obstacle, format!("the target's disk has room for only {}", ByteSize(free.saturating_sub(limit))));
+    }
+}
