@@ -25,10 +25,10 @@ LABEL org.opencontainers.image.title="Leveret" \
 # Anyone may write to the volume, so that any --user can.
 RUN echo 'rabbitmq:x:999:999::/var/lib/rabbitmq:/bin/sh' >>/etc/passwd \
     && echo 'rabbitmq:x:999:' >>/etc/group \
-    && mkdir -p /etc/rabbitmq/conf.d /var/lib/rabbitmq/mnesia /opt/rabbitmq/sbin \
+    && mkdir -p /etc/rabbitmq/conf.d /var/lib/rabbitmq/mnesia /var/log/rabbitmq /opt/rabbitmq/sbin \
     && chown -R rabbitmq:rabbitmq /etc/rabbitmq /var/lib/rabbitmq \
-    && chmod 1777 /var/lib/rabbitmq /var/lib/rabbitmq/mnesia \
-    && for tool in ctl -diagnostics -plugins -queues -upgrade; do \
+    && chmod 1777 /var/lib/rabbitmq /var/lib/rabbitmq/mnesia /var/log/rabbitmq \
+    && for tool in ctl -diagnostics -plugins -queues -streams -upgrade; do \
         ln -s /usr/local/bin/leveret "/opt/rabbitmq/sbin/rabbitmq$tool"; \
     done
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -1,17 +1,18 @@
 //! The command line. Linked under the name of one of RabbitMQ's tools, the program is that tool.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::ctl::{self, Tool};
 use crate::settings::{Flags, Location};
-use crate::{Failure, backup, check, commands, daemon, foreign_data, migrate};
+use crate::{Failure, backup, check, commands, daemon, detach, foreign_data, migrate};
 
-/// A fast, durable AMQP 0-9-1 message broker. Without a command, runs the broker.
+/// A fast, durable AMQP 0-9-1 message broker. Without a command, runs the broker: with -detached, in the background.
 #[derive(Parser)]
 #[command(name = "leveret", version, about, long_about = None)]
 struct Cli {
@@ -31,7 +32,7 @@ enum Command {
     Check(check::Options),
     #[command(flatten)]
     Repair(Box<commands::Command>),
-    /// Fail if a start would be refused for finding RabbitMQ's data. For the image's entry point.
+    /// Print the data directory, unless a start would be refused for finding RabbitMQ's data. For the image's entry point.
     #[command(hide = true)]
     CheckVolume,
     /// Take the definitions and messages of a running RabbitMQ to a running Leveret
@@ -56,33 +57,74 @@ fn definition(link: Option<(&'static str, Tool)>) -> clap::Command {
     }
 }
 
+/// The exit status for a wrong command line, unless it is one of RabbitMQ's tools'.
+const USAGE: u8 = 2;
+
 pub fn main() -> ExitCode {
-    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let mut arguments = Vec::from_iter(std::env::args_os());
+    let program = PathBuf::from(arguments.first().cloned().unwrap_or_default());
     let link = program.file_name().and_then(|name| linked_tool(name.to_str()?));
+    if link.is_some() && arguments[1..] == ["--version"] {
+        println!("{}", leveret_core::RABBITMQ_VERSION);
+        return ExitCode::SUCCESS;
+    }
+    // clap has no long flags with one dash.
+    let flag = arguments.iter().position(|argument| argument == detach::FLAG).filter(|_| link.is_none());
+    let detaches =
+        flag.is_some_and(|index| subcommand_in(&[&arguments[..index], &arguments[index + 1..]].concat()).is_none());
+    if detaches {
+        arguments.retain(|argument| argument != detach::FLAG);
+    }
+
     let run = |matches: ArgMatches| match (link, matches.subcommand()) {
         (Some((_, tool)), _) => Ok(tool.run(&matches, &Location::from_arg_matches(&matches)?)),
         (None, Some(("ctl", own))) => Ok(Tool::Ctl.run(own, &Location::from_arg_matches(&matches)?)),
-        _ => Ok(run(Cli::from_arg_matches(&matches)?)
-            .map_or_else(|failure| fail(&failure.to_string(), 1), |()| ExitCode::SUCCESS)),
-    };
-    let usage = if link.is_some() { ctl::USAGE } else { 2 };
-    definition(link).try_get_matches().and_then(run).unwrap_or_else(|error| match error.kind() {
-        _ if !error.use_stderr() => error.exit(),
-        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand | ErrorKind::MissingSubcommand => {
-            let _ = error.print();
-            usage.into()
-        }
         _ => {
-            let text = error.to_string();
-            let cause = text.split("\n\nUsage").next().and_then(|cause| cause.split("\n\nFor more").next());
-            fail(&format!("{} (see --help)", cause.unwrap_or_default().trim_start_matches("error: ")), usage)
+            let cli = Cli::from_arg_matches(&matches)?;
+            let outcome = if detaches {
+                cli.flags.location.data_dir().and_then(|data_dir| detach::start(&data_dir, &arguments[1..]))
+            } else {
+                run(cli)
+            };
+            Ok(outcome.map_or_else(|failure| fail(&failure.to_string(), 1), |()| ExitCode::SUCCESS))
         }
+    };
+    definition(link).try_get_matches_from(&arguments).and_then(run).unwrap_or_else(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        let is_ctl = link.is_some() || subcommand_in(&arguments).is_some_and(|name| name == "ctl");
+        refuse(&error, is_ctl)
     })
+}
+
+/// The subcommand of `leveret` in a command line that may be wrong after it.
+fn subcommand_in(arguments: &[OsString]) -> Option<String> {
+    let matches = definition(None).ignore_errors(true).try_get_matches_from(arguments).ok()?;
+    matches.subcommand_name().map(String::from)
+}
+
+fn refuse(error: &clap::Error, is_ctl: bool) -> ExitCode {
+    let status = if is_ctl { ctl::USAGE } else { USAGE };
+    if matches!(error.kind(), ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand | ErrorKind::MissingSubcommand) {
+        let _ = error.print();
+        return status.into();
+    }
+    let unknown = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+    if let Some(name) = unknown.filter(|name| !is_ctl && Tool::Ctl.has_command(name)) {
+        return fail(&format!("'{name}' is one of rabbitmqctl's commands: run `leveret ctl {name}`"), ctl::USAGE);
+    }
+    let text = error.to_string();
+    let cause = text.split("\n\nUsage").next().and_then(|cause| cause.split("\n\nFor more").next());
+    fail(&format!("{} (see --help)", cause.unwrap_or_default().trim_start_matches("error: ")), status)
 }
 
 fn run(cli: Cli) -> Result<(), Failure> {
     match cli.command {
-        None => daemon::run(&cli.flags),
+        None => {
+            detach::leave_terminal();
+            daemon::run(&cli.flags)
+        }
         Some(Command::Backup(options)) => backup::run(cli.flags.location.data_dir()?, &options),
         Some(Command::Bench(options)) => {
             let tls = options.needs_tls().then(|| crate::tls::client_config(options.ca_file.as_deref())).transpose()?;
@@ -90,7 +132,10 @@ fn run(cli: Cli) -> Result<(), Failure> {
         }
         Some(Command::Check(options)) => check::run(&cli.flags.location.data_dir()?, &options),
         Some(Command::Repair(command)) => command.run(&cli.flags.location),
-        Some(Command::CheckVolume) => foreign_data::refuse(&cli.flags.location.data_dir()?),
+        Some(Command::CheckVolume) => {
+            let data_dir = cli.flags.location.data_dir()?;
+            foreign_data::refuse(&data_dir).map(|()| println!("{}", data_dir.display()))
+        }
         Some(Command::Migrate(options)) => migrate::run(&cli.flags.location, &options),
         Some(Command::Completions { shell, link }) => {
             let (mut command, mut script) = (definition(link.as_deref().and_then(linked_tool)), Vec::new());

@@ -9,6 +9,7 @@ mod commands;
 mod connection;
 mod ctl;
 mod daemon;
+mod detach;
 mod foreign_data;
 mod http;
 mod listener;

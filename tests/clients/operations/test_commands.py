@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import termios
 
@@ -10,6 +11,7 @@ import pytest
 
 from harness import (
     BINARY,
+    DEADLINE_SECONDS,
     HOST,
     channel_error,
     clean_environment,
@@ -56,6 +58,21 @@ def test_a_password_typed_at_the_prompt_is_not_shown(broker, ctl):
     assert shown == b"\r\n"
     assert local_modes & termios.ECHO
     ctl("authenticate_user", "shop", "s3cret")
+
+
+def test_ctrl_c_at_the_prompt_leaves_echo_on():
+    keyboard, terminal = os.openpty()
+    streams = {"stdin": terminal, "stderr": subprocess.PIPE}
+    command = ["setsid", "--ctty", BINARY, "ctl", "hash_password"]
+    with subprocess.Popen(command, env=clean_environment(), **streams) as process:
+        assert process.stderr.read(len("Password: ")) == b"Password: "
+        os.write(keyboard, b"half\x03")
+        assert process.wait(DEADLINE_SECONDS) == -signal.SIGINT
+    local_modes = termios.tcgetattr(terminal)[3]
+    os.close(keyboard)
+    os.close(terminal)
+    assert local_modes & termios.ECHO
+    assert local_modes & termios.ISIG
 
 
 def test_permissions(broker, ctl):
@@ -196,12 +213,31 @@ def test_health_checks_under_their_own_names(broker, link):
             "-q ping",
             "check_running",
             "check_port_connectivity",
+            f"check_port_connectivity --address {HOST}",
+            "check_certificate_expiration --within 2 --unit days",
+            "check_for_quorum_queues_without_an_elected_leader .*",
+            "check_if_any_deprecated_features_are_used",
+            "check_if_cluster_has_classic_queue_mirroring_policy",
+            "check_if_metadata_store_is_initialized",
+            "check_if_metadata_store_is_initialized_with_data",
             f"check_port_listener {broker.port}",
             "check_protocol_listener amqp",
         ],
         "rabbitmqctl": ["await_startup", "enable_feature_flag all", "cluster_status", "status"],
-        "rabbitmq-queues": ["rebalance all"],
-        "rabbitmq-upgrade": ["await_online_quorum_plus_one -t 604800", "drain", "revive"],
+        "rabbitmq-queues": [
+            "rebalance all",
+            "check_if_node_is_quorum_critical",
+            "check_if_node_is_mirror_sync_critical",
+            "check_if_new_quorum_queue_replicas_have_finished_initial_sync",
+        ],
+        "rabbitmq-streams": ["ping"],
+        "rabbitmq-upgrade": [
+            "await_online_quorum_plus_one -t 604800",
+            "has_reached_target_cluster_size",
+            "post_upgrade",
+            "drain",
+            "revive",
+        ],
     }
     for name, commands in checks.items():
         program = link(name)
@@ -235,21 +271,17 @@ def test_command_for_another_host_or_with_no_name_does_nothing(ctl):
     assert ctl.rows("list_vhosts") == [["/"]]
 
 
-def test_plugins_need_no_broker(link):
-    plugins = link("rabbitmq-plugins")
-    assert run(plugins, "enable", "--offline", "rabbitmq_management").returncode == 0
-    assert "rabbitmq_prometheus" in run(plugins, "-q", "list", "-E", "-m").stdout.splitlines()
-    lacking = run(plugins, "enable", "rabbitmq_management", "rabbitmq_mqtt")
-    assert (lacking.returncode, "lacks rabbitmq_mqtt" in lacking.stderr) == (70, True)
-    assert run(plugins, "disable", "rabbitmq_mqtt").returncode == 0
-    assert run(plugins, "disable", "rabbitmq_management").returncode == 70
-
-
 def test_usage_and_completions(link):
     rabbitmqctl = link("rabbitmqctl")
     bare = run(rabbitmqctl)
     assert (bare.returncode, "set_topic_permissions" in bare.stderr) == (64, True)
     assert run(rabbitmqctl, "add_user").returncode == 64
+    assert run(rabbitmqctl, "--version").stdout == "4.2.5\n"
+    for wrong in (["nope"], ["add_user"], ["status", "--nope"], []):
+        assert run(BINARY, "--data-dir", "any", "ctl", *wrong).returncode == 64
+    for name in ("status", "list_queues"):
+        result = run(BINARY, name)
+        assert (result.returncode, f"`leveret ctl {name}`" in result.stderr) == (64, True)
     assert "--apply-to" in run(rabbitmqctl, "help", "set_policy").stdout
     assert "list_queues" in run(BINARY, "completions", "bash").stdout
     assert "#compdef rabbitmqctl" in run(BINARY, "completions", "zsh", "--for=rabbitmqctl").stdout

@@ -1,6 +1,8 @@
 //! What a command works with: its arguments, and requests whose paths are filled in from them.
 
+use std::cell::OnceCell;
 use std::fmt::Display;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use serde_json::Value;
 use super::USAGE;
 use super::output::Output;
 use crate::api_client::{Client, Error, Method, StatusCode, encode};
+use crate::commands::text::printable;
 
 // The exit statuses of sysexits.h, which rabbitmqctl uses.
 const BAD_DATA: u8 = 65;
@@ -45,7 +48,7 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::Refused { status: StatusCode::BAD_REQUEST, .. } => BAD_DATA,
+            Error::Refused { status: StatusCode::BAD_REQUEST | StatusCode::PRECONDITION_FAILED, .. } => BAD_DATA,
             Error::TimedOut(_) => TIMED_OUT,
             Error::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => NOT_PERMITTED,
             _ => UNAVAILABLE,
@@ -59,9 +62,14 @@ pub(super) struct Call<'a> {
     pub(super) arguments: &'a ArgMatches,
     /// `None` unless the caller has set it.
     pub(super) timeout: Option<Duration>,
+    node_name: OnceCell<String>,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    pub(super) fn new(client: Client, arguments: &'a ArgMatches, timeout: Option<Duration>) -> Self {
+        Self { client, arguments, timeout, node_name: OnceCell::new() }
+    }
+
     pub(super) fn all(&self, name: &str) -> Vec<&str> {
         self.arguments.try_get_many::<String>(name).ok().flatten().into_iter().flatten().map(String::as_str).collect()
     }
@@ -75,7 +83,7 @@ impl Call<'_> {
     }
 
     pub(super) fn flag(&self, name: &str) -> bool {
-        self.arguments.get_flag(name)
+        self.arguments.try_get_one(name).ok().flatten() == Some(&true)
     }
 
     /// Numbers, and JSON.
@@ -90,6 +98,42 @@ impl Call<'_> {
             None => piece.into(),
         };
         template.split('{').map(piece).collect()
+    }
+
+    /// Fails unless the broker serves.
+    pub(super) fn node_name(&self) -> Result<String, Problem> {
+        if let Some(name) = self.node_name.get() {
+            return Ok(name.clone());
+        }
+        let name = self.get("overview?columns=node")?["node"].as_str().unwrap_or_default().into();
+        Ok(self.node_name.get_or_init(|| name).clone())
+    }
+
+    /// Like [`Self::fill`], with the broker's name for `{node}`.
+    pub(super) fn with_node_name(&self, template: &str, escape: fn(&str) -> String) -> Result<String, Problem> {
+        let pieces = Vec::from_iter(template.split("{node}").map(|piece| self.fill(piece, escape)));
+        let name = if pieces.len() > 1 { escape(&self.node_name()?) } else { String::new() };
+        Ok(pieces.join(&name))
+    }
+
+    /// Says `message` if the broker serves.
+    pub(super) fn succeed(&self, message: &str) -> Result<Output, Problem> {
+        self.node_name()?;
+        self.with_node_name(message, printable).map(Output::Success)
+    }
+
+    /// For commands that work only through the socket.
+    pub(super) fn data_dir(&self) -> Result<&Path, Problem> {
+        let refusal = || Problem::usage("this command works only on the broker's own machine, without --url");
+        self.client.data_dir().ok_or_else(refusal)
+    }
+
+    /// RabbitMQ's other formats are Erlang's.
+    pub(super) fn require_format(&self, only: &str) -> Result<(), Problem> {
+        if self.text("format").eq_ignore_ascii_case(only) {
+            return Ok(());
+        }
+        Err(Problem::usage(format!("the only format is {only}")))
     }
 
     /// An empty name would make the path that of a whole collection.
@@ -131,8 +175,27 @@ impl Call<'_> {
         self.find("vhosts/{vhost}")?.ok_or_else(|| self.missing("Virtual host \"{vhost}\""))
     }
 
+    /// A queue or an exchange.
+    pub(super) fn object(&self, path: &str) -> Result<Value, Problem> {
+        self.find(path)?.ok_or_else(|| Problem::data("Object (queue, stream, exchange, etc) was not found"))
+    }
+
+    pub(super) fn queue(&self) -> Result<Value, Problem> {
+        self.object("queues/{vhost}/{name}")
+    }
+
+    pub(super) fn post(&self, path: &str, body: &Value) -> Result<Value, Problem> {
+        Ok(self.client.call(Method::POST, &self.path(path)?, Some(body))?)
+    }
+
     pub(super) fn put(&self, path: &str, body: Value) -> Result<Output, Problem> {
         self.client.call(Method::PUT, &self.path(path)?, Some(&body))?;
+        Ok(Output::Nothing)
+    }
+
+    /// Unlike a PUT, this leaves the other fields as they are.
+    pub(super) fn patch(&self, path: &str, fields: Value) -> Result<Output, Problem> {
+        self.client.call(Method::PATCH, &self.path(path)?, Some(&fields))?;
         Ok(Output::Nothing)
     }
 

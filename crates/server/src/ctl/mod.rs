@@ -3,6 +3,7 @@
 mod call;
 mod commands;
 mod output;
+mod password;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -22,9 +23,10 @@ pub(crate) const USAGE: u8 = 64;
 struct Command {
     name: &'static str,
     about: &'static str,
-    /// Each one's help, after its form: `name`, `[name]`, `[name...]`, `--flag`, `-f/--flag` or `--option=default`.
+    /// Each one's help, after its form: `name`, `[name]`, `[name...]`, `--flag` or `--option=default`.
+    /// A short form goes first, as in `-f/--flag`.
     parameters: &'static [(&'static str, &'static str)],
-    /// Printed first, unless the caller wants quiet. `{name}` stands for a parameter.
+    /// Printed first, unless the caller wants quiet. `{name}` stands for a parameter, and `{node}` for the broker.
     banner: &'static str,
     run: fn(&Call) -> Result<Output, Problem>,
 }
@@ -33,11 +35,11 @@ impl Command {
     fn definition(&self) -> clap::Command {
         let argument = |(form, help): &(&'static str, &'static str)| {
             let argument = |name: &'static str| Arg::new(name).help(*help);
-            let short = form.split_once('/').and_then(|(short, _)| short.chars().last());
+            let short = form.split_once("/--").and_then(|(short, _)| short.chars().last());
             match form.split_once("--").map(|(_, option)| (option, option.split_once('='))) {
                 Some((flag, None)) => argument(flag).long(flag).short(short).action(ArgAction::SetTrue),
-                Some((_, Some((option, "")))) => argument(option).long(option),
-                Some((_, Some((option, default)))) => argument(option).long(option).default_value(default),
+                Some((_, Some((option, "")))) => argument(option).long(option).short(short),
+                Some((_, Some((option, default)))) => argument(option).long(option).short(short).default_value(default),
                 None if form.ends_with("...]") => {
                     argument(form.trim_matches(['[', '.', ']'])).action(ArgAction::Append)
                 }
@@ -74,6 +76,13 @@ struct Options {
     /// A node on this host. The broker is chosen by --data-dir or --url
     #[arg(short, long, global = true)]
     node: Option<String>,
+    /// Print the banner, and do nothing
+    #[arg(long, global = true)]
+    dry_run: bool,
+    #[arg(long, global = true, hide = true, overrides_with = "no_table_headers")]
+    table_headers: bool,
+    #[arg(long, global = true, hide = true)]
+    print_stacktrace: bool,
     #[arg(short, long, global = true, hide = true)]
     longnames: bool,
     #[arg(long, global = true, hide = true)]
@@ -95,11 +104,12 @@ pub(crate) enum Tool {
 }
 
 impl Tool {
-    /// RabbitMQ spreads the commands of `Ctl` over four programs. Each of them has all.
-    pub(crate) const LINKS: [(&str, Self); 5] = [
+    /// RabbitMQ spreads the commands of `Ctl` over five programs. Each of them has all.
+    pub(crate) const LINKS: [(&str, Self); 6] = [
         ("rabbitmqctl", Self::Ctl),
         ("rabbitmq-diagnostics", Self::Ctl),
         ("rabbitmq-queues", Self::Ctl),
+        ("rabbitmq-streams", Self::Ctl),
         ("rabbitmq-upgrade", Self::Ctl),
         ("rabbitmq-plugins", Self::Plugins),
     ];
@@ -112,6 +122,10 @@ impl Tool {
         .iter()
         .copied()
         .flatten()
+    }
+
+    pub(crate) fn has_command(self, name: &str) -> bool {
+        self.commands().any(|command| command.name == name)
     }
 
     pub(crate) fn definition(self, command: clap::Command) -> clap::Command {
@@ -148,14 +162,17 @@ impl Tool {
         if let Some(node) = options.node.as_deref().filter(|node| client.host().is_none() && !is_local(node)) {
             return Err(Problem::usage(format!("the node {node} is not on this host; reach its HTTP API with --url")));
         }
-        let call = Call { client, arguments, timeout: options.timeout };
+        let call = Call::new(client, arguments, options.timeout);
         let is_quiet = options.quiet || options.silent || matches!(options.formatter, Format::Json | Format::Csv);
         if !is_quiet && !command.banner.is_empty() {
             let banner = command.banner.replace("{timeout}", &format!("{:.1}", call.client.timeout.as_secs_f64()));
-            output::print(&format!("{} ...\n", call.fill(&banner, printable)))?;
+            output::print(&format!("{} ...\n", call.with_node_name(&banner, printable)?))?;
+        }
+        if options.dry_run {
+            return Ok(());
         }
         let has_headers = !options.silent && !options.no_table_headers;
-        output::print(&(command.run)(&call)?.render(options.formatter, has_headers, is_quiet))
+        output::print(&(command.run)(&call)?.render(options.formatter, has_headers, is_quiet)).map(drop)
     }
 }
 

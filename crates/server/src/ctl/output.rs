@@ -30,6 +30,8 @@ pub(super) enum Output {
         headers: Vec<String>,
         rows: Vec<Vec<Value>>,
     },
+    /// Something whose JSON has another shape.
+    WithJson(Box<Self>, Value),
 }
 
 /// Columns that hold a JSON document, which rabbitmqctl gives as a string even in JSON.
@@ -57,12 +59,17 @@ impl Output {
         Self::Document { text: cell_text(&json), json }
     }
 
+    pub(super) fn with_json(self, json: Value) -> Self {
+        Self::WithJson(Box::new(self), json)
+    }
+
     pub(super) fn render(self, format: Format, has_headers: bool, is_quiet: bool) -> String {
         match (self, format) {
             (Self::Nothing, _) => String::new(),
             (Self::Success(message), Format::Json) => text::json(&json!({ "result": "ok", "message": message })) + "\n",
             (Self::Success(_), _) if is_quiet => String::new(),
-            (Self::Document { json, .. }, Format::Json) => text::json(&json) + "\n",
+            (Self::Document { json, .. } | Self::WithJson(_, json), Format::Json) => text::json(&json) + "\n",
+            (Self::WithJson(output, _), _) => output.render(format, has_headers, is_quiet),
             (Self::Success(text) | Self::Document { text, .. }, _) => {
                 text.lines().map(|line| printable(line) + "\n").collect()
             }
@@ -128,10 +135,11 @@ fn cell_json(cell: &Value) -> Value {
     fields.iter().map(|(name, value)| json!([name, kind(value), cell_json(value)])).collect()
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
-pub(super) fn print(text: &str) -> Result<(), Problem> {
+/// Returns whether anyone still reads. A reader that has seen enough, such as `head`, is no failure.
+pub(super) fn print(text: &str) -> Result<bool, Problem> {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Problem::failed(format!("cannot write: {error}"))),
-        _ => Ok(()),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Problem::failed(format!("cannot write: {error}"))),
     }
 }

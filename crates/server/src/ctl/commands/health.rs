@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::node::{alarms, listeners, node};
-use super::process;
+use super::node::{NO_ALARMS, alarms, listeners, node};
+use super::process::{self, State};
+use crate::commands::text::printable;
 use crate::ctl::call::{Call, Problem};
 use crate::ctl::output::{cell_text, join};
 use crate::ctl::{Command, Output};
@@ -23,45 +24,54 @@ pub(super) const COMMANDS: &[Command] = &[
         about: "Check that the broker serves",
         parameters: &[],
         banner: "Checking if the broker is running",
-        run: |call| {
-            Ok(Output::Success(format!(
-                "RabbitMQ on node {} is fully booted and running",
-                cell_text(&node(call)?["name"])
-            )))
-        },
+        run: |call| call.succeed(RUNNING),
+    },
+    Command {
+        name: "is_running",
+        about: "Say whether the broker serves",
+        parameters: &[],
+        banner: "Asking the node for its status",
+        run: is_running,
+    },
+    Command {
+        name: "is_booting",
+        about: "Say whether the broker is starting",
+        parameters: &[],
+        banner: "Asking the node for its boot status",
+        run: is_booting,
     },
     Command {
         name: "check_alarms",
         about: "Check that no memory or disk alarm is raised",
         parameters: &[],
         banner: "Checking for alarms",
-        run: check_alarms,
+        run: |call| check_alarms(call, NO_ALARMS),
     },
     Command {
         name: "check_local_alarms",
         about: "The same as check_alarms",
         parameters: &[],
         banner: "Checking for alarms",
-        run: check_alarms,
+        run: |call| check_alarms(call, "Node {node} reported no local alarms"),
     },
     Command {
         name: "node_health_check",
         about: "Check that the broker serves, and that no alarm is raised",
         parameters: &[],
         banner: "Checking health",
-        run: |call| check_alarms(call).map(|_| Output::Success("Health check passed".into())),
+        run: |call| check_alarms(call, "Health check passed"),
     },
     Command {
         name: "check_virtual_hosts",
         about: "Check that every vhost is running",
         parameters: &[],
         banner: "Checking if all vhosts are running",
-        run: |call| running(call, "All vhosts are running"),
+        run: |call| call.succeed("Node {node} reported all vhosts as running"),
     },
     Command {
         name: "check_port_connectivity",
         about: "Check that every listener accepts a connection",
-        parameters: &[],
+        parameters: &[("-a/--address=", "The address to connect to, in place of the listener's own")],
         banner: "Testing TCP connections to all active listeners",
         run: check_ports,
     },
@@ -80,36 +90,74 @@ pub(super) const COMMANDS: &[Command] = &[
         run: check_protocol,
     },
     Command {
-        name: "check_if_node_is_quorum_critical",
-        about: "Check that stopping costs no other node its quorum; there is no other",
-        parameters: &[],
-        banner: "",
-        run: |call| running(call, ALONE),
+        name: "check_certificate_expiration",
+        about: "Check that no certificate of a listener expires soon",
+        parameters: &[("--within=4", "How many units"), ("--unit=weeks", "days, weeks, months or years")],
+        banner: "Checking certificate expiration for all certificates on node {node}",
+        run: check_certificates,
     },
     Command {
-        name: "await_online_quorum_plus_one",
-        about: "Wait for other replicas; a single node has none to wait for",
+        name: "check_if_any_deprecated_features_are_used",
+        about: "Check that no deprecated feature is in use",
         parameters: &[],
-        banner: "",
-        run: |call| running(call, ALONE),
+        banner: "Checking if any deprecated features are used",
+        run: |call| match &call.list("deprecated-features/used")?[..] {
+            [] => call.succeed("Cluster reported no deprecated features in use"),
+            used => Err(Problem::unavailable(join(used.iter().map(|feature| cell_text(&feature["name"])), ", "))),
+        },
     },
     Command {
-        name: "rebalance",
-        about: "Spread queues over the nodes; a single node has nothing to move",
-        parameters: &[
-            ("[type]", "all, classic, quorum or stream"),
-            ("--vhost-pattern=", "Which vhosts"),
-            ("--queue-pattern=", "Which queues"),
-        ],
-        banner: "",
-        run: |call| running(call, ALONE),
+        name: "check_if_metadata_store_is_initialized",
+        about: "Check that the definitions have been read from the disk",
+        parameters: &[],
+        banner: "Checking if metadata store on node {node} has finished initializing",
+        run: |call| call.succeed(INITIALIZED),
+    },
+    Command {
+        name: "check_if_metadata_store_is_initialized_with_data",
+        about: "Check that the definitions have been read from the disk, and have a vhost",
+        parameters: &[],
+        banner: "Checking if metadata store on node {node} has finished initializing",
+        run: |call| {
+            if call.list("vhosts?columns=name")?.is_empty() {
+                return Err(Problem::unavailable("The metadata store has no virtual host"));
+            }
+            call.succeed(INITIALIZED)
+        },
     },
 ];
 
-const ALONE: &str = "This is a single node, so there is nothing to do";
+const RUNNING: &str = "RabbitMQ on node {node} is fully booted and running";
+const INITIALIZED: &str = "Metadata store on node {node} has completed its initialization";
 
-fn running(call: &Call, message: &str) -> Result<Output, Problem> {
-    node(call).map(|_| Output::Success(message.into()))
+/// Succeeds either way, provided that there is a process to ask.
+fn is_running(call: &Call) -> Result<Output, Problem> {
+    Ok(match process::state(call)? {
+        State::Running => answer(true, call.with_node_name(RUNNING, printable)?),
+        _ => answer(false, "RabbitMQ is not running or has not fully booted yet (check with is_booting)".into()),
+    })
+}
+
+fn is_booting(call: &Call) -> Result<Output, Problem> {
+    const NOT_BOOTING: &str = "is fully booted (check with is_running), stopped or has not started booting yet";
+    Ok(match process::state(call)? {
+        State::Booting => answer(true, "RabbitMQ is booting".into()),
+        State::Running => answer(false, format!("RabbitMQ on node {} {NOT_BOOTING}", call.node_name()?)),
+        State::Stopped => answer(false, format!("RabbitMQ {NOT_BOOTING}")),
+    })
+}
+
+fn answer(result: bool, text: String) -> Output {
+    Output::Document { json: json!({ "result": result, "message": text }), text }
+}
+
+fn check_certificates(call: &Call) -> Result<Output, Problem> {
+    call.parse::<u32>("within")?;
+    if !["days", "weeks", "months", "years"].contains(&call.text("unit")) {
+        return Err(Problem::usage("the unit is days, weeks, months or years"));
+    }
+    call.get("health/checks/certificate-expiration/{within}/{unit}")?;
+    call.succeed("No certificates are expiring within {within} {unit}.")
 }
 
 fn ping(call: &Call) -> Result<Output, Problem> {
@@ -120,18 +168,19 @@ fn ping(call: &Call) -> Result<Output, Problem> {
     Ok(Output::Success("Ping succeeded".into()))
 }
 
-fn check_alarms(call: &Call) -> Result<Output, Problem> {
+fn check_alarms(call: &Call, success: &str) -> Result<Output, Problem> {
     match &alarms(&node(call)?)[..] {
-        [] => Ok(Output::Success("The node reported no alarms".into())),
+        [] => call.succeed(success),
         raised => Err(Problem::unavailable(format!("The node reported alarms: {}", raised.join(", ")))),
     }
 }
 
 fn check_listener(call: &Call, field: &str, wanted: Value) -> Result<Output, Problem> {
-    match listeners(call)?.iter().any(|listener| listener[field] == wanted) {
-        true => Ok(Output::Success(format!("A listener for {field} {wanted} is running"))),
-        false => Err(Problem::unavailable(format!("No listener for {field} {wanted} is active"))),
+    let what = format!("{field} {}", cell_text(&wanted));
+    if !listeners(call)?.iter().any(|listener| listener[field] == wanted) {
+        return Err(Problem::unavailable(format!("No listener for {what} is active")));
     }
+    Ok(Output::Success(format!("A listener for {what} is running on node {}.", call.node_name()?)))
 }
 
 fn check_protocol(call: &Call) -> Result<Output, Problem> {
@@ -149,7 +198,7 @@ fn check_ports(call: &Call) -> Result<Output, Problem> {
     for listener in listeners(call)? {
         let port = listener["port"].as_u64().unwrap_or_default() as u16;
         let ip = cell_text(&listener["ip_address"]).parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified());
-        let addresses = match call.client.host() {
+        let addresses = match call.optional("address").or(call.client.host()) {
             Some(host) => (host, port).to_socket_addrs().map_err(Problem::unavailable)?.collect(),
             None => vec![SocketAddr::new(ip.unwrap_or(Ipv4Addr::LOCALHOST.into()), port)],
         };

@@ -1,5 +1,9 @@
 //! The listings whose columns the caller chooses.
 
+use serde_json::{Value, json};
+
+use super::policies;
+use crate::api_client::encode;
 use crate::ctl::call::{Call, Problem};
 use crate::ctl::{Command, Output};
 
@@ -12,15 +16,20 @@ struct Listing {
 
 const COLUMNS: (&str, &str) = ("[columns...]", "The columns to show; an unknown one gets the list of them all");
 
-const VHOSTS: Listing =
-    Listing { path: "vhosts", usual: "name", others: "tracing description tags default_queue_type cluster_state" };
+const VHOSTS: Listing = Listing {
+    path: "vhosts",
+    usual: "name",
+    others: "tracing description tags default_queue_type cluster_state protected_from_deletion metadata",
+};
 const QUEUES: Listing = Listing {
     path: "queues/{vhost}",
     usual: "name messages",
     others: "type durable auto_delete exclusive arguments policy operator_policy effective_policy_definition state \
         messages_ready messages_unacknowledged messages_ram messages_persistent message_bytes message_bytes_ready \
         message_bytes_unacknowledged head_message_timestamp consumers consumer_utilisation memory \
-        exclusive_consumer_tag owner_pid=owner_pid_details.name leader=node",
+        exclusive_consumer_tag owner_pid=owner_pid_details.name leader=node members=node online=node pid \
+        exclusive_consumer_pid consumer_capacity messages_ready_ram messages_unacknowledged_ram message_bytes_ram \
+        message_bytes_persistent disk_reads disk_writes",
 };
 const EXCHANGES: Listing =
     Listing { path: "exchanges/{vhost}", usual: "name type", others: "durable auto_delete internal arguments policy" };
@@ -34,7 +43,8 @@ const CONNECTIONS: Listing = Listing {
     path: "connections",
     usual: "user peer_host peer_port state",
     others: "pid name host port vhost ssl protocol auth_mechanism channels channel_max frame_max timeout \
-        client_properties connected_at recv_oct send_oct",
+        client_properties connected_at recv_oct send_oct recv_cnt send_cnt send_pend ssl_protocol ssl_key_exchange \
+        ssl_cipher ssl_hash peer_cert_subject peer_cert_issuer peer_cert_validity container_id",
 };
 const CHANNELS: Listing = Listing {
     path: "channels",
@@ -60,9 +70,24 @@ pub(super) const COMMANDS: &[Command] = &[
     Command {
         name: "list_queues",
         about: "List the queues of a vhost",
-        parameters: &[COLUMNS, ("--online", "Every queue is online"), ("--local", "Every queue is local")],
+        parameters: &[
+            COLUMNS,
+            ("--online", "Every queue is online"),
+            ("--offline", "None is"),
+            ("--local", "Every queue is local"),
+        ],
         banner: "Timeout: {timeout} seconds ...\nListing queues for vhost {vhost}",
-        run: |call| QUEUES.run(call),
+        run: |call| {
+            let is_any_wanted = !call.flag("offline") || call.flag("online") || call.flag("local");
+            QUEUES.run(call).map(|all| if is_any_wanted { all } else { Output::table(&[], &[]) })
+        },
+    },
+    Command {
+        name: "list_unresponsive_queues",
+        about: "Ask every queue of a vhost for its state. One that does not answer makes this time out",
+        parameters: &[COLUMNS, ("--local", "Every queue is local"), ("--queue-timeout=", "Use --timeout")],
+        banner: "Listing unresponsive queues for vhost {vhost}",
+        run: |call| QUEUES.run(call).map(|_| Output::table(&[], &[])),
     },
     Command {
         name: "list_exchanges",
@@ -120,17 +145,51 @@ impl Listing {
         if columns.is_empty() {
             columns.extend(self.usual.split_whitespace());
         }
-        let fields: Vec<_> = columns.iter().filter_map(|column| column.rsplit('=').next()?.split('.').next()).collect();
         if self.path.contains("{vhost}") {
             call.vhost()?;
         }
-        let mut objects = call.list(&format!("{}?columns={}", self.path, fields.join(",")))?;
-        // The API leaves out what never varies.
-        if columns.contains(&"source_kind") {
-            for binding in objects.iter_mut().filter_map(|object| object.as_object_mut()) {
-                binding.insert("source_kind".into(), "exchange".into());
-            }
-        }
-        Ok(Output::table(&objects, &columns))
+        table(call, self.path, &columns)
     }
+}
+
+fn table(call: &Call, path: &str, columns: &[&str]) -> Result<Output, Problem> {
+    let fields: Vec<_> = columns.iter().filter_map(|column| column.rsplit('=').next()?.split('.').next()).collect();
+    let mut objects = call.list(&format!("{path}?columns={}", fields.join(",")))?;
+    // The API leaves out what never varies.
+    for object in objects.iter_mut().filter(|object| object.is_object()) {
+        object["source_kind"] = "exchange".into();
+        object["nodes"] = json!([object["node"]]);
+    }
+    let in_a_list = |column: &&str| match header(column) {
+        name @ ("members" | "online") => format!("{name}=nodes"),
+        _ => column.to_string(),
+    };
+    let columns = Vec::from_iter(columns.iter().map(in_a_list));
+    Ok(Output::table(&objects, &Vec::from_iter(columns.iter().map(String::as_str))))
+}
+
+/// Every listing with a title, for the whole broker and then for each vhost.
+pub(super) fn all(call: &Call) -> Result<Vec<(String, Output)>, Problem> {
+    let in_full = |listing: &Listing, path: &str| {
+        table(call, path, &Vec::from_iter(listing.usual.split_whitespace().chain(listing.others.split_whitespace())))
+    };
+    let mut sections = vec![
+        ("Listing connections".to_owned(), in_full(&CONNECTIONS, CONNECTIONS.path)?),
+        ("Listing channels".into(), in_full(&CHANNELS, CHANNELS.path)?),
+    ];
+    for vhost in call.list("vhosts?columns=name")?.iter().map(|vhost| &vhost["name"]).filter_map(Value::as_str) {
+        let segment = encode(vhost);
+        for (noun, listing) in
+            [("queues", QUEUES), ("exchanges", EXCHANGES), ("bindings", BINDINGS), ("consumers", CONSUMERS)]
+        {
+            let output = in_full(&listing, &format!("{noun}/{segment}"))?;
+            sections.push((format!("Listing {noun} for vhost {vhost}"), output));
+        }
+        let permissions =
+            table(call, &format!("vhosts/{segment}/permissions"), &["user", "configure", "write", "read"])?;
+        sections.push((format!("Listing permissions for vhost {vhost}"), permissions));
+        let policies = table(call, &format!("policies/{segment}"), &policies::COLUMNS)?;
+        sections.push((format!("Listing policies for vhost {vhost}"), policies));
+    }
+    Ok(sections)
 }

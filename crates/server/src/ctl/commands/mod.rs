@@ -1,12 +1,16 @@
 //! The commands, a table for each subject.
 
+mod diagnostics;
 mod health;
 mod listings;
+mod logs;
 mod node;
 mod permissions;
 mod plugins;
 mod policies;
 mod process;
+mod resources;
+mod single_node;
 mod topology;
 mod users;
 mod vhosts;
@@ -15,7 +19,10 @@ use super::Command;
 
 pub(super) const CTL: &[&[Command]] = &[
     node::COMMANDS,
+    resources::COMMANDS,
+    logs::COMMANDS,
     health::COMMANDS,
+    diagnostics::COMMANDS,
     process::COMMANDS,
     listings::COMMANDS,
     topology::COMMANDS,
@@ -23,6 +30,7 @@ pub(super) const CTL: &[&[Command]] = &[
     permissions::COMMANDS,
     vhosts::COMMANDS,
     policies::COMMANDS,
+    single_node::COMMANDS,
 ];
 pub(super) const PLUGINS: &[&[Command]] = &[plugins::COMMANDS];
 

@@ -1,23 +1,33 @@
-//! The node: its status, its limits and its feature flags.
+//! The node: its status and its feature flags.
 
-use bytesize::ByteSize;
 use leveret_core::{RABBITMQ_VERSION, VERSION};
 use serde_json::{Value, json};
 
+use super::listings;
+use super::resources::{UNIT, in_unit};
 use crate::api_client::Error;
+use crate::commands::text::printable;
 use crate::ctl::call::{Call, Problem};
-use crate::ctl::output::{cell_text, join};
+use crate::ctl::output::{Format, cell_text, join, print};
 use crate::ctl::{Command, Output};
 use crate::plugins;
-use crate::settings::rabbitmq_size;
+
+pub(super) const NO_ALARMS: &str = "Node {node} reported no alarms, local or clusterwide";
 
 pub(super) const COMMANDS: &[Command] = &[
     Command {
         name: "status",
         about: "Show versions, alarms, memory, disk, totals and listeners",
-        parameters: &[],
+        parameters: &[UNIT],
         banner: "",
         run: status,
+    },
+    Command {
+        name: "report",
+        about: "Show the status and every listing, for a request for help",
+        parameters: &[],
+        banner: "Reporting server status of node {node}",
+        run: report,
     },
     Command {
         name: "cluster_status",
@@ -56,8 +66,10 @@ pub(super) const COMMANDS: &[Command] = &[
         parameters: &[],
         banner: "",
         run: |call| {
-            let alarms = alarms(&node(call)?);
-            Ok(Output::Document { text: alarms.join("\n"), json: json!({ "result": "ok", "alarms": alarms }) })
+            let (alarms, name) = (alarms(&node(call)?), call.node_name()?);
+            let text =
+                if alarms.is_empty() { call.with_node_name(NO_ALARMS, str::to_owned)? } else { alarms.join("\n") };
+            Ok(Output::Document { text, json: json!({ "result": "ok", "node": name, "alarms": alarms }) })
         },
     },
     Command {
@@ -66,26 +78,6 @@ pub(super) const COMMANDS: &[Command] = &[
         parameters: &[("name", "The new name")],
         banner: "Setting cluster name to {name}",
         run: |call| call.put("cluster-name", json!({ "name": call.text("name") })),
-    },
-    Command {
-        name: "set_vm_memory_high_watermark",
-        about: "Set the memory at which publishers are held, until the next start",
-        parameters: &[
-            ("limit", "A fraction of the memory, such as 0.6, or the word absolute"),
-            ("[size]", "After absolute: such as 2GiB"),
-        ],
-        banner: "Setting memory threshold",
-        run: set_memory_limit,
-    },
-    Command {
-        name: "set_disk_free_limit",
-        about: "Set the free disk space at which publishers are held, until the next start",
-        parameters: &[
-            ("limit", "A size, such as 1GB, or the word mem_relative"),
-            ("[fraction]", "After mem_relative: a multiple of the memory"),
-        ],
-        banner: "Setting disk free limit",
-        run: set_disk_limit,
     },
     Command {
         name: "list_feature_flags",
@@ -100,7 +92,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command {
         name: "enable_feature_flag",
         about: "Succeed if a feature flag is enabled",
-        parameters: &[("name", "A flag, or all")],
+        parameters: &[("name", "A flag, or all"), ("-o/--opt-in", "Not needed"), ("-e/--experimental", "Not needed")],
         banner: "Enabling feature flag \"{name}\"",
         run: enable_feature_flag,
     },
@@ -126,7 +118,14 @@ fn listeners_in(overview: &Value) -> Result<Vec<Value>, Problem> {
 fn describe(listeners: &[Value]) -> String {
     let line = |listener: &Value| {
         let [interface, port, protocol] = ["interface", "port", "protocol"].map(|field| cell_text(&listener[field]));
-        format!("Interface: {interface}, port: {port}, protocol: {protocol}")
+        let purpose = match protocol.as_str() {
+            "amqp" => "AMQP 0-9-1",
+            "amqp/ssl" => "AMQP 0-9-1 over TLS",
+            "http" => "HTTP API",
+            "https" => "HTTP API over TLS (HTTPS)",
+            _ => "Prometheus exporter API",
+        };
+        format!("Interface: {interface}, port: {port}, protocol: {protocol}, purpose: {purpose}")
     };
     join(listeners.iter().map(line), "\n")
 }
@@ -142,7 +141,7 @@ fn status(call: &Call) -> Result<Output, Problem> {
     let (pid, uptime) = (cell_text(&node["os_pid"]), node["uptime"].as_u64().unwrap_or_default() / 1000);
     let (version, vhosts) =
         (overview["leveret_version"].as_str().unwrap_or(VERSION), call.list("vhosts?columns=name")?.len());
-    let size = |field: &str| ByteSize(node[field].as_u64().unwrap_or_default());
+    let size = |field: &str| in_unit(call, &node[field]);
     let text = [
         format!("Runtime\n\nOS PID: {pid}\nUptime (seconds): {uptime}\nLeveret version: {version}"),
         format!(
@@ -151,10 +150,10 @@ fn status(call: &Call) -> Result<Output, Problem> {
             cell_text(&node["name"])
         ),
         format!("\nAlarms\n\n{}", if alarms.is_empty() { "(none)".into() } else { alarms.join("\n") }),
-        format!("\nMemory\n\nTotal memory used: {}\nMemory high watermark: {}", size("mem_used"), size("mem_limit")),
+        format!("\nMemory\n\nTotal memory used: {}\nMemory high watermark: {}", size("mem_used")?, size("mem_limit")?),
         format!("\nFile Descriptors\n\nTotal: {}, limit: {}", node["fd_used"], node["fd_total"]),
-        format!("\nFree Disk Space\n\nLow free disk space watermark: {}", size("disk_free_limit")),
-        format!("Free disk space: {}", size("disk_free")),
+        format!("\nFree Disk Space\n\nLow free disk space watermark: {}", size("disk_free_limit")?),
+        format!("Free disk space: {}", size("disk_free")?),
         format!("\nTotals\n\nConnection count: {}\nQueue count: {}", totals["connections"], totals["queues"]),
         format!("Virtual host count: {vhosts}\n\nListeners\n\n{}", describe(&listeners)),
     ];
@@ -178,6 +177,15 @@ fn status(call: &Call) -> Result<Output, Problem> {
     Ok(Output::Document { text: text.join("\n"), json })
 }
 
+fn report(call: &Call) -> Result<Output, Problem> {
+    let mut sections = vec![("Status".to_owned(), status(call)?), ("Cluster status".into(), cluster_status(call)?)];
+    sections.extend(listings::all(call)?);
+    for (title, output) in sections {
+        print(&format!("\n{} ...\n{}", printable(&title), output.render(Format::Table, true, false)))?;
+    }
+    Ok(Output::Nothing)
+}
+
 fn cluster_status(call: &Call) -> Result<Output, Problem> {
     let overview = call.get("overview")?;
     let [cluster, name] = ["cluster_name", "node"].map(|field| cell_text(&overview[field]));
@@ -185,31 +193,6 @@ fn cluster_status(call: &Call) -> Result<Output, Problem> {
         text: format!("Basics\n\nCluster name: {cluster}\n\nDisk Nodes\n\n{name}\n\nRunning Nodes\n\n{name}"),
         json: json!({ "cluster_name": cluster, "disk_nodes": [name], "running_nodes": [name], "partitions": {} }),
     })
-}
-
-fn size(call: &Call, name: &str) -> Result<u64, Problem> {
-    rabbitmq_size(call.text(name)).map_err(Problem::data)
-}
-
-fn fraction(call: &Call, name: &str, most: f64) -> Result<f64, Problem> {
-    let fraction = Some(call.parse(name)?).filter(|fraction| (0.0..=most).contains(fraction));
-    fraction.ok_or_else(|| Problem::data(format!("the {name} is not between 0 and {most}")))
-}
-
-fn set_memory_limit(call: &Call) -> Result<Output, Problem> {
-    let limit = match call.text("limit") {
-        "absolute" => json!({ "memory_limit": size(call, "size")? }),
-        _ => json!({ "memory_fraction": fraction(call, "limit", 1.0)? }),
-    };
-    call.put("leveret/limits", limit)
-}
-
-fn set_disk_limit(call: &Call) -> Result<Output, Problem> {
-    let limit = match call.text("limit") {
-        "mem_relative" => json!({ "disk_free_fraction": fraction(call, "fraction", 1000.0)? }),
-        _ => json!({ "disk_free_limit": size(call, "limit")? }),
-    };
-    call.put("leveret/limits", limit)
 }
 
 fn enable_feature_flag(call: &Call) -> Result<Output, Problem> {

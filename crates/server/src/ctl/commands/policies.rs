@@ -6,6 +6,7 @@ use super::NAME;
 use crate::ctl::call::{Call, Problem};
 use crate::ctl::{Command, Output};
 
+pub(super) const COLUMNS: [&str; 6] = ["vhost", "name", "pattern", "apply-to", "definition", "priority"];
 const POLICY: &[(&str, &str)] = &[
     NAME,
     ("pattern", "A regular expression for the names that it applies to"),
@@ -107,7 +108,7 @@ pub(super) const COMMANDS: &[Command] = &[
 
 fn list(call: &Call, path: &str) -> Result<Output, Problem> {
     call.vhost()?;
-    Ok(Output::table(&call.list(path)?, &["vhost", "name", "pattern", "apply-to", "definition", "priority"]))
+    Ok(Output::table(&call.list(path)?, &COLUMNS))
 }
 
 fn set(call: &Call, path: &str, usual_kind: &str) -> Result<Output, Problem> {

@@ -1,10 +1,13 @@
 //! Stopping and starting the broker. These work only through its socket.
 
+use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use serde_json::json;
 
-use crate::api_client::{Error, Method};
+use crate::api_client::{Client, Error, Method};
 use crate::ctl::call::{Call, Problem};
 use crate::ctl::{Command, Output};
 use crate::daemon::{PROCESS_PATH, Phase, Status};
@@ -13,7 +16,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const USUAL_WAIT: Duration = Duration::from_secs(300);
 /// Between two phases the socket is gone only while the program is loaded. Any longer, and the process has died.
 const LONGEST_GAP: Duration = Duration::from_secs(10);
-const PID_FILE: (&str, &str) = ("[pid_file]", "Not needed, and not read");
+/// The socket is open during recovery, but nothing answers on it.
+const BOOTING_SILENCE: Duration = Duration::from_secs(2);
 
 pub(super) const COMMANDS: &[Command] = &[
     Command {
@@ -33,16 +37,30 @@ pub(super) const COMMANDS: &[Command] = &[
     Command {
         name: "shutdown",
         about: "Stop the broker cleanly, and end its process",
-        parameters: &[("--no-wait", "Return without waiting for the end")],
+        parameters: &[("--no-wait", "Return without waiting for the end"), ("--wait", "Wait for it, as usual")],
         banner: "Shutting down the broker",
         run: |call| if call.flag("no-wait") { ask_for(call, Phase::Exited) } else { enter(call, Phase::Exited) },
     },
     Command {
         name: "stop",
         about: "The same as shutdown",
-        parameters: &[PID_FILE],
+        parameters: &[("[pid_file]", "Not needed, and not read"), ("--idempotent", "Succeed if no broker runs")],
         banner: "Shutting down the broker",
-        run: |call| enter(call, Phase::Exited),
+        run: stop,
+    },
+    Command {
+        name: "suspend_listeners",
+        about: "Refuse new AMQP connections, and keep those that are open",
+        parameters: &[],
+        banner: "Will suspend client connection listeners on node {node}",
+        run: |call| suspend_listeners(call, true),
+    },
+    Command {
+        name: "resume_listeners",
+        about: "Accept new AMQP connections again",
+        parameters: &[],
+        banner: "Will resume client connection listeners on node {node}",
+        run: |call| suspend_listeners(call, false),
     },
     Command {
         name: "drain",
@@ -67,8 +85,8 @@ pub(super) const COMMANDS: &[Command] = &[
     },
     Command {
         name: "wait",
-        about: "The same as await_startup",
-        parameters: &[PID_FILE, ("--pid=", "Not needed")],
+        about: "Like await_startup, but fail at once if the broker's process ends",
+        parameters: &[("[pid_file]", "A file that has its process id"), ("-P/--pid=", "Its process id")],
         banner: "Waiting for the broker to start",
         run: await_startup,
     },
@@ -78,10 +96,43 @@ pub(super) fn status(call: &Call) -> Result<Status, Error> {
     Ok(serde_json::from_value(call.client.call(Method::GET, PROCESS_PATH, None)?)?)
 }
 
-fn ask_for(call: &Call, phase: Phase) -> Result<Output, Problem> {
-    if call.client.host().is_some() {
-        return Err(Problem::usage("this command works only on the broker's own machine, without --url"));
+pub(super) enum State {
+    Booting,
+    Running,
+    Stopped,
+}
+
+pub(super) fn state(call: &Call) -> Result<State, Problem> {
+    let Some(data_dir) = call.client.data_dir() else { return call.node_name().map(|_| State::Running) };
+    let mut client = Client::local(data_dir.into()).map_err(Problem::failed)?;
+    client.timeout = BOOTING_SILENCE;
+    match status(&Call::new(client, call.arguments, None)) {
+        Ok(Status { phase: Phase::Running, wanted: Phase::Running, .. }) => Ok(State::Running),
+        Ok(Status { wanted: Phase::Running, .. }) | Err(Error::TimedOut(_)) => Ok(State::Booting),
+        Ok(_) => Ok(State::Stopped),
+        Err(error) => Err(error.into()),
     }
+}
+
+fn stop(call: &Call) -> Result<Output, Problem> {
+    let is_absent = |cause: &io::Error| matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
+    call.data_dir()?;
+    if call.flag("idempotent")
+        && let Err(Error::Unreachable { cause, .. }) = status(call)
+        && cause.downcast_ref().is_some_and(is_absent)
+    {
+        return Ok(Output::Success("The node is no longer running".into()));
+    }
+    enter(call, Phase::Exited)
+}
+
+fn suspend_listeners(call: &Call, is_suspended: bool) -> Result<Output, Problem> {
+    call.data_dir()?;
+    call.put("leveret/listeners", json!({ "suspended": is_suspended }))
+}
+
+fn ask_for(call: &Call, phase: Phase) -> Result<Output, Problem> {
+    call.data_dir()?;
     call.client.call(Method::PUT, PROCESS_PATH, Some(&json!(phase)))?;
     Ok(Output::Nothing)
 }
@@ -112,9 +163,7 @@ fn enter(call: &Call, phase: Phase) -> Result<Output, Problem> {
                 Some(Err(Problem::failed(status.failure.as_deref().unwrap_or("another command has undone this one"))))
             }
             // A connection that is cut short shows only that the process is on its way.
-            Err(Error::Unreachable { cause, .. }) if phase == Phase::Exited && cause.is::<std::io::Error>() => {
-                Some(Ok(()))
-            }
+            Err(Error::Unreachable { cause, .. }) if phase == Phase::Exited && cause.is::<io::Error>() => Some(Ok(())),
             Err(error @ Error::Unreachable { .. }) => {
                 (gone_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_GAP).then(|| Err(error.into()))
             }
@@ -128,6 +177,15 @@ fn await_startup(call: &Call) -> Result<Output, Problem> {
     poll(call, || match call.client.call(Method::GET, "/api/cluster-name", None) {
         Ok(_) => Some(Ok(())),
         Err(error @ Error::Refused { status, .. }) if status.is_client_error() => Some(Err(error.into())),
-        Err(_) => None,
+        Err(_) => awaited_process(call)
+            .filter(|pid| test_kill_process(*pid) == Err(Errno::SRCH))
+            .map(|pid| Err(Problem::failed(format!("the process {pid} is not running")))),
     })
+}
+
+/// The broker may not have written its file yet.
+fn awaited_process(call: &Call) -> Option<Pid> {
+    let in_file = || std::fs::read_to_string(call.optional("pid_file")?).ok();
+    let number = call.optional("pid").map(String::from).or_else(in_file)?.trim().parse().ok();
+    Pid::from_raw(number.filter(|number| *number > 0)?)
 }

@@ -3,9 +3,12 @@
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{NAME, USERNAME};
 use crate::api_client::{Error, Method, StatusCode, encode};
@@ -15,6 +18,9 @@ use crate::ctl::{Command, Output};
 use crate::settings::read_text;
 
 const EXPLANATION: (&str, &str) = ("[explanation]", "What the client is told");
+const FORMAT: (&str, &str) = ("--format=json", "Only json");
+/// The global parameter in which an import at the start keeps its hash too.
+const IMPORTED_HASH: &str = "global-parameters/imported_definition_hash";
 
 pub(super) const COMMANDS: &[Command] = &[
     Command {
@@ -29,8 +35,9 @@ pub(super) const COMMANDS: &[Command] = &[
         about: "Delete a queue",
         parameters: &[
             NAME,
-            ("--if-empty", "Only if it has no messages"),
-            ("--if-unused", "Only if it has no consumers"),
+            ("-e/--if-empty", "Only if it has no messages"),
+            ("-u/--if-unused", "Only if it has no consumers"),
+            ("--force", "Not needed"),
         ],
         banner: "Deleting queue '{name}' on vhost '{vhost}'",
         run: delete_queue,
@@ -45,7 +52,12 @@ pub(super) const COMMANDS: &[Command] = &[
     Command {
         name: "close_all_connections",
         about: "Close the connections to a vhost",
-        parameters: &[EXPLANATION, ("--global", "To every vhost"), ("--limit=", "At most this many")],
+        parameters: &[
+            EXPLANATION,
+            ("--global", "To every vhost"),
+            ("--limit=", "At most this many"),
+            ("--per-connection-delay=0", "Milliseconds to wait after each"),
+        ],
         banner: "Closing connections, reason: {explanation}",
         run: close_all,
     },
@@ -59,14 +71,18 @@ pub(super) const COMMANDS: &[Command] = &[
     Command {
         name: "export_definitions",
         about: "Write users, vhosts, policies and topology to a JSON file",
-        parameters: &[("file", "- for standard output")],
+        parameters: &[("file", "- for standard output"), FORMAT],
         banner: "",
         run: export,
     },
     Command {
         name: "import_definitions",
         about: "Apply a definitions file, all of it or none",
-        parameters: &[("[file]", "Standard input if it is left out")],
+        parameters: &[
+            ("[file]", "Standard input if it is left out"),
+            FORMAT,
+            ("--skip-if-unchanged", "Do nothing if the last import with this flag was of the same contents"),
+        ],
         banner: "Importing definitions",
         run: import,
     },
@@ -74,7 +90,9 @@ pub(super) const COMMANDS: &[Command] = &[
 
 fn delete_queue(call: &Call) -> Result<Output, Problem> {
     let (if_empty, if_unused) = (call.flag("if-empty"), call.flag("if-unused"));
-    call.delete(&format!("queues/{{vhost}}/{{name}}?if-empty={if_empty}&if-unused={if_unused}"), "Queue \"{name}\"")
+    let ready = call.find("queues/{vhost}/{name}")?.and_then(|queue| queue["messages_ready"].as_u64()).unwrap_or(0);
+    call.delete(&format!("queues/{{vhost}}/{{name}}?if-empty={if_empty}&if-unused={if_unused}"), "Queue \"{name}\"")?;
+    Ok(Output::Success(format!("Queue was successfully deleted with {ready} ready messages")))
 }
 
 fn close(call: &Call, path: &str) -> Result<(), Problem> {
@@ -90,20 +108,21 @@ fn close(call: &Call, path: &str) -> Result<(), Problem> {
 fn close_chosen(call: &Call, most: usize, is_chosen: impl Fn(&Value) -> bool) -> Result<usize, Problem> {
     let connections = call.list("connections?columns=name,pid,vhost")?;
     let names = connections.iter().filter(|own| is_chosen(own)).filter_map(|own| own["name"].as_str()).take(most);
+    let delay_ms = call.optional("per-connection-delay").map_or(Ok(0), |_| call.parse("per-connection-delay"))?;
     let mut closed = 0;
     for name in names {
         close(call, &format!("/api/connections/{}", encode(name)))?;
         closed += 1;
+        std::thread::sleep(Duration::from_millis(delay_ms));
     }
     Ok(closed)
 }
 
 fn close_one(call: &Call) -> Result<Output, Problem> {
     let pid = call.text("pid");
-    match close_chosen(call, 1, |connection| connection["pid"] == pid || connection["name"] == pid)? {
-        0 => Err(call.missing("Connection {pid}")),
-        _ => Ok(Output::Nothing),
-    }
+    // One that is not there may have closed by itself since it was listed.
+    close_chosen(call, 1, |connection| connection["pid"] == pid || connection["name"] == pid)?;
+    Ok(Output::Nothing)
 }
 
 fn close_all(call: &Call) -> Result<Output, Problem> {
@@ -114,7 +133,9 @@ fn close_all(call: &Call) -> Result<Output, Problem> {
 }
 
 fn export(call: &Call) -> Result<Output, Problem> {
-    let (file, json) = (call.text("file"), call.get("definitions")?);
+    call.require_format("json")?;
+    let file = call.text("file");
+    let json = call.get("definitions")?;
     let text = pretty_json(&json) + "\n";
     if file == "-" {
         return Ok(Output::Document { text, json });
@@ -126,10 +147,17 @@ fn export(call: &Call) -> Result<Output, Problem> {
 }
 
 fn import(call: &Call) -> Result<Output, Problem> {
+    call.require_format("json")?;
     let text = match call.optional("file").filter(|file| *file != "-") {
         Some(file) => read_text(file.as_ref()).map_err(Problem::data)?,
         None => std::io::read_to_string(std::io::stdin()).map_err(Problem::data)?,
     };
+    let hash = call.flag("skip-if-unchanged").then(|| BASE64_STANDARD.encode(Sha256::digest(&text)));
+    if let Some(hash) = &hash
+        && call.find(IMPORTED_HASH)?.is_some_and(|parameter| parameter["value"] == *hash)
+    {
+        return Ok(Output::Success("The definitions are unchanged, so nothing was imported".into()));
+    }
     call.client.send(Method::POST, "/api/definitions", &[], text.into())?;
-    Ok(Output::Nothing)
+    hash.map_or(Ok(Output::Nothing), |hash| call.put(IMPORTED_HASH, json!({ "value": hash })))
 }

@@ -1,10 +1,7 @@
 //! Users and their passwords.
 
-use std::io::{self, IsTerminal};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_core::{Hashing, Password};
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::json;
 
 use super::USERNAME;
@@ -45,14 +42,16 @@ pub(super) const COMMANDS: &[Command] = &[
         about: "Change a user's password",
         parameters: &[USERNAME, PASSWORD],
         banner: "Changing password for user \"{username}\"",
-        run: |call| call.put("users/{username}", json!({ "tags": call.user()?["tags"], "password": password(call)? })),
+        run: |call| {
+            call.user().and_then(|_| call.patch("leveret/users/{username}", json!({ "password": password(call)? })))
+        },
     },
     Command {
         name: "clear_password",
         about: "Remove a user's password, so that only a certificate logs it in",
         parameters: &[USERNAME],
         banner: "Clearing password for user \"{username}\"",
-        run: |call| call.put("users/{username}", json!({ "tags": call.user()?["tags"], "password_hash": "" })),
+        run: |call| call.user().and_then(|_| call.patch("leveret/users/{username}", json!({ "password_hash": "" }))),
     },
     Command {
         name: "authenticate_user",
@@ -66,7 +65,9 @@ pub(super) const COMMANDS: &[Command] = &[
         about: "Replace a user's tags",
         parameters: &[USERNAME, ("[tags...]", "administrator, monitoring, policymaker, management or impersonator")],
         banner: "Setting tags for user \"{username}\" to [{tags}]",
-        run: |call| call.user().and_then(|_| call.put("users/{username}", json!({ "tags": call.all("tags") }))),
+        run: |call| {
+            call.user().and_then(|_| call.patch("leveret/users/{username}", json!({ "tags": call.all("tags") })))
+        },
     },
     Command {
         name: "hash_password",
@@ -81,32 +82,16 @@ fn password(call: &Call) -> Result<String, Problem> {
     if let Some(password) = call.optional("password") {
         return Ok(password.into());
     }
-    let line = if io::stdin().is_terminal() { prompt_without_echo() } else { read_line() };
-    let line = line.map_err(Problem::data)?;
-    line.filter(|line| !line.is_empty())
-        .ok_or_else(|| Problem::usage("give a password as an argument or on standard input"))
-}
-
-fn read_line() -> io::Result<Option<String>> {
-    io::stdin().lines().next().transpose()
-}
-
-fn prompt_without_echo() -> io::Result<Option<String>> {
-    let usual = tcgetattr(io::stdin())?;
-    let mut hidden = usual.clone();
-    hidden.local_modes.remove(LocalModes::ECHO);
-    // The line break still shows, so that what follows starts on a line of its own.
-    hidden.local_modes.insert(LocalModes::ECHONL);
-    tcsetattr(io::stdin(), OptionalActions::Now, &hidden)?;
-    eprint!("Password: ");
-    let line = read_line();
-    tcsetattr(io::stdin(), OptionalActions::Now, &usual)?;
-    line
+    let line = Some(crate::ctl::password::read().map_err(Problem::data)?).filter(|line| !line.is_empty());
+    line.ok_or_else(|| Problem::usage("give a password as an argument or on standard input"))
 }
 
 fn add(call: &Call) -> Result<Output, Problem> {
     let field = if call.flag("pre-hashed-password") { "password_hash" } else { "password" };
-    let user = json!({ field: password(call)?, "tags": [] });
+    let mut user = json!({ field: password(call)?, "tags": [] });
+    if user[field] == "" {
+        user = json!({ "password_hash": "", "tags": [] });
+    }
     if call.find("users/{username}")?.is_some() {
         return Err(Problem::failed(format!("User \"{}\" already exists", call.text("username"))));
     }

@@ -10,9 +10,11 @@ use crate::ctl::{Command, Output};
 const VHOST: (&str, &str) = ("name", "The vhost's name");
 const METADATA: &[(&str, &str)] = &[
     VHOST,
-    ("--description=", "What it is for"),
+    ("-d/--description=", "What it is for"),
     ("--tags=", "Separated by commas"),
     ("--default-queue-type=", "classic, quorum or stream"),
+    ("--protected-from-deletion", "Refuse to delete it"),
+    ("--no-protected-from-deletion", "Allow that again"),
 ];
 const VHOST_LIMITS: [&str; 2] = ["max-connections", "max-queues"];
 const USER_LIMITS: [&str; 2] = ["max-connections", "max-channels"];
@@ -23,18 +25,49 @@ pub(super) const COMMANDS: &[Command] = &[
         about: "Create a vhost, unless it exists",
         parameters: METADATA,
         banner: "Adding vhost \"{name}\"",
-        run: put_metadata,
+        run: add,
     },
     Command {
         name: "update_vhost_metadata",
         about: "Change a vhost's description, tags or default queue type",
         parameters: METADATA,
         banner: "Updating metadata of vhost \"{name}\"",
-        run: |call| {
-            call.find("vhosts/{name}")?
-                .ok_or_else(|| call.missing("Virtual host \"{name}\""))
-                .and_then(|_| put_metadata(call))
-        },
+        run: |call| change(call, metadata(call)),
+    },
+    Command {
+        name: "set_vhost_tags",
+        about: "Replace a vhost's tags",
+        parameters: &[VHOST, ("[tags...]", "Any words")],
+        banner: "Setting tags for virtual host \"{name}\" to [{tags}]",
+        run: |call| change(call, json!({ "tags": call.all("tags") })),
+    },
+    Command {
+        name: "enable_vhost_deletion_protection",
+        about: "Refuse to delete a vhost",
+        parameters: &[VHOST],
+        banner: "Protecting virtual host \"{name}\" from removal by updating its metadata",
+        run: |call| change(call, json!({ "protected_from_deletion": true })),
+    },
+    Command {
+        name: "disable_vhost_deletion_protection",
+        about: "Allow a vhost to be deleted again",
+        parameters: &[VHOST],
+        banner: "Removing deletion protection from virtual host \"{name}\" by updating its metadata",
+        run: |call| change(call, json!({ "protected_from_deletion": false })),
+    },
+    Command {
+        name: "restart_vhost",
+        about: "Start a vhost that has failed; a vhost runs whenever the broker does",
+        parameters: &[],
+        banner: "Trying to restart vhost '{vhost}' on node '{node}'",
+        run: |call| call.vhost().and_then(|_| call.succeed("Vhost '{vhost}' is already running on node '{node}'")),
+    },
+    Command {
+        name: "reconcile_vhosts",
+        about: "The same for every vhost",
+        parameters: &[],
+        banner: "",
+        run: |call| call.succeed("Every vhost is running on node '{node}'"),
     },
     Command {
         name: "delete_vhost",
@@ -109,15 +142,27 @@ pub(super) const COMMANDS: &[Command] = &[
     },
 ];
 
-fn put_metadata(call: &Call) -> Result<Output, Problem> {
+fn metadata(call: &Call) -> Value {
     let given = |option: &str| Some((option.replace('-', "_"), call.optional(option)?.into()));
-    let fields = Map::from_iter(["description", "tags", "default-queue-type"].into_iter().filter_map(given));
-    call.put("vhosts/{name}", fields.into())
+    let mut fields = Map::from_iter(["description", "tags", "default-queue-type"].into_iter().filter_map(given));
+    if call.flag("protected-from-deletion") || call.flag("no-protected-from-deletion") {
+        fields.insert("protected_from_deletion".into(), call.flag("protected-from-deletion").into());
+    }
+    fields.into()
+}
+
+fn add(call: &Call) -> Result<Output, Problem> {
+    if call.find("vhosts/{name}")?.is_some() { Ok(Output::Nothing) } else { call.put("vhosts/{name}", metadata(call)) }
+}
+
+fn change(call: &Call, fields: Value) -> Result<Output, Problem> {
+    call.find("vhosts/{name}")?.ok_or_else(|| call.missing("Virtual host \"{name}\""))?;
+    call.patch("leveret/vhosts/{name}", fields)
 }
 
 fn trace(call: &Call, is_on: bool) -> Result<Output, Problem> {
     call.vhost()?;
-    call.put("vhosts/{vhost}", json!({ "tracing": is_on }))?;
+    call.patch("leveret/vhosts/{vhost}", json!({ "tracing": is_on }))?;
     let state = if is_on { "enabled" } else { "disabled" };
     Ok(Output::Success(format!("Trace {state} for vhost {}", call.text("vhost"))))
 }

@@ -1,0 +1,58 @@
+"""The commands that start, stop, reset and watch the broker's process."""
+
+import os
+
+import pytest
+
+from harness import BINARY, FREE_PORT
+from operations.tools import Ctl, run
+
+LISTENERS = [f"--{name}-listen={FREE_PORT}" for name in ("amqp", "http", "metrics")]
+
+
+@pytest.fixture
+def detached(make_broker, link):
+    """The commands of a broker that `rabbitmq-server -detached` has started."""
+    ctl, server = Ctl(make_broker()), link("rabbitmq-server")
+    ctl.start = lambda: run(server, "-detached", "--data-dir", ctl.data_dir, *LISTENERS)
+    assert ctl.start().returncode == 0
+    yield ctl
+    ctl("stop", "--idempotent")
+
+
+def test_a_detached_broker_serves_in_a_session_of_its_own(detached):
+    pid = detached.json("status")["pid"]
+    assert os.getsid(pid) == pid
+    second = detached.start()
+    assert (second.returncode, "in use" in second.stderr) == (1, True)
+    detached("stop")
+    assert "no longer running" in detached("stop", "--idempotent")
+    detached("stop", status=69)
+    detached("is_running", status=69)
+
+
+def test_a_detached_start_that_fails_says_why(tmp_path):
+    (tmp_path / "leveret.toml").write_text("sideways = true")
+    flags = ["--data-dir", tmp_path / "data", *LISTENERS]
+    result = run(BINARY, "-detached", *flags, LEVERET_CONFIG=str(tmp_path / "leveret.toml"))
+    assert (result.returncode, "sideways" in result.stderr) == (1, True)
+
+
+def test_is_running_and_is_booting(ctl):
+    assert "is fully booted and running" in ctl("-q", "is_running")
+    assert [ctl.json(name)["result"] for name in ("is_running", "is_booting")] == [True, False]
+    ctl("stop_app")
+    assert [ctl.json(name)["result"] for name in ("is_running", "is_booting")] == [False, False]
+
+
+def test_await_online_nodes(ctl):
+    ctl("await_online_nodes", "1")
+    ctl("await_online_nodes", "2", "-t", "1", status=70)
+    ctl("await_online_nodes", "many", status=64)
+
+
+def test_wait_fails_when_the_process_has_ended(broker, ctl, tmp_path):
+    ctl("wait", "-P", str(broker.pid))
+    (tmp_path / "pid").write_text(f"{broker.pid}\n")
+    broker.stop()
+    assert "not running" in ctl("wait", tmp_path / "pid", status=70)
