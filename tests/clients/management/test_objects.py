@@ -14,9 +14,10 @@ def test_changes_are_answered_as_rabbitmq_does_and_survive_a_kill(api):
     assert api.request("PUT", "queues/none/q").json["reason"] == "vhost_not_found"
     assert api.request("DELETE", "queues/%2F/none").status == 404
     assert api.request("PUT", "queues/%2F/q", b"{").status == 400
-    assert "no shovels" in api.request("PUT", "parameters/shovel/%2F/s").json["reason"]
+    shovel = api.request("PUT", "parameters/shovel/%2F/s", {"value": {}})
+    assert "no shovels" in shovel.json["reason"]
     api.put("vhosts/%2F", {"description": "kept"})
-    api.put("vhosts/%2F", {"tracing": True})
+    api.do("PATCH", "leveret/vhosts/%2F", {"tracing": True})
     api.publish("q", "durable", properties={"delivery_mode": 2})
     api.broker.restart(kill=True)
     api = Api(api.broker)

@@ -18,6 +18,7 @@ ALLOWED = {
     "anyone": {None, *CALLERS},
     "tagged": TAGGED,
     "member": TAGGED - {"outsider"},
+    "member-or-monitor": TAGGED,
     "monitor": {"monitoring", "administrator", "outsider"},
     "policymaker": {"policymaker", "administrator", "outsider"},
     "member-policymaker": {"policymaker", "administrator"},
@@ -29,15 +30,20 @@ ALLOWED = {
 ROUTES = """
 tagged GET /api
 tagged GET overview whoami cluster-name queues queues/detailed exchanges bindings consumers
-tagged GET connections channels vhosts vhost-limits user-limits connections/username/{user}
-tagged GET vhosts/{name}/connections vhosts/{name}/channels
+tagged GET connections channels vhosts vhost-limits user-limits policies operator-policies
+tagged GET consumers/{any_vhost} healthchecks/node healthchecks/node/{node}
 tagged GET feature-flags deprecated-features deprecated-features/used extensions
 tagged GET health/checks/alarms health/checks/local-alarms health/checks/virtual-hosts
-tagged GET health/checks/is-in-service health/checks/ready-to-serve-clients
-tagged GET health/checks/node-is-quorum-critical health/checks/reached-target-cluster-size
+tagged GET health/checks/node-is-quorum-critical
+tagged GET health/checks/certificate-expiration/{within}/{unit}
+anyone GET health/checks/is-in-service health/checks/ready-to-serve-clients
+anyone GET health/checks/below-node-connection-limit health/checks/reached-target-cluster-size
 tagged GET health/checks/port-listener/{port} health/checks/protocol-listener/{protocols}
-member GET queues/{vhost} exchanges/{vhost} bindings/{vhost} consumers/{vhost}
-member GET vhost-limits/{vhost} aliveness-test/{vhost} queues/{vhost}/{queue}/bindings
+member GET queues/{vhost} exchanges/{vhost} bindings/{vhost}
+member GET policies/{vhost} operator-policies/{vhost}
+member GET vhosts/{vhost}/connections vhosts/{vhost}/channels
+member-or-monitor GET vhost-limits/{any_vhost}
+member GET aliveness-test/{vhost} queues/{vhost}/{queue}/bindings
 member GET exchanges/{vhost}/{exchange}/bindings/source
 member GET exchanges/{vhost}/{exchange}/bindings/destination
 member POST queues/{vhost}/{queue}/get exchanges/{vhost}/{exchange}/publish
@@ -45,22 +51,28 @@ member DELETE queues/{vhost}/{queue}/contents
 member GET,POST bindings/{vhost}/e/{exchange}/{kind}/{destination}
 member GET,DELETE bindings/{vhost}/e/{exchange}/{kind}/{destination}/{key}
 member GET,PUT,DELETE queues/{vhost}/{queue} exchanges/{vhost}/{exchange}
-monitor GET nodes nodes/{name} /metrics /metrics/per-object /metrics/detailed
+monitor GET nodes nodes/{node} /metrics /metrics/per-object /metrics/detailed
 monitor GET shovels shovels/{name} federation-links federation-links/{name}
-policymaker GET policies operator-policies parameters parameters/{component}
+policymaker GET parameters parameters/{component}
 policymaker GET global-parameters global-parameters/{name}
-member-policymaker GET policies/{vhost} operator-policies/{vhost} parameters/{component}/{vhost}
-member-policymaker GET operator-policies/{vhost}/{name}
+member-policymaker GET parameters/{component}/{vhost}
+member-policymaker PUT,DELETE leveret/preview/policies/{vhost}/{name}
 member-policymaker GET,PUT,DELETE policies/{vhost}/{name} parameters/{component}/{vhost}/{name}
 monitor-or-owner GET connections/{connection} connections/{connection}/channels channels/{channel}
+monitor-or-owner GET connections/username/{user}
 administrator-or-owner GET user-limits/{user}
 administrator-or-owner DELETE connections/{connection} connections/username/{user}
 administrator GET users users/without-permissions permissions topic-permissions vhosts/{vhost}
 administrator GET users/{user}/permissions users/{user}/topic-permissions
 administrator GET vhosts/{vhost}/permissions vhosts/{vhost}/topic-permissions
-administrator GET,POST definitions definitions/{vhost}
-administrator PUT cluster-name feature-flags/{name}/enable leveret/limits
-administrator POST users/bulk-delete rebalance/queues vhosts/{vhost}/deletion/protection
+administrator GET,POST definitions definitions/{vhost} all-configuration
+administrator GET operator-policies/{vhost}/{name} auth/hash_password/{password}
+administrator PUT cluster-name feature-flags/{name}/enable leveret/limits leveret/log-level
+administrator POST users/bulk-delete rebalance/queues leveret/definitions/check
+administrator POST,DELETE vhosts/{vhost}/deletion/protection
+administrator POST leveret/preview/definitions leveret/preview/definitions/{vhost}
+administrator PUT,DELETE leveret/preview/operator-policies/{vhost}/{name}
+administrator PATCH leveret/users/{user} leveret/vhosts/{vhost}
 administrator POST leveret/authenticate leveret/apply leveret/apply/{vhost}
 tagged GET leveret/drops
 member GET leveret/drops/{vhost} leveret/why/{vhost}/queues/{queue}
@@ -104,6 +116,7 @@ def test_each_route_admits_just_whom_it_should(api):
     [channel] = api.get("channels")
     values = {
         "vhost": "/",
+        "any_vhost": "/",
         "user": "owner",
         "kind": "q",
         "connection": channel["connection_details"]["name"],
@@ -134,7 +147,7 @@ def test_lists_hold_only_what_the_caller_may_see(api):
     api.put("user-limits/guest/max-channels", {"value": 9})
 
     lists = "queues bindings consumers connections channels policies operator-policies parameters"
-    for target in [*lists.split(), "vhost-limits", "user-limits", "vhosts/%2F/connections"]:
+    for target in [*lists.split(), "vhost-limits", "user-limits"]:
         assert api.get(target), target
         assert outsider.get(target) == [], target
     assert [vhost["name"] for vhost in outsider.get("vhosts")] == ["other"]
