@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use leveret_tests::codec::Control;
-use leveret_tests::{Broker, Client, PATIENCE, PERSISTENT, TRANSIENT, body, method, table, wait_until};
+use leveret_tests::codec::{Control, FieldValue};
+use leveret_tests::{Broker, Client, PATIENCE, PERSISTENT, TRANSIENT, body, method, table, text, wait_until};
 use rustix::io::Errno;
 
 use crate::faults::{Action, Call, Faults, has_struck};
@@ -102,6 +102,44 @@ fn only_a_persistent_confirm_waits_for_the_sync() {
     assert_silent(&mut client);
     faults.lift();
     client.await_confirms().unwrap();
+}
+
+/// Otherwise a crash could take back what was delivered, and the publisher's second attempt would seem to be the first.
+#[test]
+fn quorum_and_deduplicating_queues_deliver_only_what_is_synced() -> std::io::Result<()> {
+    for arguments in
+        [table([("x-queue-type", text("quorum"))]), table([("x-dedup-window", FieldValue::LongInt(60_000))])]
+    {
+        let (broker, faults, mut publisher) = start();
+        let [mut consumer, mut getter, mut bystander] = [(); 3].map(|()| broker.connect());
+        for queue in ["consumed", "fetched"] {
+            publisher.declare_with(queue, arguments.clone())?;
+        }
+        publisher.fill("fetched", &PERSISTENT, 0..1, 100)?;
+        consumer.consume("consumed", 10)?;
+        consumer.consume(QUEUE, 10)?;
+        faults.inject(Call::Sync, "journal", 0, Action::Hold);
+        for queue in ["consumed", "fetched"] {
+            publisher.publish("", queue, &PERSISTENT, &body::make(0, 1, 100));
+        }
+        publisher.flush()?;
+        wait_until("a sync is held", || has_struck(&broker) && bystander.ready_count("fetched").unwrap() == 2);
+
+        assert_eq!(numbers(getter.get("fetched")?.as_slice()), [0], "what is synced does not wait");
+        bystander.fill(QUEUE, &TRANSIENT, 7..8, 100)?;
+        consumer.expect([7])?;
+        getter.send(method!(Basic, basic::Get { queue: "fetched".into(), no_ack: false }));
+        consumer.send(method!(Basic, basic::Cancel { consumer_tag: "consumed".into(), nowait: false }));
+        assert_silent(&mut getter);
+        assert_silent(&mut consumer);
+
+        faults.lift();
+        assert_eq!(numbers(&[getter.delivery()?]), [1]);
+        consumer.reply()?;
+        let last = consumer.deliveries.pop_front().expect("the delivery comes before the answer to the cancel");
+        assert!(!last.redelivered);
+    }
+    Ok(())
 }
 
 #[test]

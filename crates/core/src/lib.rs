@@ -59,6 +59,7 @@ pub use policy::{Applied, AppliesTo, Policy, PolicyKind, Priority};
 pub use queue::{
     ArgumentHistory, ConsumerKey, ConsumerReport, ConsumerSpec, DeadLetterStrategy, DeathReason, Effects, Hindrance,
     Origin, Queue, QueueCounters, QueueReport, QueueSpec, QueueType, Return, Settlement, Subscription, Ticket,
+    TtlReach,
 };
 pub use routing::{Binding, EXCHANGE_TYPES};
 pub use session::{Declared, Loss, Reconfiguration, Session};

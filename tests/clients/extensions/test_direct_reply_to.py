@@ -71,3 +71,12 @@ def test_request_needs_a_reply_consumer(channel):
     channel.basic_cancel(Consumer(channel, REPLY_TO, auto_ack=True).tag)
     with channel_error(406, "fast reply consumer does not exist"):
         publish(channel, "requests", b"question", reply_to=REPLY_TO)
+
+
+@pytest.mark.leveret_only
+def test_no_confirmed_reply_is_lost_to_a_requester_that_reads_late(broker):
+    server = broker.channel(confirm=True)
+    replies, address = request(broker, server)
+    confirmed = sum(is_accepted(server, address, b"x" * 100_000) for _ in range(600))
+    assert confirmed > 300
+    assert len(replies.wait(confirmed)) == confirmed

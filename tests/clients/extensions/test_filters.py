@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from extensions.steps import declare, declare_bound, is_routed, publish, take
+from extensions.steps import declare, declare_bound, is_accepted, is_routed, publish, take
 from harness import bodies, channel_error, clean_environment, drain, ready_count
 
 pytestmark = pytest.mark.leveret_only
@@ -127,3 +127,32 @@ def test_the_example_in_the_manual_runs(broker):
     command = [sys.executable, "-c", example.replace("amqp://localhost", broker.url)]
     output = subprocess.check_output(command, env=clean_environment(), text=True, timeout=30)
     assert output == '{"amount": 5000}\n'
+
+
+def test_a_large_body_is_routed(broker):
+    channel = broker.channel(confirm=True)
+    declare_bound(channel, "large", "amq.fanout", arguments={"x-filter": "body.amount > 1000"})
+    body = json.dumps({"lines": [{"note": "x" * 100}] * 11_000, "amount": 5000}).encode()
+    assert len(body) > 1_100_000
+    assert is_routed(channel, "", body, exchange="amq.fanout")
+
+
+def test_a_filter_that_cannot_finish_loses_no_message(broker):
+    channel = broker.channel(confirm=True)
+    declare_bound(channel, "unmatched", "amq.fanout")
+    channel.exchange_declare("orders", "fanout", arguments={"alternate-exchange": "amq.fanout"})
+    declare_bound(channel, "costly", "orders", arguments={"x-filter": "body.all(x, x in body)"})
+    body = json.dumps(list(range(1000))).encode()
+    assert not is_accepted(channel, "", body, exchange="orders", mandatory=True)
+    assert ready_count(channel, "costly") == ready_count(channel, "unmatched") == 0
+
+    in_transaction = broker.channel()
+    in_transaction.tx_select()
+    publish(in_transaction, "", body, exchange="orders")
+    with channel_error(406):
+        in_transaction.tx_commit()
+
+    # A dead letter was confirmed long ago, so it takes the binding.
+    declare(channel, "expiring", message_ttl=0, dead_letter_exchange="orders")
+    publish(channel, "expiring", body)
+    assert bodies(take(channel, "costly", 1)) == [body]

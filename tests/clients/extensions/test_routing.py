@@ -4,7 +4,7 @@ import pytest
 
 from harness import bodies, channel_error, drain, ready_count
 
-from .steps import declare, declare_bound, header, is_routed, publish
+from .steps import declare, declare_bound, header, is_routed, numbered, publish
 
 HEADER_SETS = {
     b"none": None,
@@ -171,3 +171,24 @@ def test_routes_survive_a_kill(broker, channel):
     before, after = drain(channel, "q")
     assert (before.body, header(before, "BCC"), after.body) == (b"before", None, b"a.b")
     assert bodies(drain(channel, "rest")) == [b"removed"]
+
+
+def test_a_copy_key_of_any_length_is_routed(channel):
+    declare_bound(channel, "copies", "amq.topic", "copy.#")
+    publish(channel, "other", "long", exchange="amq.topic", headers={"CC": ["copy." + "x" * 300]})
+    assert bodies(drain(channel, "copies")) == [b"long"]
+
+
+def test_a_random_exchange_gives_each_message_to_one_classic_queue(broker, channel):
+    channel.exchange_declare("random", "x-local-random")
+    for name in "ab":
+        declare_bound(channel, name, "random", "")
+    publish(channel, "any", *numbered(60), exchange="random")
+    shares = [bodies(drain(channel, name)) for name in "ab"]
+    assert all(shares)
+    assert sorted(shares[0] + shares[1]) == sorted(numbered(60))
+
+    declare(channel, "replicated", "quorum")
+    for name, key, text in [("a", "key", "Non empty binding"), ("replicated", "", "not valid")]:
+        with channel_error(406, text):
+            broker.channel().queue_bind(name, "random", key)

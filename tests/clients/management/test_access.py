@@ -103,7 +103,7 @@ def open_session(api, name):
 def test_a_session_lasts_until_it_is_void(api, ending):
     api.add_user("app")
     browser = open_session(api, "app")
-    api.put("users/app", {"tags": "monitoring"})
+    api.do("PATCH", "leveret/users/app", {"tags": "monitoring"})
     assert browser.get("whoami")["tags"] == ["monitoring"]
     if ending == "logout":
         browser.do("DELETE", "leveret/session")

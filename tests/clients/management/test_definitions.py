@@ -22,7 +22,7 @@ DEFINITIONS = {
     "bindings": [BINDING | {"arguments": {"a": 1}}, BINDING | {"source": "amq.topic"}],
 }
 FAULTS = [
-    ("users", [{"name": "u", "password_hash": "AAAA"}]),
+    ("users", [{"name": "u", "password_hash": "not base64"}]),
     ("vhosts", [{"name": ""}]),
     ("permissions", [IN_SHOP | {"user": "nobody"} | EVERYTHING]),
     ("topic_permissions", [IN_SHOP | {"user": "app", "exchange": "x", "write": "(", "read": ""}]),
@@ -36,6 +36,7 @@ FAULTS = [
     ("queues", [IN_SHOP | {"name": "r", "durable": True, "arguments": {"x-max-priority": 3}}]),
     ("queues", [IN_SHOP | {"name": "second"}, IN_SHOP | {"name": "over the limit"}]),
     ("bindings", [BINDING | {"destination": "none"}]),
+    ("bindings", [IN_SHOP | {"destination": "q", "destination_type": "queue"}]),
     ("bindings", [BINDING | {"arguments": {"x-match": "most"}}]),
 ]
 
@@ -46,7 +47,7 @@ def test_an_export_imports_into_a_blank_broker_unchanged(api, start_broker):
     exported = api.get("definitions")
     assert {name: len(exported[name]) for name in DEFINITIONS} == {
         name: len(items) for name, items in DEFINITIONS.items()
-    } | {"users": 3, "vhosts": 2, "permissions": 2}
+    } | {"users": 3, "vhosts": 2, "permissions": 3}
 
     other = Api(start_broker())
     for _ in range(2):
@@ -73,3 +74,48 @@ def test_an_imported_guest_stays_on_loopback(api):
     assert api.get("whoami")["name"] == "guest"
     remote = api.request("GET", "whoami", origin="http://other.example")
     assert remote.json["reason"].startswith("User can only log in via localhost")
+
+
+def test_what_a_file_leaves_out_is_durable_and_what_a_put_leaves_out_is_not(api):
+    named = {"vhost": "/", "name": "filed"}
+    route = {"vhost": "/", "source": "filed", "destination": "filed", "destination_type": "queue"}
+    file = {"queues": [named], "exchanges": [named | {"type": "fanout"}], "bindings": [route]}
+    api.do("POST", "definitions", file)
+    api.put("queues/%2F/put", {})
+    api.put("exchanges/%2F/put", {"type": "fanout"})
+    api.publish("", "kept", exchange="filed", properties={"delivery_mode": 2})
+    api.broker.restart(kill=True)
+    api = Api(api.broker)
+    exported = api.get("definitions")
+    assert [item["name"] for item in exported["queues"] + exported["exchanges"]] == ["filed"] * 2
+    assert [message["payload"] for message in api.take("filed").json] == ["kept"]
+
+
+def test_a_file_can_be_uploaded_as_a_form(api):
+    def upload(**fields):
+        parts = [
+            f'--edge\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{text}\r\n'
+            for name, text in fields.items()
+        ]
+        body = "".join(parts) + "--edge--\r\n"
+        return api.request(
+            "POST", "definitions/%2F", body, content_type="multipart/form-data; boundary=edge"
+        )
+
+    assert upload(file='{"queues": [{"name": "q"}]}').status == 204
+    assert api.get("queues/%2F/q")["durable"]
+    redirected = upload(redirect="../#/done", file="{}")
+    assert (redirected.status, redirected.headers["location"]) == (303, "../#/done")
+    assert "no field called 'file'" in upload(other="{}").json["reason"]
+
+
+def test_a_files_vhost_is_what_its_metadata_says(api):
+    outer = {"description": "outer", "default_queue_type": "quorum"}
+    vhosts = [outer | {"name": "a"}, outer | {"name": "b", "metadata": {"description": "inner"}}]
+    api.do("POST", "definitions", {"vhosts": vhosts})
+    shown = [api.get(f"vhosts/{name}") for name in "ab"]
+    assert [(vhost["description"], vhost["default_queue_type"]) for vhost in shown] == [
+        ("outer", "classic"),
+        ("inner", "classic"),
+    ]
+    assert api.get("permissions/a/guest")["configure"] == ".*"

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from management.client import Api
@@ -20,3 +22,15 @@ def channel(broker):
 @pytest.fixture
 def api(broker):
     return Api(broker)
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Writes a definitions file."""
+
+    def write(definitions, encoding="utf-8"):
+        path = tmp_path / "definitions.json"
+        path.write_text(json.dumps(definitions), encoding)
+        return path
+
+    return write

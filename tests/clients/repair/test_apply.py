@@ -1,7 +1,5 @@
 """`leveret apply`: the topology becomes what a definitions file says."""
 
-import json
-
 import pytest
 
 from extensions.steps import HOUR_MS, declare, declare_bound, publish
@@ -30,16 +28,6 @@ SHOP = {
     "queues": [queue("orders", message_ttl=HOUR_MS), queue("orders", "staging")],
     "bindings": [binding("shop", "orders", "order.#")],
 }
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(definitions, encoding="utf-8"):
-        path = tmp_path / "definitions.json"
-        path.write_text(json.dumps(definitions), encoding)
-        return path
-
-    return write
 
 
 def summary(items):
@@ -230,7 +218,7 @@ def test_a_new_limit_waits_for_the_way_of_its_dead_letters(broker, channel, file
         "queues": [queue("dead")],
         "bindings": [binding("dead", "dead", "#")],
     }
-    leveret(broker, "apply", file(wanted))
+    leveret(broker, "apply", file(wanted), "--force")
     assert bodies([get(channel, "dead"), get(channel, "dead")]) == [b"1", b"2"]
 
 
@@ -243,7 +231,7 @@ def test_dead_letters_meet_only_the_new_settings(broker, channel, file):
         "policies": for_orders(LIMIT | {"dead-letter-exchange": "amq.direct"}),
         "queues": [queue("orders"), queue("dead")],
     }
-    leveret(broker, "apply", file(wanted))
+    leveret(broker, "apply", file(wanted), "--force")
     assert bodies([get(channel, "dead") for _ in range(3)]) == [b"1", b"2", b"3"]
 
 

@@ -30,11 +30,11 @@ def test_a_new_ttl_counts_for_the_messages_that_are_there(broker, channel):
     declare(channel, "dead")
     declare(channel, "orders", dead_letter_exchange="", dead_letter_routing_key="dead")
     publish(channel, "orders", "old")
-    leveret(broker, "update", "orders", "message-ttl=1")
+    leveret(broker, "update", "orders", "message-ttl=1", "--force")
     assert bodies(take(channel, "dead", 1)) == [b"old"]
 
 
-def test_the_original_and_the_current_arguments_redeclare_and_no_others(broker, channel):
+def test_the_arguments_that_a_queue_has_had_redeclare_and_no_others(broker, channel):
     declare(channel, "orders", max_length=1)
     leveret(broker, "update", "orders", "max-length=2")
     leveret(broker, "update", "orders", "max-length=3")
@@ -43,10 +43,11 @@ def test_the_original_and_the_current_arguments_redeclare_and_no_others(broker, 
             broker.restart(kill=True)
         channel = broker.channel(confirm=True)
         declare(channel, "orders", max_length=3)
+        declare(channel, "orders", max_length=2)
         declare(channel, "orders", max_length=1)
         publish(channel, "orders", *numbered(4))
         assert len(drain(channel, "orders")) == 3
-        for other in ({"max_length": 2}, {}):
+        for other in ({"max_length": 4}, {}):
             with channel_error(406, "inequivalent arg 'x-max-length'"):
                 declare(broker.channel(), "orders", **other)
 

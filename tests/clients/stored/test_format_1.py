@@ -100,7 +100,8 @@ def test_policies_and_bindings_still_act(api):
         publish_by_customer(channel)
         for name in ("hashed-1", "hashed-2"):
             customers = bodies(drain(channel, name))
-            assert customers and customers == 2 * sorted(set(customers))
+            assert customers
+            assert customers == 2 * sorted(set(customers))
 
         for limit in (100, 200):
             arguments = {"x-queue-type": "classic", "x-max-length": limit}

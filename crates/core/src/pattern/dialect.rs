@@ -4,8 +4,22 @@
 //! - It takes a hyphen after a class, as in `[\w-.]`, and an unknown escape, as they stand.
 //! - It takes `{,2}` and `{1, 2}` as text, where PCRE2 sees a repetition.
 
+use pcre2::bytes::Regex;
+
 const LATIN_1_LETTERS: &str = r"\xaa\xb5\xba\xc0-\xd6\xd8-\xf6\xf8-\xff";
 const NOT_WORD: &str = r"\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\xa9\xab-\xb4\xb6-\xb9\xbb-\xbf\xd7\xf7";
+/// What each named class has in Erlang beyond ASCII.
+const NAMED_CLASSES: [(&str, &str); 9] = [
+    ("alpha", LATIN_1_LETTERS),
+    ("alnum", LATIN_1_LETTERS),
+    ("word", LATIN_1_LETTERS),
+    ("upper", r"\xc0-\xd6\xd8-\xde"),
+    ("lower", r"\xaa\xb5\xba\xdf-\xf6\xf8-\xff"),
+    ("punct", r"\xa0-\xa9\xab-\xb4\xb6-\xb9\xbb-\xbf\xd7\xf7"),
+    ("print", r"\xa0-\xff"),
+    ("graph", r"\xa0-\xff"),
+    ("cntrl", r"\x80-\x9f"),
+];
 const MEANINGLESS_ESCAPES: &str = "FIJMOTYijmqy";
 
 pub(super) fn for_pcre2(source: &str) -> String {
@@ -31,7 +45,7 @@ impl Translation<'_> {
         match (characters.next(), characters.next()) {
             (Some('\\'), Some('Q')) => self.copy_through(r"\E"),
             (Some('\\'), Some(escaped)) => self.escape(escaped),
-            (Some('['), Some(':')) if self.is_in_class && self.rest.contains(":]") => self.named_class(),
+            (Some('['), Some(':')) if self.is_in_class && self.rest["[:".len()..].contains(":]") => self.named_class(),
             (Some('['), _) if !self.is_in_class => {
                 self.is_in_class = true;
                 // A bracket that comes first is a member, and does not end the class.
@@ -80,10 +94,23 @@ impl Translation<'_> {
     }
 
     fn named_class(&mut self) {
-        let has_letters = ["[:alpha:]", "[:alnum:]", "[:word:]"].iter().any(|name| self.rest.starts_with(name));
-        self.copy_through(":]");
-        if has_letters && self.has_latin_1_classes {
-            self.out.push_str(LATIN_1_LETTERS);
+        let name = self.rest["[:".len()..].split(":]").next().unwrap_or_default();
+        let known = NAMED_CLASSES.iter().find(|(known, _)| *known == name.trim_start_matches('^'));
+        match known.filter(|_| self.has_latin_1_classes) {
+            // A complement cannot be narrowed from inside a class, so it is written out.
+            Some((known, beyond_ascii)) if name.starts_with('^') => {
+                let class = Regex::new(&format!("[[:{known}:]{beyond_ascii}]")).expect("valid");
+                let others = (0..=u8::MAX).filter(|byte| !class.is_match(&[*byte]).unwrap_or(false));
+                self.replace(
+                    name.len() + "[::]".len(),
+                    &others.map(|byte| format!(r"\x{byte:02x}")).collect::<String>(),
+                );
+            }
+            Some((_, beyond_ascii)) => {
+                self.copy_through(":]");
+                self.out.push_str(beyond_ascii);
+            }
+            None => self.copy_through(":]"),
         }
         self.keep_hyphen_literal();
     }

@@ -15,6 +15,9 @@ use crate::names::refusal;
 /// A match that backtracks more than this from one position, or needs more than a mebibyte to, fails.
 const LIMITS: &str = "(*LIMIT_MATCH=20000)(*LIMIT_HEAP=1024)";
 
+/// PCRE cannot compile a much longer one anyway.
+const MOST_BYTES: usize = 64 * 1024;
+
 /// It is not anchored.
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -41,6 +44,7 @@ impl Pattern {
     pub(crate) fn from_stored(source: &str) -> Self {
         let matcher = match source {
             ".*" | "" => Matcher::Anything,
+            _ if source.len() > MOST_BYTES => Matcher::Invalid(format!("it is longer than {MOST_BYTES} bytes").into()),
             _ if source.contains("(*LIMIT_") => Matcher::Invalid("it cannot set limits of its own".into()),
             _ => match Regex::new(&format!("{LIMITS}{}", dialect::for_pcre2(source))) {
                 Ok(regex) => Matcher::Regex(Arc::new(regex)),
@@ -101,6 +105,9 @@ mod tests {
             (r"^[\W]+$", "ü", false),
             (r"^[^\w]+$", "ü", false),
             (r"^[[:alpha:]]+$", "fête", true),
+            (r"^[[:^alpha:]]+$", "é", false),
+            (r"^[[:^alpha:]]+$", "1-", true),
+            (r"^[^[:print:]]+$", "é", false),
             (r"\bcaf\b", "café", false),
             (r"^caf\B", "café", true),
             (r"^\S+$", "voilà", true),

@@ -5,12 +5,12 @@ use super::lanes::Lanes;
 use super::settings::Settings;
 use super::state::State;
 use super::stream::Stream;
-use super::{Inner, Queue, QueueRecord, QueueType};
+use super::{Inner, Queue, QueueRecord, QueueType, TtlReach};
 use crate::names::refusal;
 use crate::policy::Applied;
 use crate::time::Timer;
 use crate::waiters::Waiters;
-use crate::{Actor, Arguments, ClientId, Millis, Vhost};
+use crate::{Actor, Arguments, ClientId, Millis, NEVER, Vhost};
 use leveret_codec::Exception;
 use leveret_store::{Host, Log, LogId, Position, StoreError};
 use parking_lot::{Mutex, RwLock};
@@ -76,6 +76,7 @@ impl Queue {
             State::new(queue.name().clone(), vhost, queue_type, settings, lanes, now),
             Timer::new(&context.timers, queue.this.clone()),
         );
+        state.expiry.earlier_ttls.clone_from(&queue.record.earlier_ttls);
         if queue_type == QueueType::Stream {
             state.stream = Some(Box::new(Stream::new(&state.lanes.all[0].log, timer.waker())));
         }
@@ -100,22 +101,38 @@ impl Queue {
         self.context.store.open_log(id, self.is_stored(), self.this.clone())
     }
 
-    pub(crate) fn apply_policies(&self, policies: Applied, now: Millis) {
-        self.change_inner(now, |inner| {
-            if inner.policies != policies {
-                inner.policies = policies;
-                self.reconfigure(inner, now);
+    /// Changes the policies, and with them the arguments if some are given, which have been validated. Returns whether
+    /// what is stored of the queue has changed.
+    pub(crate) fn reconfigure(
+        &self,
+        arguments: Option<&Arguments>,
+        policies: Applied,
+        reach: TtlReach,
+        now: Millis,
+    ) -> bool {
+        let changed = self.change_inner(now, |inner| {
+            if let Some(arguments) = arguments {
+                self.history.write().change_to(arguments.clone());
+            } else if inner.policies == policies {
+                return false;
             }
-        });
-    }
-
-    /// Changes the arguments, which have been validated, together with the policies.
-    pub(crate) fn update(&self, arguments: Arguments, policies: Applied, now: Millis) {
-        self.change_inner(now, |inner| {
-            self.history.write().change_to(arguments);
+            let (state, settings) =
+                (&mut inner.state, Settings::resolve(self.queue_type(), &self.arguments(), &policies));
             inner.policies = policies;
-            self.reconfigure(inner, now);
+
+            let before = state.expiry.earlier_ttls.clone();
+            let old_ttl = state.settings.message_ttl.unwrap_or(NEVER);
+            if settings.message_ttl.is_some_and(|ttl| ttl < old_ttl) {
+                match reach {
+                    TtlReach::LaterMessages if state.message_count() > 0 => state.expiry.spare_backlog(old_ttl, now),
+                    _ => state.expiry.earlier_ttls.clear(),
+                }
+            }
+            state.configure(settings, now);
+            self.open_dedup_if_needed(state);
+            arguments.is_some() || state.expiry.earlier_ttls != before
         });
+        changed.is_some_and(|(has_changed, _)| has_changed)
     }
 
     pub(crate) fn remember_arguments(&self, former: &[Arguments]) {
@@ -123,11 +140,6 @@ impl Queue {
         for arguments in former {
             history.remember(arguments.clone());
         }
-    }
-
-    fn reconfigure(&self, Inner { state, policies, .. }: &mut Inner, now: Millis) {
-        state.configure(Settings::resolve(self.queue_type(), &self.arguments(), policies), now);
-        self.open_dedup_if_needed(state);
     }
 
     fn open_dedup_if_needed(&self, state: &mut State) {

@@ -39,6 +39,8 @@ pub use self::consumers::{ConsumerKey, ConsumerSpec};
 pub use self::consuming::Subscription;
 pub use self::death::{DeadLetterStrategy, DeathReason};
 pub use self::diagnosis::Hindrance;
+pub(crate) use self::expiry::EarlierTtl;
+pub use self::expiry::TtlReach;
 pub(crate) use self::forecast::{Forecast, Threat};
 pub use self::history::ArgumentHistory;
 pub use self::lanes::{Effects, Ticket};
@@ -96,7 +98,12 @@ impl Queue {
 
     /// The queue as it is to be stored now.
     pub(crate) fn to_record(&self) -> QueueRecord {
-        QueueRecord { history: self.argument_history(), ..self.record.clone() }
+        let earlier_ttls = self.inner.lock().as_ref().map(|inner| inner.state.expiry.earlier_ttls.clone());
+        QueueRecord {
+            history: self.argument_history(),
+            earlier_ttls: earlier_ttls.unwrap_or_default(),
+            ..self.record.clone()
+        }
     }
 
     pub fn spec(&self) -> &QueueSpec {

@@ -2,7 +2,7 @@
 
 use super::lanes::Lanes;
 use super::settings::Settings;
-use super::{ArgumentHistory, QueueType};
+use super::{ArgumentHistory, EarlierTtl, QueueType};
 use crate::broker::Context;
 use crate::{Applied, Arguments, Name};
 use leveret_store::LogId;
@@ -30,6 +30,7 @@ pub(crate) struct QueueRecord {
     pub(crate) spec: QueueSpec,
     pub(crate) queue_type: QueueType,
     pub(crate) history: ArgumentHistory,
+    pub(crate) earlier_ttls: Vec<EarlierTtl>,
     /// One log for each lane, then one for undeliverable dead letters, and one for the ids of deduplication.
     pub(crate) logs: std::ops::Range<u64>,
 }
@@ -40,7 +41,13 @@ impl QueueRecord {
             Lanes::count(queue_type, Settings::resolve(queue_type, &spec.arguments, &Applied::default()).max_priority)
                 + 2;
         let first = context.store.allocate_log_ids(count).0;
-        Self { history: ArgumentHistory::new(spec.arguments.clone()), spec, queue_type, logs: first..first + count }
+        Self {
+            history: ArgumentHistory::new(spec.arguments.clone()),
+            earlier_ttls: Vec::new(),
+            spec,
+            queue_type,
+            logs: first..first + count,
+        }
     }
 
     pub(super) fn undeliverable_log(&self) -> LogId {

@@ -368,7 +368,7 @@ impl State {
                 }
             };
             // Strictly, so that a time to live of zero still reaches a consumer that is ready for it.
-            if self.expiry.applies(&self.settings) && Expiry::message_deadline(&self.settings, payload) < now {
+            if self.expiry.applies(&self.settings) && self.expiry.message_deadline(&self.settings, payload) < now {
                 if !self.kill_ready(ticket, DeathReason::Expired, now) {
                     return Poll::Pending;
                 }
@@ -443,7 +443,7 @@ impl State {
                 return deadline;
             }
             let Next::Ready((seq, payload)) = lane.log.peek() else { return NEVER };
-            let deadline = *lane.front_deadline.insert(Expiry::message_deadline(&self.settings, payload));
+            let deadline = *lane.front_deadline.insert(self.expiry.message_deadline(&self.settings, payload));
             if deadline <= now && !self.kill_ready(Ticket::new(index, seq), DeathReason::Expired, now) {
                 return NEVER;
             }

@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use foldhash::HashMap;
 use leveret_codec::{Exception, Value};
-use leveret_store::{Log, Next, Position, Scanned, Scanner, Store, Tally};
+use leveret_store::{Log, Next, Position, Scanned, Scanner, Store};
 
 use super::Ticket;
 use super::consumers::Consumers;
@@ -164,18 +164,11 @@ impl Stream {
         delivered
     }
 
-    /// Whether a segment is surplus, by its latest time and by what would be left without it.
-    pub(super) fn retention(settings: &Settings, now: Millis) -> impl Fn(Millis, Tally) -> bool {
-        move |newest, rest| {
-            settings.max_age.is_some_and(|age| newest.saturating_add(age) < now)
-                || settings.max_bytes.is_some_and(|most| rest.weight >= most)
-        }
-    }
-
     /// Drops what retention no longer covers, and returns when to look again.
     pub(super) fn trim(log: &mut Log, settings: &Settings, now: Millis) -> Millis {
         if settings.max_age.or(settings.max_bytes).is_some() {
-            log.trim(Self::retention(settings, now));
+            let is_old = |newest: Millis| settings.max_age.is_some_and(|age| newest.saturating_add(age) < now);
+            log.trim(|newest, rest| is_old(newest) || settings.max_bytes.is_some_and(|most| rest.weight >= most));
         }
         settings.max_age.map_or(NEVER, |age| now + age.min(RETENTION_CHECK_MS))
     }

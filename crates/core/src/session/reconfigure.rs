@@ -14,7 +14,7 @@ use crate::policy::Policies;
 use crate::queue::settings::{self, Settings};
 use crate::queue::{Forecast, Threat};
 use crate::vhost::Revision;
-use crate::{Applied, Arguments, Done, Found, Kind, Name, PolicyChange, Queue, Right};
+use crate::{Applied, Arguments, Done, Found, Kind, Name, PolicyChange, Queue, Right, TtlReach};
 
 /// Changes that take effect together.
 #[derive(Clone, Debug, Default)]
@@ -23,11 +23,12 @@ pub struct Reconfiguration {
     pub policies: Vec<PolicyChange>,
     /// By queue, the arguments to set. A void value removes one.
     pub updates: BTreeMap<Name, Arguments>,
+    pub ttl_reach: TtlReach,
 }
 
 impl Reconfiguration {
     pub fn of_queue(name: &str, changes: Arguments) -> Self {
-        Self { policies: Vec::new(), updates: [(name.into(), changes)].into() }
+        Self { updates: [(name.into(), changes)].into(), ..Self::default() }
     }
 }
 
@@ -75,7 +76,8 @@ impl Session {
     /// Makes all the changes in one step, or none. `losses` are for the log.
     pub fn reconfigure(&self, change: &Reconfiguration, losses: &[Loss]) -> Result<Done<()>, Exception> {
         let revisions = self.plan(change)?.arguments.into_values().collect::<Vec<_>>();
-        let Done { durable_at, .. } = self.vhost.reconfigure(&self.actor, &change.policies, &revisions)?;
+        let Done { durable_at, .. } =
+            self.vhost.reconfigure(&self.actor, &change.policies, &revisions, change.ttl_reach)?;
         for Loss { vhost, queue, messages, dead_lettered } in losses {
             let what = if *dead_lettered { "new settings dead-letter messages" } else { "new settings drop messages" };
             Entry::in_vhost(vhost, queue).messages(*messages).log(&self.actor, what);
@@ -99,7 +101,7 @@ impl Session {
                 arguments.get(queue.name()).map_or_else(|| queue.arguments(), |revision| revision.wanted.clone());
             let applied = policies.applied_to(queue.name(), Some(queue.queue_type()));
             let settings = Settings::resolve(queue.queue_type(), &wanted, &applied);
-            let Forecast { destroyed, threat } = queue.forecast(&settings, self.broker.now());
+            let Forecast { destroyed, threat } = queue.forecast(&settings, change.ttl_reach, self.broker.now());
             let displaced = match threat {
                 Some(threat) => count_displaced(&queue, &threat).await,
                 None => 0,

@@ -28,6 +28,10 @@ pub(crate) enum Policy {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Queue {
-    /// The arguments that the queue has had between its declared ones and its current ones.
-    Version2 { interim_arguments: Vec<Table> },
+    Version2 {
+        /// The arguments that the queue has had between its declared ones and its current ones.
+        interim_arguments: Vec<Table>,
+        /// Each is a time of arrival, and the time to live that messages up to then keep.
+        earlier_ttls: Vec<(u64, u64)>,
+    },
 }

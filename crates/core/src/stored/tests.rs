@@ -41,7 +41,8 @@ fn additions_follow_the_bytes_of_version_1() {
     assert_eq!(read::<Policy>(b"\x01p\0\0\x02\0").priority, 1.into());
     assert_eq!(read::<Policy>(b"\x01p\0\0\x02\0\0\0\0\0\0\0\0\xe0\x3f").priority, 1.5.into());
 
-    let queue = read::<QueueRecord>(b"\x01q\x01\0\0\0\0\x01\x04\x01bt\x01\x01\x04\0\x01\x04\x01at\x01");
+    let queue = read::<QueueRecord>(b"\x01q\x01\0\0\0\0\x01\x04\x01bt\x01\x01\x04\0\x01\x04\x01at\x01\x01\x07\x09");
+    assert_eq!(queue.earlier_ttls, [crate::queue::EarlierTtl { until: 7, ttl: 9 }]);
     let keys = queue.history.all().map(|arguments| arguments.table().iter().next().map(|(key, _)| key));
     assert_eq!(keys.collect::<Vec<_>>(), [None, Some(&b"a"[..]), Some(b"b")]);
 }

@@ -6,7 +6,7 @@ use leveret_store::LogId;
 
 use super::additions::{self, Nothing};
 use super::{Stored, version_1};
-use crate::queue::{ArgumentHistory, QueueRecord};
+use crate::queue::{ArgumentHistory, EarlierTtl, QueueRecord};
 use crate::{
     AppliesTo, Arguments, ExchangeSpec, Hashing, Name, Password, Pattern, Permission, Policy, Priority, QueueSpec,
     QueueType, TopicPermission, UserLimits, UserSpec, VhostLimits, VhostSpec,
@@ -243,7 +243,7 @@ impl Stored for QueueRecord {
     type Additions = additions::Queue;
 
     fn to_stored(&self) -> (version_1::Queue, Option<additions::Queue>) {
-        let Self { spec, queue_type, history, logs } = self.clone();
+        let Self { spec, queue_type, history, earlier_ttls, logs } = self.clone();
         // The history begins with the declared arguments.
         let QueueSpec { name, durable, exclusive, auto_delete, arguments: _ } = spec;
         let mut tables: Vec<_> = history.all().map(Arguments::to_stored).collect();
@@ -259,21 +259,27 @@ impl Stored for QueueRecord {
             first_log: logs.start,
             end_of_logs: logs.end,
         };
-        (stored, (!tables.is_empty()).then_some(additions::Queue::Version2 { interim_arguments: tables }))
+        let is_version_1 = tables.is_empty() && earlier_ttls.is_empty();
+        let earlier_ttls = earlier_ttls.into_iter().map(|EarlierTtl { until, ttl }| (until, ttl)).collect();
+        (stored, (!is_version_1).then_some(additions::Queue::Version2 { interim_arguments: tables, earlier_ttls }))
     }
 
     fn from_stored(stored: version_1::Queue, additions: Option<additions::Queue>) -> Self {
         let version_1::Queue { name, durable, exclusive, auto_delete, .. } = stored;
         let arguments = Arguments::from_stored(stored.declared_arguments);
-        let interim = additions.map(|additions::Queue::Version2 { interim_arguments }| interim_arguments);
+        let (interim, earlier_ttls) = match additions {
+            Some(additions::Queue::Version2 { interim_arguments, earlier_ttls }) => (interim_arguments, earlier_ttls),
+            None => Default::default(),
+        };
         let mut history = ArgumentHistory::new(arguments.clone());
-        for table in interim.into_iter().flatten().chain(stored.updated_arguments) {
+        for table in interim.into_iter().chain(stored.updated_arguments) {
             history.change_to(Arguments::from_stored(table));
         }
         Self {
             spec: QueueSpec { name, durable, exclusive, auto_delete, arguments },
             queue_type: stored.queue_type.into(),
             history,
+            earlier_ttls: earlier_ttls.into_iter().map(|(until, ttl)| EarlierTtl { until, ttl }).collect(),
             logs: stored.first_log..stored.end_of_logs,
         }
     }

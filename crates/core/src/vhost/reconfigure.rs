@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use leveret_codec::Exception;
+use leveret_store::Change;
 
 use super::topology::Topology;
 use super::{Done, PolicyChange, Vhost};
@@ -13,7 +14,7 @@ use crate::audit::Entry;
 use crate::names::refusal;
 use crate::policy::Policies;
 use crate::stored::Key;
-use crate::{Actor, Arguments, Kind, Policy, PolicyKind, Queue};
+use crate::{Actor, Arguments, Kind, Policy, PolicyKind, Queue, TtlReach};
 
 /// New arguments for a queue, which have been checked.
 pub(crate) struct Revision {
@@ -42,9 +43,9 @@ impl Vhost {
         Ok(policies)
     }
 
-    /// Sets or removes policies, and applies the result to every queue and exchange. Returns whether any existed.
+    /// Sets or removes policies as RabbitMQ does, for every queue and exchange. Returns whether any existed.
     pub fn set_policies(&self, actor: &Actor, changes: &[PolicyChange]) -> Result<Done<bool>, Exception> {
-        self.reconfigure(actor, changes, &[])
+        self.reconfigure(actor, changes, &[], TtlReach::LaterMessages)
     }
 
     /// On an error nothing has changed. Returns whether any of the policies existed.
@@ -53,6 +54,7 @@ impl Vhost {
         actor: &Actor,
         policies: &[PolicyChange],
         revisions: &[Revision],
+        reach: TtlReach,
     ) -> Result<Done<bool>, Exception> {
         validate(policies)?;
         let Done { value: replaced, durable_at } = self.edit(false, |topology, edit| {
@@ -69,12 +71,13 @@ impl Vhost {
                 edit.changes.push(key.set_or_remove(policy.as_ref()));
             }
             for Revision { queue, wanted, .. } in revisions {
-                let applied = topology.policies.applied_to(queue.name(), Some(queue.queue_type()));
-                queue.update(wanted.clone(), applied, self.context.clock.now());
-                edit.changes.extend(topology.storing(queue));
+                edit.changes.extend(self.reconfigure_queue(topology, queue, Some(wanted), reach));
             }
             if !policies.is_empty() {
-                self.apply_policies(topology);
+                topology.apply_policies_to_exchanges();
+                for node in topology.queues.values() {
+                    edit.changes.extend(self.reconfigure_queue(topology, &node.queue, None, reach));
+                }
             }
             Ok(replaced)
         })?;
@@ -104,19 +107,22 @@ impl Vhost {
         })
     }
 
+    /// For a vhost that has no queues yet.
     pub(crate) fn restore_policy(&self, kind: PolicyKind, policy: Policy) {
         let mut topology = self.topology.write();
         topology.policies.0[kind as usize].insert(policy.name.clone(), Arc::new(policy));
-        self.apply_policies(&mut topology);
+        topology.apply_policies_to_exchanges();
     }
 
-    fn apply_policies(&self, topology: &mut Topology) {
-        let (policies, now) = (&topology.policies, self.context.clock.now());
-        for (_, exchange) in &mut topology.exchanges.slots {
-            exchange.apply_policies(policies.applied_to(&exchange.spec.name, None));
-        }
-        for node in topology.queues.values() {
-            node.queue.apply_policies(policies.applied_to(node.queue.name(), Some(node.queue.queue_type())), now);
-        }
+    /// Returns what is to be stored.
+    fn reconfigure_queue(
+        &self,
+        topology: &Topology,
+        queue: &Queue,
+        arguments: Option<&Arguments>,
+        reach: TtlReach,
+    ) -> Option<Change> {
+        let applied = topology.policies.applied_to(queue.name(), Some(queue.queue_type()));
+        queue.reconfigure(arguments, applied, reach, self.context.clock.now()).then(|| topology.storing(queue))?
     }
 }

@@ -132,6 +132,12 @@ impl Topology {
         Key::Queue { vhost: self.vhost.clone(), name: name.clone() }
     }
 
+    pub(super) fn apply_policies_to_exchanges(&mut self) {
+        for (_, exchange) in &mut self.exchanges.slots {
+            exchange.apply_policies(self.policies.applied_to(&exchange.spec.name, None));
+        }
+    }
+
     /// What stores the queue as it is now, if it is one that is stored.
     pub(super) fn storing(&self, queue: &Queue) -> Option<Change> {
         queue.is_stored().then(|| self.queue_key(queue.name()).set(&queue.to_record()))

@@ -10,7 +10,12 @@ const MOST_LISTED = 10;
 
 /** @param {Loss} loss */
 const line = ({ queue, vhost, messages, dead_lettered }) =>
-  h("li", {}, code(queue), ` in ${vhost}: ${plural(messages, "message")} ${dead_lettered ? "dead-lettered" : "destroyed"}`);
+  h(
+    "li",
+    {},
+    code(queue),
+    ` in ${vhost}: ${plural(messages, "message")} ${dead_lettered ? "dead-lettered" : "destroyed"}`,
+  );
 
 /**
  * Sends a request that only counts. If the change would remove messages, this asks, and throws unless the user agrees.

@@ -1,7 +1,7 @@
 import { confirm } from "../components/dialog.js";
 import { form, input, select } from "../components/form.js";
-import { card, code, heading, muted } from "../components/parts.js";
 import { sendAfterAsking } from "../components/losses.js";
+import { card, code, heading, muted } from "../components/parts.js";
 import { download, within } from "../lib/api.js";
 import { div, h } from "../lib/dom.js";
 import { count } from "../lib/format.js";

@@ -19,6 +19,7 @@ const CAUSES = {
   missing_dead_letter_exchange: "The dead-letter exchange is missing",
   unroutable_dead_letter: "No binding took the dead letter",
   dead_letter_cycle: "Dead-lettered in a cycle",
+  unfinished_filter: "A filter could not finish, so the publish was nacked",
 };
 
 /** @param {string} reason */

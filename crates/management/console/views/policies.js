@@ -1,8 +1,8 @@
 import { confirm, dialog } from "../components/dialog.js";
 import { input, pairs, select, sideBySide, vhostSelect } from "../components/form.js";
+import { sendAfterAsking } from "../components/losses.js";
 import { button, card, chips, code, empty, heading } from "../components/parts.js";
 import { table, vhostColumn } from "../components/table.js";
-import { sendAfterAsking } from "../components/losses.js";
 import { get, path, requireUnused, within } from "../lib/api.js";
 import { div, h, patch } from "../lib/dom.js";
 import { chosenVhost, spansVhosts } from "../lib/preferences.js";

@@ -2,9 +2,9 @@
 
 import { dialog } from "../components/dialog.js";
 import { pairs } from "../components/form.js";
+import { acceptLosses } from "../components/losses.js";
 import { badge, button, card, code, empty } from "../components/parts.js";
 import { table } from "../components/table.js";
-import { acceptLosses } from "../components/losses.js";
 import { path, send } from "../lib/api.js";
 import { div, patch } from "../lib/dom.js";
 import { fieldValue } from "../lib/format.js";

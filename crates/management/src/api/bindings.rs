@@ -19,7 +19,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 #[serde(default)]
 pub(crate) struct Definition {
     pub(crate) vhost: Option<Name>,
-    pub(crate) source: Name,
+    source: Option<Name>,
     pub(crate) destination: Name,
     destination_type: Name,
     routing_key: Name,
@@ -37,7 +37,7 @@ fn kind(name: &str) -> Result<Kind> {
 impl Definition {
     pub(crate) fn binding(&self) -> Result<Binding> {
         Ok(Binding {
-            source: self.source.clone(),
+            source: self.source.clone().ok_or_else(|| Error::bad_request("it names no source"))?,
             destination_kind: kind(&self.destination_type)?,
             destination: self.destination.clone(),
             routing_key: self.routing_key.clone(),
@@ -159,7 +159,7 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn create(call: &Call) -> Result<Reply> {
-    let (source, destination) = (exchanges::name(call).into(), call.parameter("destination").into());
+    let (source, destination) = (Some(exchanges::name(call).into()), call.parameter("destination").into());
     let destination_type = call.parameter("kind").into();
     let binding = Definition { source, destination, destination_type, ..call.json()? }.binding()?;
     let escape = |segment: &str| utf8_percent_encode(segment, ESCAPED).to_string();

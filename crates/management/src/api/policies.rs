@@ -22,6 +22,17 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
+    /// As the value of a parameter, where RabbitMQ has no default for `apply-to`, and applies the policy to nothing.
+    pub(crate) fn from_parameter(value: &[u8], kind: PolicyKind) -> Result<Self> {
+        let mut given: Self = crate::json::parse(value)?;
+        if given.applies_to.is_none() && kind == PolicyKind::Regular {
+            return Err(Error::bad_request("a policy that is given as a parameter needs apply-to"));
+        }
+        // No key of an operator policy means anything for an exchange.
+        given.applies_to.get_or_insert(AppliesTo::Exchanges);
+        Ok(given)
+    }
+
     pub(crate) fn policy(&self, name: &str, kind: PolicyKind) -> Result<Policy> {
         let policy = Policy {
             name: name.into(),

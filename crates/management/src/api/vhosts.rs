@@ -35,6 +35,13 @@ impl Definition {
         self.apply(spec)
     }
 
+    /// Likewise for an import, in which RabbitMQ lets `metadata` win, and takes the default queue type only from there.
+    pub(crate) fn import(&self, spec: &mut VhostSpec) -> Result<()> {
+        self.replace(spec)?;
+        spec.default_queue_type = None;
+        self.metadata.as_ref().map_or(Ok(()), |metadata| metadata.apply(spec))
+    }
+
     /// What is left out stays as it is. Whether it fails does not depend on `spec`.
     pub(crate) fn apply(&self, spec: &mut VhostSpec) -> Result<()> {
         self.metadata.iter().try_for_each(|metadata| metadata.apply(spec))?;

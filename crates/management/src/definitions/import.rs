@@ -12,7 +12,6 @@ use serde::Deserialize;
 
 use crate::api::{Source, bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
 use crate::http::{Error, Result};
-use crate::json;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -124,7 +123,13 @@ impl<'a> Import<'a> {
 
     fn vhost(&mut self, given: &'a vhosts::Definition) -> Result<()> {
         given.check()?;
-        self.change_vhost(&given.name, |spec| drop(given.replace(spec)))
+        let is_new = self.dry_run.require_vhost(&given.name).is_err();
+        self.change_vhost(&given.name, |spec| drop(given.import(spec)))?;
+        // As with a PUT, its creator gets in. The file's own permissions come later, and can narrow that.
+        let Some(Actor::User(creator)) = is_new.then(|| self.actor.clone()) else { return Ok(()) };
+        self.then(move |target| {
+            Ok(target.broker.set_permission(&target.actor, &given.name, &creator, Some(Permission::full()))?.durable_at)
+        })
     }
 
     fn grant(&mut self, vhost: &'a str, user: &'a str, permission: Permission) -> Result<()> {
@@ -159,13 +164,15 @@ impl<'a> Import<'a> {
 
     fn parameter(&mut self, given: &'a parameters::Definition) -> Result<()> {
         let (vhost, value) = (self.vhost_of(&given.vhost)?, given.value.get().as_bytes());
+        let mut add_policy =
+            |kind| self.policy(vhost, &given.name, &policies::Definition::from_parameter(value, kind)?, kind);
         match &*given.component {
             parameters::LIMITS => {
                 let limits = parameters::read_limits(value)?;
                 self.change_vhost(vhost, move |spec| spec.limits = limits)
             }
-            parameters::POLICY => self.policy(vhost, &given.name, &json::parse(value)?, PolicyKind::Regular),
-            parameters::OPERATOR_POLICY => self.policy(vhost, &given.name, &json::parse(value)?, PolicyKind::Operator),
+            parameters::POLICY => add_policy(PolicyKind::Regular),
+            parameters::OPERATOR_POLICY => add_policy(PolicyKind::Operator),
             other => Err(parameters::unsupported(other)),
         }
     }
@@ -209,7 +216,8 @@ impl<'a> Import<'a> {
 
     fn binding(&mut self, given: &'a bindings::Definition) -> Result<()> {
         let (vhost, binding) = (self.vhost_of(&given.vhost)?, given.binding()?);
-        if given.source.is_empty() || binding.destination_kind == Kind::Queue && given.destination.starts_with("amq.") {
+        if binding.source.is_empty() || binding.destination_kind == Kind::Queue && given.destination.starts_with("amq.")
+        {
             return Ok(());
         }
         self.dry_run.bind(vhost, &binding)?;

@@ -66,10 +66,10 @@ pub(crate) struct Tags(pub(crate) Vec<String>);
 
 impl From<OrText<Vec<String>>> for Tags {
     fn from(given: OrText<Vec<String>>) -> Self {
-        let joined = match given {
-            OrText::Plain(tags) => tags.join(","),
-            OrText::Text(text) => text,
+        let tags = match given {
+            OrText::Plain(tags) => tags,
+            OrText::Text(text) => text.split(',').map(String::from).collect(),
         };
-        Self(joined.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect())
+        Self(tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()).map(String::from).collect())
     }
 }

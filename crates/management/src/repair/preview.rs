@@ -1,6 +1,6 @@
 //! What RabbitMQ's own routes would cost in messages. Those cannot ask first, so the console asks here.
 
-use leveret_core::{Loss, PolicyChange, Reconfiguration};
+use leveret_core::{Loss, PolicyChange, Reconfiguration, TtlReach};
 use serde_json::json;
 
 use crate::api::policies;
@@ -24,7 +24,11 @@ pub(super) fn reply_with(losses: &[Loss]) -> Reply {
 fn losses_in(call: &Call, vhost: &str, policies: Vec<PolicyChange>) -> Result<Vec<Loss>> {
     // A vhost that an import would create has nothing to lose.
     let Ok(session) = call.broker().session(None, vhost) else { return Ok(Vec::new()) };
-    Ok(wait_for(session.foresee(&Reconfiguration { policies, ..Reconfiguration::default() }))?)
+    Ok(wait_for(session.foresee(&Reconfiguration {
+        policies,
+        ttl_reach: TtlReach::LaterMessages,
+        ..Reconfiguration::default()
+    }))?)
 }
 
 pub(crate) fn put_policy<const IS_OPERATOR: bool>(call: &Call) -> Result<Reply> {

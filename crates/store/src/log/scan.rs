@@ -1,7 +1,5 @@
 //! Reading a log without taking from it, and trimming one that is only ever read that way.
 
-use std::ops::Range;
-
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -138,35 +136,17 @@ impl Log {
             bytes.max(SMALLEST_SEGMENT_BYTES).min(self.shared.config.segment_bytes.into()) as u32;
     }
 
-    /// The first live segment from `seq` on, if it is surplus, with what is left of `ready` without it.
-    fn surplus_segment(
-        &self,
-        seq: u64,
-        ready: Tally,
-        is_surplus: impl Fn(u64, Tally) -> bool,
-    ) -> Option<(Range<u64>, Tally)> {
-        let oldest = self.chain.first_live_from(seq)?;
-        let mut rest = ready;
-        rest -= oldest.live;
-        let is_last = rest.count == 0 || oldest.seqs.end == self.chain.end;
-        (!is_last && is_surplus(oldest.newest, rest)).then(|| (oldest.seqs.clone(), rest))
-    }
-
-    /// How many entries [`Self::trim`] would drop.
-    pub fn count_surplus(&self, is_surplus: impl Fn(u64, Tally) -> bool) -> u64 {
-        let (mut seq, mut kept) = (self.fresh_start(), self.ready);
-        while let Some((seqs, rest)) = self.surplus_segment(seq, kept, &is_surplus) {
-            (seq, kept) = (seqs.end, rest);
-        }
-        self.ready.count - kept.count
-    }
-
     /// Drops whole segments from the front of a log that nothing is taken from, but never the last.
     ///
     /// `is_surplus` is given the latest time in the oldest segment, and what would be left without it. Trimming is
     /// not journalled: after a crash the segment may be back, to be trimmed again.
     pub fn trim(&mut self, is_surplus: impl Fn(u64, Tally) -> bool) {
-        while let Some((seqs, rest)) = self.surplus_segment(self.fresh_start(), self.ready, &is_surplus) {
+        while let Some(oldest) = self.chain.first_live_from(self.fresh_start()) {
+            let (seqs, mut rest) = (oldest.seqs.clone(), self.ready);
+            rest -= oldest.live;
+            if rest.count == 0 || seqs.end == self.chain.end || !is_surplus(oldest.newest, rest) {
+                return;
+            }
             self.ready = rest;
             self.chain.recount(seqs.clone(), std::iter::empty());
             while let Some(entry) = self.tail.pop_front_if(|entry| entry.seq < seqs.end) {

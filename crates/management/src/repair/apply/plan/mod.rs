@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use leveret_codec::Exception;
 use leveret_core::{
-    Arguments, Loss, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Reconfiguration, Session, Vhost,
+    Arguments, Loss, Name, PolicyChange, PolicyKind, Position, Queue, QueueSpec, Reconfiguration, Session, TtlReach,
+    Vhost,
 };
 use serde::Serialize;
 
@@ -85,7 +86,7 @@ impl<'a> Plan<'a> {
             let policies = plan.compare_policies(current.as_deref(), contents);
             plan.compare_contents(current.as_deref(), contents);
             let updates = std::mem::take(&mut plan.updates);
-            plan.reconfigure(Reconfiguration { policies, updates }, current.is_some());
+            plan.reconfigure(Reconfiguration { policies, updates, ttl_reach: TtlReach::Backlog }, current.is_some());
             if let Some(current) = current {
                 plan.prune(&current, contents);
             }

@@ -47,7 +47,7 @@ impl<'a> Plan<'a> {
                     vhost.exchange(&binding.source).and_then(|source| source.delayed).filter(|count| *count > 0);
                 let stakes = Stakes {
                     costs: Vec::from_iter(
-                        delayed.map(|count| format!("up to {} that are delayed would take it", count_messages(count))),
+                        delayed.map(|count| format!("its exchange is delaying {}", count_messages(count))),
                     ),
                     guard: delayed.map(|_| (Kind::Exchange, binding.source.clone())),
                     is_bound_by_file: false,
