@@ -70,6 +70,10 @@ impl Endpoint {
         !self.overview["leveret_version"].is_null()
     }
 
+    pub(super) fn has_late_statistics(&self) -> bool {
+        !self.is_leveret() && self.overview["disable_stats"] != true
+    }
+
     pub(super) fn major_version(&self) -> u32 {
         text(&self.overview["rabbitmq_version"]).split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0)
     }

@@ -41,9 +41,9 @@ pub(super) fn move_all(source: &Endpoint, target: &Endpoint, plan: &Plan, option
     queues.sort_by_key(|queue| queue.dead_letter_exchange().is_some());
 
     let streams = rounds.copy_streams(streams)?;
-    let copied = rounds.taken;
+    let may_dead_letter = queues.iter().any(|queue| queue.dead_letter_exchange().is_some());
     rounds.empty_queues(queues)?;
-    if rounds.taken > copied {
+    if may_dead_letter {
         // The queues may have dead-lettered into them meanwhile.
         rounds.copy_streams(streams)?;
     }

@@ -1,6 +1,7 @@
 //! Whether all of each queue's messages can be had, and whether the target will take and keep them.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use serde_json::Value;
@@ -17,6 +18,9 @@ use crate::migrate::stream_reader::StreamReader;
 
 /// About what the target's disk needs for a message beside its body.
 const OVERHEAD_BYTES: u64 = 200;
+/// By default RabbitMQ takes a queue's figures every five seconds, and collects them as often.
+const STATISTICS_DELAY: Duration = Duration::from_secs(12);
+const STATISTICS_POLL: Duration = Duration::from_millis(250);
 /// The default `max_message_size` of RabbitMQ 4, and of the versions before it.
 const USUAL_LARGEST_BYTES: u64 = 16 << 20;
 const FORMER_LARGEST_BYTES: u64 = 128 << 20;
@@ -53,6 +57,7 @@ impl Survey<'_> {
         let (mut total, mut disk_bytes, mut of_unknown_size) = (Amount::default(), 0, 0);
         let mut with_backlog = BTreeSet::new();
         let mut prober = self.source.prober();
+        let deadline = Instant::now() + STATISTICS_DELAY;
         for pair in pairs {
             let queue = &mut pair.queue;
             let measured = if queue.is_stream() {
@@ -61,8 +66,9 @@ impl Survey<'_> {
             } else {
                 prober.counts(queue).map_err(Failure::from).map(|counts| {
                     let counts = counts.unwrap_or_default();
-                    if let Some(objection) = queue.withholding(counts, self.source.is_leveret()) {
-                        report.add(Obstacle, format!("{queue} {objection}, or name it with --except"));
+                    match queue.withholding(counts, self.source.is_leveret()) {
+                        Some(why) => report.add(Obstacle, format!("{queue} {why}, or name it with --except")),
+                        None => self.await_statistics(queue, counts, deadline),
                     }
                     Backlog::of_queue(queue, counts)
                 })
@@ -92,6 +98,20 @@ impl Survey<'_> {
         report_totals(total, of_unknown_size, report);
         check_room(node, disk_bytes, report);
         Ok(with_backlog)
+    }
+
+    /// Only its statistics say how large a queue's messages are.
+    fn await_statistics(&self, queue: &mut Queue, counts: Counts, deadline: Instant) {
+        if counts.messages == 0 || !self.source.has_late_statistics() {
+            return;
+        }
+        while queue.ready.messages != counts.messages && Instant::now() < deadline && interruption::check().is_ok() {
+            let Ok(newer) = self.source.queue(&queue.vhost, &queue.name) else { return };
+            queue.ready = newer.ready;
+            if queue.ready.messages != counts.messages {
+                std::thread::sleep(STATISTICS_POLL);
+            }
+        }
     }
 
     /// RabbitMQ does not tell a stream's size, but to read one changes nothing.
@@ -171,11 +191,13 @@ pub(in crate::migrate) fn hazard(queue: &Queue, at_target: &Queue) -> Option<Str
 }
 
 fn report_totals(total: Amount, of_unknown_size: u64, report: &mut Report) {
-    let mut line = format!("messages: {}, with bodies of about {}", total.messages, ByteSize(total.body_bytes));
-    if of_unknown_size > 0 {
-        let queues = counted(of_unknown_size, "queue");
-        line += &format!(", not counting {queues} whose size is not in the source's statistics");
-    }
+    let (messages, size) = (total.messages, ByteSize(total.body_bytes));
+    let unknown = format!("{} whose size is not in the source's statistics", counted(of_unknown_size, "queue"));
+    let line = match (total.body_bytes, of_unknown_size) {
+        (_, 0) => format!("messages: {messages}, with bodies of about {size}"),
+        (0, _) => format!("messages: {messages}, in {unknown}"),
+        _ => format!("messages: {messages}, with bodies of about {size}, not counting {unknown}"),
+    };
     report.add(Planned, line);
     if total.messages > 0 {
         let changes = "a time to live starts again, and a message that came through an exchange names `leveret.moved`";
