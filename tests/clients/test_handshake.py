@@ -120,6 +120,16 @@ def test_other_protocol_version_is_told_ours(broker, dial):
     assert wire.read_to_end() == PROTOCOL_HEADER
 
 
+def test_greeting_of_amqp_0_9_is_served(broker, dial):
+    wire = dial(broker)
+    wire.write(b"AMQP\x01\x01\x00\x09")
+    start = wire.expect(spec.Connection.Start, 0)
+    assert (start.version_major, start.version_minor) == (0, 9)
+    wire.send(spec.Connection.StartOk({}, "PLAIN", f"\0{broker.user}\0{broker.password}"), 0)
+    wire.tune()
+    wire.call(spec.Connection.Open(broker.vhost), 0)
+
+
 def test_other_protocol_gets_a_header_and_is_dropped(broker, dial):
     wire = dial(broker)
     wire.write(b"GET / HT")

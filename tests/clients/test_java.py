@@ -6,7 +6,15 @@ from pathlib import Path
 
 import pytest
 
-JARS = [f"/usr/share/java/{name}.jar" for name in ("amqp-client", "slf4j-api", "slf4j-nop")]
+from harness import FREE_PORT
+from operations.pki import AUTHORITY, Pki
+from operations.tools import port
+
+# Debian's client is version 5.0, whose NIO mode cannot do TLS 1.3, not with RabbitMQ either.
+# This variable names the jar of a later one.
+NEWER_CLIENT = os.environ.get("TEST_JAVA_CLIENT")
+CLIENT = NEWER_CLIENT or "/usr/share/java/amqp-client.jar"
+JARS = [CLIENT, "/usr/share/java/slf4j-api.jar", "/usr/share/java/slf4j-nop.jar"]
 SOURCES = sorted((Path(__file__).parent / "java").glob("*.java"))
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
@@ -15,9 +23,8 @@ QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 def classpath(tmp_path_factory):
     classes = tmp_path_factory.mktemp("classes")
     jars = os.pathsep.join(JARS)
-    subprocess.run(
-        ["javac", "-Xlint:all", "-Werror", "-cp", jars, "-d", classes, *SOURCES], check=True
-    )
+    strictness = [] if NEWER_CLIENT else ["-Xlint:all", "-Werror"]
+    subprocess.run(["javac", *strictness, "-cp", jars, "-d", classes, *SOURCES], check=True)
     return f"{classes}{os.pathsep}{jars}"
 
 
@@ -47,3 +54,31 @@ def test_java_client(broker, classpath, scenario):
             assert java.wait() == 0
         finally:
             java.kill()
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "Tls TLSv1.2 nio",
+        "Tls TLSv1.3 blocking",
+        "TlsEngine",
+        pytest.param(
+            "Tls TLSv1.3 nio",
+            marks=pytest.mark.skipif(not NEWER_CLIENT, reason="needs TEST_JAVA_CLIENT"),
+        ),
+    ],
+)
+def test_java_client_over_tls(start_broker, classpath, tmp_path, scenario):
+    pki = Pki(tmp_path)
+    pki.issue("ca", extensions=AUTHORITY)
+    pki.issue("server", "ca")
+    broker = start_broker(f"""
+        amqps_listen = "{FREE_PORT}"
+        [tls]
+        certificate = "{pki}/server.pem"
+        key = "{pki}/server.key"
+    """)
+    broker.port = port(broker, "amqps")
+    main, *arguments = scenario.split()
+    command = ["java", *QUICK_START, "-cp", classpath, main, broker.url, *arguments]
+    subprocess.run([*command, pki / "ca.pem"], check=True, timeout=60)

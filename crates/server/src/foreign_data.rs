@@ -6,8 +6,13 @@ use crate::Failure;
 
 /// A folder `NAME@HOST` that has any of these is a RabbitMQ node's.
 const NODE_FILES: [&str; 5] = ["coordination", "msg_stores", "node-type.txt", "quorum", "schema.DAT"];
+/// No other program would have these, whatever the folder is called.
+const UNMISTAKABLE_FILES: [&str; 3] = ["msg_stores", "node-type.txt", "schema.DAT"];
 
 fn node_in(folder: &Path) -> Option<PathBuf> {
+    if UNMISTAKABLE_FILES.iter().any(|name| folder.join(name).exists()) {
+        return Some(folder.into());
+    }
     let entries = [folder.into(), folder.join("mnesia")].into_iter().flat_map(|folder: PathBuf| folder.read_dir());
     let named = entries.flatten().flatten().filter(|entry| entry.file_name().as_encoded_bytes().contains(&b'@'));
     named.map(|entry| entry.path()).find(|node| NODE_FILES.iter().any(|name| node.join(name).exists()))

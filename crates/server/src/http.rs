@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::TryFutureExt;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -18,6 +19,7 @@ use tokio_util::task::TaskTracker;
 use tower_http::timeout::TimeoutBody;
 use tower_service::Service;
 
+use crate::access_log::{AccessLog, Visit};
 use crate::connection::Socket;
 use crate::listener::{Accepted, Listener};
 use crate::operator_socket::OperatorListener;
@@ -33,11 +35,16 @@ pub(crate) struct Server {
     connections: TaskTracker,
     is_finishing: CancellationToken,
     timeout: Duration,
+    access_log: Option<Arc<AccessLog>>,
 }
 
 impl Server {
     pub(crate) fn new(connections: TaskTracker, timeout: Duration) -> Self {
-        Self { connections, is_finishing: CancellationToken::new(), timeout }
+        Self { connections, is_finishing: CancellationToken::new(), timeout, access_log: None }
+    }
+
+    pub(crate) fn with_access_log(self, access_log: Option<Arc<AccessLog>>) -> Self {
+        Self { access_log, ..self }
     }
 
     /// Closes each connection once it has answered the request that it is working on.
@@ -48,9 +55,6 @@ impl Server {
     pub(crate) async fn serve_network(self, mut listener: Listener, router: Router) {
         loop {
             let Accepted { stream, tls, peer, permit, .. } = listener.accept().await;
-            // The kernel ends a connection whose client has stopped taking its response.
-            #[cfg(target_os = "linux")]
-            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(self.timeout));
             let (server, router) = (self.clone(), router.clone());
             self.connections.spawn(async move {
                 let client = Peer::Network { address: peer, is_tls: tls.is_some() };
@@ -78,7 +82,15 @@ impl Server {
     async fn converse(self, socket: Box<dyn Socket>, peer: Peer, router: Router) {
         let service = service_fn(|mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
-            router.clone().call(request.map(|body| TimeoutBody::new(self.timeout, body)))
+            let logged = match (&self.access_log, peer) {
+                (Some(log), Peer::Network { address, .. }) => Some((log.clone(), Visit::new(address, &request))),
+                _ => None,
+            };
+            router.clone().call(request.map(|body| TimeoutBody::new(self.timeout, body))).inspect_ok(|response| {
+                if let Some((log, visit)) = logged {
+                    log.record(visit, response.status());
+                }
+            })
         });
         // The wait for a head begins when the last response ends, so its timeout also closes idle connections.
         let mut connection = pin!(

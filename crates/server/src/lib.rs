@@ -1,5 +1,6 @@
 //! The `leveret` program: its command line, settings, listeners, connections and channels.
 
+mod access_log;
 mod api_client;
 mod backup;
 mod channel;
@@ -13,6 +14,7 @@ mod detach;
 mod foreign_data;
 mod http;
 mod listener;
+mod log_file;
 mod logging;
 mod migrate;
 mod operator_socket;

@@ -1,15 +1,62 @@
-//! Logs go to standard output, a line for each event.
+//! Logs go to the console, a file, or both: a line for each event.
 //!
 //! Text that comes from a client is always logged with `?`, which quotes and escapes it, so it cannot forge a line.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use crate::settings::{Log, LogFormat};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Registry, fmt, reload};
 
-pub(crate) fn start(log: Log) {
-    let logger = tracing_subscriber::fmt().with_target(false).with_max_level(log.level);
+use crate::Failure;
+use crate::log_file::LogFile;
+use crate::settings::{LEVELS, Log, LogFormat};
+
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static FILE: OnceLock<Arc<LogFile>> = OnceLock::new();
+
+/// If it fails, nothing has been set up.
+pub(crate) fn start(log: &Log, node_name: &str) -> Result<(), Failure> {
+    let file = log.path(node_name).map(|path| LogFile::open(path, log.rotation)).transpose()?;
+    let (console, is_terminal) = if log.uses_standard_error {
+        (BoxMakeWriter::new(io::stderr), io::stderr().is_terminal())
+    } else {
+        (BoxMakeWriter::new(io::stdout), io::stdout().is_terminal())
+    };
+    let uses_colours = file.is_none() && is_terminal && log.uses_colours;
+    let writer = match file.map(|file| FILE.get_or_init(|| file.into()).clone()) {
+        Some(file) if log.wants_console => BoxMakeWriter::new(console.and(file)),
+        Some(file) => BoxMakeWriter::new(file),
+        None => console,
+    };
+
+    let parts = [("leveret::connection", log.connection_level), ("leveret::channel", log.channel_level)];
+    let parts = parts.into_iter().filter_map(|(module, level)| Some((module, level?)));
+    let (filter, handle) = reload::Layer::new(Targets::new().with_default(log.level).with_targets(parts));
+    FILTER.get_or_init(|| handle);
+    // To report a failed write would panic if the terminal has gone, as it has after a hangup.
+    let lines = fmt::layer().with_target(false).with_writer(writer).log_internal_errors(false);
+    let logger = tracing_subscriber::registry().with(filter);
     match log.format {
-        LogFormat::Text => logger.with_ansi(std::io::stdout().is_terminal()).init(),
-        LogFormat::Json => logger.json().flatten_event(true).init(),
+        LogFormat::Text => logger.with(lines.with_ansi(uses_colours)).init(),
+        LogFormat::Json => logger.with(lines.json().flatten_event(true)).init(),
     }
+    Ok(())
+}
+
+/// For every part of the log, until the next start.
+pub(crate) fn set_level(name: &str) -> Result<(), String> {
+    let Some((_, level)) = LEVELS.into_iter().find(|(own, _)| own.eq_ignore_ascii_case(name)) else {
+        return Err(format!("'{name}' is not one of {}", LEVELS.map(|(own, _)| own).join(", ")));
+    };
+    let filter = FILTER.get().ok_or("the log has not been started")?;
+    filter.reload(Targets::new().with_default(level)).map_err(|error| error.to_string())
+}
+
+pub(crate) fn file() -> Option<&'static Path> {
+    FILE.get().map(|file| file.path.as_path())
 }

@@ -2,7 +2,7 @@ import pytest
 
 from harness import BINARY, EXTERNAL_URL
 
-pytest.register_assert_rewrite("operations.tools")
+pytest.register_assert_rewrite("operations.pki", "operations.tools")
 
 from operations.tools import Ctl  # noqa: E402
 

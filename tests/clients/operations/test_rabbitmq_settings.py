@@ -7,14 +7,8 @@ import pytest
 
 from harness import BINARY, HOST, channel_error
 from operations.tools import Ctl, http_get, log_in, port, refusal, run
-from test_handshake import non_loopback_address  # noqa: F401
 
 CONF = "default_user = shop\ndefault_pass = s3cret\ndefault_vhost = store\nchannel_max = 7\n"
-
-
-@pytest.fixture
-def elsewhere(request):
-    return request.getfixturevalue("non_loopback_address")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +56,7 @@ def test_named_file_with_limits_and_a_prefix(start_broker, tmp_path):
     (tmp_path / "own.conf").write_text(
         "vm_memory_high_watermark.absolute = 2GiB\ndisk_free_limit.absolute = 50MB\n"
         "management.path_prefix = /mq/\ndefault_queue_type = quorum\n"
-        "default_permissions.configure = ^own\ndefault_user_tags.extra = true\n"
+        "default_permissions.configure = ^own\ndefault_user_tags.monitoring = true\n"
     )
     broker = start_broker(env={"RABBITMQ_CONFIG_FILE": str(tmp_path / "own")})
     ctl, channel = Ctl(broker), broker.channel()
@@ -71,7 +65,7 @@ def test_named_file_with_limits_and_a_prefix(start_broker, tmp_path):
     assert http_get(port(broker, "http"), "/mq/api/overview")[0] == 200
     channel.queue_declare("own", durable=True)
     assert ctl.rows("list_queues", "type") == [["quorum"]]
-    assert ctl.rows("list_users") == [["guest", "[administrator, extra]"]]
+    assert ctl.rows("list_users") == [["guest", "[monitoring]"]]
     with channel_error(403):
         channel.queue_declare("other", durable=True)
 
@@ -108,7 +102,10 @@ def test_meaningless_settings_are_logged_once(start_broker, etc):
         ("rabbitmq.conf", "\nauth_backends.1 = ldap", "line 2 (auth_backends.1)"),
         ("rabbitmq.conf", "ssl_options.crl_check = true", "crl_check"),
         ("rabbitmq.conf", "credential_validator.min_length = 30", "credential_validator"),
-        ("rabbitmq.conf", "proxy_protocol = true", "PROXY"),
+        ("rabbitmq.conf", "http_dispatch.auth_backends.1 = ldap", "http_dispatch.auth_backends"),
+        ("rabbitmq.conf", "stream.data_dir = /srv/streams", "stream.data_dir"),
+        ("rabbitmq.conf", "heartbeats = 5", "did you mean heartbeat?"),
+        ("rabbitmq-env.conf", "\n. /etc/hunter2", "line 2"),
         ("rabbitmq.conf", "heartbeat = soon", "line 1 (heartbeat)"),
         ("rabbitmq.conf", "cluster_name = # none", "empty"),
         ("rabbitmq.conf", "default_pass hunter2", "line 1"),
@@ -135,41 +132,15 @@ def test_file_that_stops_the_start(tmp_path, etc, name, content, cause):
         ("DEFAULT_PASS_FILE", "/run/secret", "RABBITMQ_DEFAULT_PASS_FILE"),
         ("SSL_CERTFILE", "/cert.pem", "ssl_options"),
         ("VM_MEMORY_HIGH_WATERMARK", "0.4", "vm_memory_high_watermark"),
+        ("MNESIA_BASE", "/srv/elsewhere", "RABBITMQ_MNESIA_BASE"),
+        ("QUORUM_DIR", "/srv/quorum", "RABBITMQ_QUORUM_DIR"),
+        ("SERVER_START_ARGS", '-mnesia dir "/srv/db"', "mnesia.dir"),
         ("CONFIG_FILE", "/nonexistent", "/nonexistent"),
         ("SERVER_ADDITIONAL_ERL_ARGS", "-rabbit auth_backends [ldap]", "auth_backends"),
     ],
 )
 def test_variable_that_stops_the_start(tmp_path, name, value, cause):
     assert cause in refusal(tmp_path, **{f"RABBITMQ_{name}": value})
-
-
-def test_refused_guest_is_told_what_to_set(broker, dial, elsewhere):
-    wire = dial(broker, source=elsewhere)
-    wire.log_in()
-    advice = "RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS"
-    wire.expect_connection_close(403, advice)
-    assert advice in broker.log
-
-
-@pytest.mark.parametrize(
-    ("conf", "variables", "is_admitted"),
-    [
-        ("loopback_users.guest = false", {}, True),
-        ("loopback_users = none", {}, True),
-        ("", {"RABBITMQ_DEFAULT_USER": "guest", "RABBITMQ_DEFAULT_PASS": "guest"}, True),
-        ("", {"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-rabbit loopback_users []"}, True),
-        ("loopback_users.other = true", {}, False),
-        ("default_user_tags.monitoring = true", {}, False),
-        ("default_pass = guest\nloopback_users.guest = true", {}, False),
-    ],
-)
-def test_guest_from_another_host(start_broker, etc, dial, elsewhere, conf, variables, is_admitted):
-    wire = dial(start_broker(env=etc({"rabbitmq.conf": conf}) | variables), source=elsewhere)
-    if is_admitted:
-        wire.open()
-    else:
-        wire.log_in()
-        wire.expect_connection_close(403)
 
 
 @pytest.fixture
@@ -206,6 +177,37 @@ def test_a_kill_just_after_the_start_does_not_bring_guest(start_broker, etc, def
     etc({"rabbitmq.conf": ""})
     broker.start()
     assert Ctl(broker).rows("list_users") == [["shop", "[]"]]
+
+
+@pytest.mark.parametrize(
+    ("conf", "variables"),
+    [
+        ("default_user = ops\ndefault_pass = pw\ndefault_vhost = own", {}),
+        ("", {"RABBITMQ_DEFAULT_USER": "ops", "RABBITMQ_DEFAULT_PASS": "pw"}),
+        ("default_user_tags.administrator = true", {}),
+    ],
+)
+def test_default_user_is_not_created_beside_definitions(
+    start_broker, etc, definitions, conf, variables
+):
+    files = {"rabbitmq.conf": conf, "conf.d/definitions.conf": f"load_definitions = {definitions}"}
+    broker = start_broker(env=etc(files) | variables)
+    assert Ctl(broker).rows("list_users") == [["shop", "[]"]]
+    assert Ctl(broker).rows("list_vhosts") == [["store"]]
+    assert "are not created, because definitions are loaded" in broker.log
+    if conf:
+        etc({"conf.d/definitions.conf": ""})
+        broker.restart()
+        assert Ctl(broker).rows("list_users") == [["shop", "[]"]]
+
+
+def test_every_source_of_definitions_is_imported(start_broker, etc, definitions, tmp_path):
+    (definitions.parent / "more").write_text('{"vhosts": [{"name": "more"}]}')
+    (tmp_path / "last.json").write_text('{"vhosts": [{"name": "last"}]}')
+    conf = f"load_definitions = {definitions.parent}\n"
+    conf += f"management.load_definitions = {tmp_path}/last.json"
+    broker = start_broker(env=etc({"rabbitmq.conf": conf}))
+    assert sorted(Ctl(broker).rows("list_vhosts")) == [["last"], ["more"], ["store"]]
 
 
 def test_named_user_exists_beside_definitions(start_broker, definitions):

@@ -4,12 +4,15 @@ import contextlib
 import json
 import socket
 import stat
+import struct
 import subprocess
 
 import pytest
+from pika import spec
 
 from harness import BINARY, DEADLINE_SECONDS, FREE_PORT, HOST, Broker, clean_environment, wait_for
 from operations.tools import Ctl, http_get, port, refusal
+from wire import PROTOCOL_HEADER
 
 
 def test_api_needs_a_login_and_the_metrics_port_does_not(broker):
@@ -48,12 +51,44 @@ def test_stalled_http_connection_is_closed(start_broker, sent):
         assert not client.makefile("rb").read().startswith(b"HTTP/1.1 2")
 
 
-def test_commands_work_when_clients_hold_every_connection(start_broker):
-    broker = start_broker("[limits]\nmax_connections = 1")
+def test_all_else_answers_when_clients_hold_every_connection(start_broker, etc, dial):
+    broker = start_broker(env=etc({"rabbitmq.conf": "connection_max = 1"}))
     broker.connect()
-    with pytest.raises(ConnectionError):
-        http_get(port(broker, "http"), "/api/overview")
+    late = dial(broker)
+    late.log_in()
+    late.tune()
+    late.send(spec.Connection.Open("/"), 0)
+    late.expect_connection_close(530, "node connection limit (1) is reached")
+    assert http_get(port(broker, "http"), "/api/overview")[0] == 200
+    assert http_get(port(broker, "metrics"), "/metrics")[0] == 200
     assert Ctl(broker).rows("list_connections", "user") == [["guest"]]
+
+
+def test_a_crowd_at_one_port_shuts_no_other(start_broker):
+    def crowd(protocol, number):
+        for _ in range(100):
+            held.enter_context(socket.create_connection((HOST, number)))
+        wait_for(lambda: f'is reached protocol="{protocol}"' in broker.log)
+
+    broker = start_broker(wrapper=["prlimit", "--nofile=100:100"])
+    with contextlib.ExitStack() as held:
+        crowd("amqp", broker.port)
+        assert http_get(port(broker, "http"), "/api/overview")[0] == 200
+        crowd("http", port(broker, "http"))
+        assert http_get(port(broker, "metrics"), "/metrics")[0] == 200
+
+
+@pytest.mark.parametrize("sent", [b"", PROTOCOL_HEADER])
+def test_probe_that_ends_in_a_reset_gives_no_warning(start_broker, sent):
+    broker = start_broker('log_level = "debug"')
+    for number in (port(broker, "http"), broker.port):
+        with socket.create_connection((HOST, number), DEADLINE_SECONDS) as probe:
+            if sent and number == broker.port:
+                probe.sendall(sent)
+                probe.recv(1)
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    wait_for(lambda: "connection closed before a login" in broker.log)
+    assert "WARN" not in broker.log
 
 
 def test_socket_is_private_at_any_depth_and_after_a_kill(tmp_path):

@@ -1,5 +1,7 @@
-"""stop_app and start_app."""
+"""stop_app and start_app, signals, and the file with the process's id."""
 
+import os
+import signal
 import socket
 
 import pytest
@@ -43,6 +45,25 @@ def test_failed_start_app_says_why_and_can_be_tried_again(start_broker):
     config.write_text('vhosts = ["new"]')
     ctl("start_app")
     assert ["new"] in ctl.rows("list_vhosts")
+
+
+def test_hangup_ends_neither_a_running_broker_nor_a_stopped_one(broker, ctl, channel):
+    os.kill(broker.pid, signal.SIGHUP)
+    channel.queue_declare("q")
+    ctl("stop_app")
+    os.kill(broker.pid, signal.SIGHUP)
+    ctl("start_app")
+    broker.stop()
+
+
+def test_pid_file_lasts_as_long_as_the_process(start_broker, tmp_path):
+    path = tmp_path / "run/broker.pid"
+    broker = start_broker(env={"RABBITMQ_PID_FILE": str(path)})
+    assert "in use" in refusal(broker.directory, RABBITMQ_PID_FILE=str(path))
+    Ctl(broker)("stop_app")
+    assert int(path.read_text()) == broker.pid
+    broker.stop()
+    assert not path.exists()
 
 
 def test_stopped_broker_ends_on_a_signal(broker, ctl):

@@ -1,16 +1,14 @@
-"""TLS for AMQP and HTTP, client certificates, EXTERNAL, and renewal."""
+"""TLS for AMQP and HTTP: the forms of keys and certificates, the handshake, and renewal."""
 
 import itertools
 import json
+import os
 import shutil
+import signal
 import socket
 import ssl
-import subprocess
 
-import pika
-import pika.exceptions
 import pytest
-from pika.credentials import ExternalCredentials
 
 from harness import (
     BINARY,
@@ -25,46 +23,22 @@ from harness import (
     wait_for,
     wait_until_ready,
 )
+from operations.pki import AUTHORITY, DAY, EXPIRED, FUTURE, REFUSED, Pki, connect
 from operations.tools import Ctl, http_get, port, refusal, run
-
-REFUSED = (pika.exceptions.AMQPConnectionError, ssl.SSLError, ConnectionError)
 
 
 @pytest.fixture(scope="module")
 def pki(tmp_path_factory):
-    """A folder with NAME.pem and NAME.key for each certificate."""
-    folder = tmp_path_factory.mktemp("pki")
-
-    def issue(name, issuer=None, is_authority=False):
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-        command += f" -subj /O=Shop/CN={name} -keyout {name}.key -out {name}.pem"
-        command += f" -addext basicConstraints=critical,CA:{str(is_authority).upper()}"
-        command += f" -addext keyUsage={'keyCertSign' if is_authority else 'digitalSignature'}"
-        command += f" -addext subjectAltName=IP:{HOST},DNS:{name}.test"
-        if issuer:
-            command += f" -CA {issuer}.pem -CAkey {issuer}.key"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-
-    issue("ca", is_authority=True)
-    issue("middle", "ca", is_authority=True)
+    pki = Pki(tmp_path_factory.mktemp("pki"))
+    pki.issue("ca", extensions=AUTHORITY)
+    pki.issue("middle", "ca", AUTHORITY)
     for name in ("server", "renewed", "client"):
-        issue(name, "ca")
-    issue("stranger")
-    issue("chained", "middle")
-    with (folder / "chained.pem").open("a") as chain:
-        chain.write((folder / "middle.pem").read_text())
-    return folder
-
-
-def context(pki, name=None):
-    result = ssl.create_default_context(cafile=pki / "ca.pem")
-    if name:
-        result.load_cert_chain(pki / f"{name}.pem", pki / f"{name}.key")
-    return result
-
-
-def connect(broker, tls, **options):
-    return broker.connect(port=port(broker, "amqps"), ssl_options=pika.SSLOptions(tls), **options)
+        pki.issue(name, "ca")
+    pki.issue("stranger")
+    pki.issue("chained", "middle")
+    pki.issue("expired", "ca", dates=EXPIRED)
+    pki.issue("early", "ca", dates=FUTURE)
+    return pki
 
 
 def config(folder, more=""):
@@ -77,66 +51,16 @@ def config(folder, more=""):
 def test_amqp_and_http_over_tls(start_broker, pki):
     broker = start_broker(config(pki))
     assert f"started TLS (SSL) listener on {HOST}:{port(broker, 'amqps')}" in broker.log
-    channel, body = connect(broker, context(pki)).channel(), bytes(range(256)) * 20_000
+    channel, body = connect(broker, pki.context()).channel(), bytes(range(256)) * 20_000
     channel.queue_declare("q")
     channel.basic_publish("", "q", body)
     assert get(channel, "q").body == body
-    assert http_get(port(broker, "https"), "/api/overview", tls=context(pki))[0] == 200
+    assert http_get(port(broker, "https"), "/api/overview", tls=pki.context())[0] == 200
 
     ctl, url = Ctl(broker), f"https://{HOST}:{port(broker, 'https')}"
     listed = ctl.rows("list_connections", "ssl", "--url", url, "--ca-file", pki / "ca.pem")
     assert listed == [["true"]]
     assert "certificate" in ctl("ping", "--url", url, status=69)
-
-
-def test_required_client_certificate(start_broker, pki):
-    broker = start_broker(config(pki, f'client_ca = "{pki}/ca.pem"'))
-    for name in ("client", "chained"):
-        assert connect(broker, context(pki, name)).is_open
-    for name in (None, "stranger"):
-        with pytest.raises(REFUSED):
-            connect(broker, context(pki, name))
-        with pytest.raises(REFUSED):
-            http_get(port(broker, "https"), "/api/overview", tls=context(pki, name))
-    with pytest.raises(pika.exceptions.AuthenticationError):
-        connect(broker, context(pki, "client"), credentials=ExternalCredentials())
-
-
-@pytest.mark.parametrize(
-    ("source", "user"),
-    [
-        ("distinguished_name", "CN=client,O=Shop"),
-        ("common_name", "client"),
-        ("subject_alternative_name", "client.test"),
-    ],
-)
-def test_external_from_rabbitmq_conf(start_broker, etc, pki, source, user):
-    conf = f"""
-        listeners.ssl.default = {FREE_PORT}
-        ssl_options.cacertfile = {pki}/ca.pem
-        ssl_options.certfile = {pki}/server.pem
-        ssl_options.keyfile = {pki}/server.key
-        ssl_options.verify = verify_peer
-        ssl_options.fail_if_no_peer_cert = false
-        ssl_options.depth = 0
-        auth_mechanisms.1 = PLAIN
-        auth_mechanisms.2 = EXTERNAL
-        ssl_cert_login_from = {source}
-    """
-    broker = start_broker(env=etc({"rabbitmq.conf": conf}))
-    ctl, external = Ctl(broker), ExternalCredentials()
-    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
-        connect(broker, context(pki, "client"), credentials=external)
-    ctl("add_user", user, "unused")
-    ctl("set_permissions", user, "", "", "")
-    connect(broker, context(pki, "client"), credentials=external)
-    assert ctl.rows("list_connections", "user", "auth_mechanism") == [[user, "EXTERNAL"]]
-
-    assert connect(broker, context(pki)).is_open
-    with pytest.raises(pika.exceptions.AuthenticationError):
-        connect(broker, context(pki), credentials=external)
-    with pytest.raises(REFUSED):
-        connect(broker, context(pki, "chained"))
 
 
 def test_https_from_rabbitmq_conf(start_broker, etc, pki):
@@ -147,28 +71,196 @@ def test_https_from_rabbitmq_conf(start_broker, etc, pki):
         management.ssl.keyfile = {pki}/server.key
     """
     broker = start_broker(env=etc({"rabbitmq.conf": conf}))
-    assert http_get(port(broker, "https"), "/api/overview", tls=context(pki))[0] == 200
+    assert http_get(port(broker, "https"), "/api/overview", tls=pki.context())[0] == 200
 
 
-def test_renewal_and_a_bad_renewal(start_broker, pki, tmp_path):
-    def install(name, *kinds):
+def served(broker, context, protocol="amqps"):
+    """The common name in the certificate that a listener shows."""
+    with secured(broker, context, protocol) as client:
+        return client.getpeercert()["subject"][-1][0][1]
+
+
+def secured(broker, context, protocol="amqps"):
+    plain = socket.create_connection((HOST, port(broker, protocol)), DEADLINE_SECONDS)
+    return context.wrap_socket(plain, server_hostname=HOST)
+
+
+@pytest.fixture
+def install(pki, tmp_path):
+    """Copies a certificate, its key, or both, to where `config(tmp_path)` looks for them."""
+
+    def install(name, kinds=("pem", "key")):
         for kind in kinds:
             shutil.copy(pki / f"{name}.{kind}", tmp_path / f"server.{kind}")
 
-    def served(protocol):
-        plain = socket.create_connection((HOST, port(broker, protocol)))
-        with context(pki).wrap_socket(plain, server_hostname=HOST) as client:
-            return client.getpeercert()["subject"][-1][0][1]
+    install("server")
+    return install
 
-    install("server", "pem", "key")
-    broker = start_broker(config(tmp_path))
-    earlier = connect(broker, context(pki))
-    install("renewed", "pem")
+
+def test_renewal_and_a_bad_renewal(start_broker, pki, tmp_path, install):
+    broker, context = start_broker(config(tmp_path)), pki.context()
+    earlier = connect(broker, context)
+    install("renewed", ["pem"])
     wait_for(lambda: "TLS not reloaded" in broker.log)
-    assert served("amqps") == "server"
-    install("renewed", "key")
-    wait_for(lambda: served("amqps") == served("https") == "renewed")
+    assert served(broker, context) == "server"
+    install("renewed", ["key"])
+    wait_for(lambda: served(broker, context) == served(broker, context, "https") == "renewed")
     assert earlier.channel().is_open
+
+
+@pytest.mark.parametrize(("name", "fault"), [("expired", "expired"), ("early", "is not valid")])
+def test_certificate_out_of_date_replaces_no_good_one(
+    start_broker, pki, tmp_path, install, name, fault
+):
+    broker = start_broker(config(tmp_path))
+    install(name)
+    os.kill(broker.pid, signal.SIGHUP)
+    wait_for(lambda: broker.log.count(f"CN={name},O=Shop {fault}") >= 2)
+    assert served(broker, pki.context()) == served(broker, pki.context(), "https") == "server"
+
+
+def test_early_certificate_is_served_once_it_is_valid(start_broker, pki, tmp_path, install):
+    broker = start_broker(config(tmp_path))
+    pki.issue("soon", "ca", dates=(2, DAY))
+    install("soon")
+    wait_for(lambda: served(broker, pki.context()) == "soon")
+
+
+def test_expiry_is_known_to_the_health_check_and_follows_a_renewal(
+    start_broker, pki, tmp_path, install
+):
+    def status():
+        path = "/api/health/checks/certificate-expiration/1/weeks"
+        return http_get(port(broker, "http"), path)[0]
+
+    install("expired")
+    broker = start_broker(config(tmp_path))
+    assert "CN=expired,O=Shop expired at" in broker.log
+    assert status() == 503
+    pki.issue("lasting", "ca", dates=(-DAY, 30 * DAY))
+    install("lasting")
+    wait_for(lambda: status() == 200)
+
+
+def test_hangup_reloads_and_ends_nothing(start_broker, pki):
+    broker = start_broker(config(pki))
+    channel = connect(broker, pki.context()).channel()
+    os.kill(broker.pid, signal.SIGHUP)
+    wait_for(lambda: broker.log.count("TLS reloaded") == 2)
+    channel.queue_declare("q")
+    broker.stop()
+
+
+def rabbitmq_conf(pki, name, more=""):
+    return f"""
+        listeners.ssl.default = {FREE_PORT}
+        ssl_options.certfile = {pki}/{name}.pem
+        ssl_options.keyfile = {pki}/{name}.key
+        {more}
+    """
+
+
+def test_server_certificate_of_version_1(start_broker, etc, pki):
+    pki.issue("old", "ca", extensions=())
+    broker = start_broker(env=etc({"rabbitmq.conf": rabbitmq_conf(pki, "old")}))
+    context = pki.context()
+    context.check_hostname = False
+    with secured(broker, context) as client:
+        assert client.getpeercert()["version"] == 1
+    assert connect(broker, context).is_open
+
+
+def test_ca_file_completes_the_chain(start_broker, etc, pki):
+    more = f"ssl_options.cacertfile = {pki.bundle('ca', 'middle')}"
+    broker = start_broker(env=etc({"rabbitmq.conf": rabbitmq_conf(pki, "chained", more)}))
+    assert served(broker, pki.context()) == "chained"
+
+
+@pytest.mark.parametrize(
+    "encrypt",
+    [
+        "pkcs8 -topk8",
+        "pkcs8 -topk8 -v2 des3 -v2prf hmacWithSHA1",
+        "pkey -traditional -aes128",
+        "pkey -traditional -aes256",
+        "pkey -traditional -des3",
+    ],
+)
+def test_encrypted_key(start_broker, etc, pki, tmp_path, encrypt):
+    pki.openssl(f"{encrypt} -in server.key -passout pass:hunter2 -out {tmp_path}/locked.key")
+    conf = rabbitmq_conf(pki, "server", f"ssl_options.keyfile = {tmp_path}/locked.key\n")
+    assert "no password is set" in refusal(tmp_path, **etc({"rabbitmq.conf": conf}))
+    line = refusal(tmp_path, **etc({"rabbitmq.conf": conf + "ssl_options.password = hunter3"}))
+    assert "the password does not open" in line
+    assert "hunter" not in line
+    broker = start_broker(env=etc({"rabbitmq.conf": conf + "ssl_options.password = hunter2"}))
+    assert served(broker, pki.context()) == "server"
+
+
+def test_only_the_listed_ciphers_are_used(start_broker, etc, pki, tmp_path):
+    def cipher(offered):
+        context = pki.context()
+        context.set_ciphers(offered)
+        with secured(broker, context) as client:
+            return client.cipher()[0]
+
+    weak, strong = "ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-ECDSA-AES256-GCM-SHA384"
+    conf = rabbitmq_conf(pki, "server", "ssl_options.ciphers.1 = DHE-DSS-AES256-SHA256\n")
+    assert "none of the ciphers" in refusal(tmp_path, **etc({"rabbitmq.conf": conf}))
+    broker = start_broker(env=etc({"rabbitmq.conf": f"{conf}ssl_options.ciphers.2 = {strong}"}))
+    assert cipher(f"{weak}:{strong}") == strong
+    with pytest.raises(ssl.SSLError):
+        cipher(weak)
+
+
+@pytest.mark.parametrize(
+    ("suite", "hash_bytes"),
+    [("AES_128_GCM_SHA256", 32), ("AES_256_GCM_SHA384", 48), ("CHACHA20_POLY1305_SHA256", 32)],
+)
+def test_finished_has_a_record_of_its_own(start_broker, pki, tmp_path, install, suite, hash_bytes):
+    """The chain is long enough to fill more than one record."""
+    names = ",".join(f"DNS:host-{number}.example.test" for number in range(1000))
+    pki.issue("large", "ca", [f"subjectAltName=IP:{HOST},{names}"])
+    install("large")
+    broker = start_broker(config(tmp_path, f'ciphers = ["TLS_{suite}"]'))
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = pki.context().wrap_bio(incoming, outgoing, server_hostname=HOST)
+    with socket.create_connection((HOST, port(broker, "amqps")), DEADLINE_SECONDS) as plain:
+        records = plain.makefile("rb")
+        while True:
+            try:
+                client.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                plain.sendall(outgoing.read())
+                header = records.read(5)
+                last = records.read(int.from_bytes(header[3:]))
+                incoming.write(header + last)
+    message_header, content_type, tag = 4, 1, 16
+    assert len(last) == message_header + hash_bytes + content_type + tag
+
+
+def test_client_that_must_try_another_key_exchange(start_broker, pki):
+    broker = start_broker(config(pki, 'groups = ["secp384r1"]'))
+    assert connect(broker, pki.context(version=ssl.TLSVersion.TLSv1_3)).is_open
+    context = pki.context()
+    context.set_ecdh_curve("prime256v1")
+    with pytest.raises(REFUSED):
+        connect(broker, context)
+
+
+def test_metrics_over_tls_behind_a_login(start_broker, etc, pki):
+    conf = f"""
+        prometheus.ssl.ip = {HOST}
+        prometheus.ssl.port = 0
+        prometheus.ssl.certfile = {pki}/server.pem
+        prometheus.ssl.keyfile = {pki}/server.key
+        prometheus.authentication.enabled = true
+        prometheus.path = /own
+    """
+    number = port(start_broker(env=etc({"rabbitmq.conf": conf})), "metrics/tls")
+    assert http_get(number, "/own", tls=pki.context())[0] == 200
+    assert http_get(number, "/own", login="", tls=pki.context())[0] == 401
 
 
 def test_slow_handshake_and_old_version_are_refused(start_broker, pki):
@@ -176,7 +268,7 @@ def test_slow_handshake_and_old_version_are_refused(start_broker, pki):
     with socket.create_connection((HOST, port(broker, "amqps")), DEADLINE_SECONDS) as client:
         client.sendall(b"\x16\x03")
         assert client.recv(1) == b""
-    old = context(pki)
+    old = pki.context()
     old.maximum_version = ssl.TLSVersion.TLSv1_2
     with pytest.raises(REFUSED):
         connect(broker, old)

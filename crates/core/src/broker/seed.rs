@@ -52,7 +52,7 @@ impl Broker {
             }
         }
         if let Some((name, password)) = new_user {
-            if name != GUEST && self.user(GUEST).is_some_and(|guest| guest.spec().password == Password::Guest) {
+            if name != GUEST && self.has_built_in_guest() {
                 self.delete_user(&Actor::Settings, GUEST);
             }
             let tags = first_user.map_or_else(|| vec!["administrator".into()], |user| user.tags.clone());
@@ -72,6 +72,21 @@ impl Broker {
             let _ = self.set_permission(&Actor::Settings, vhost, name, Some(permission.clone()))?;
         }
         Ok(())
+    }
+
+    /// Whether it has never been set up, by [`Self::seed`] or otherwise.
+    pub fn is_blank(&self) -> bool {
+        self.seeded.lock().is_none()
+    }
+
+    /// Whether it has been set up, and has neither a first user from the settings nor the built-in `guest`.
+    pub fn manages_own_users(&self) -> bool {
+        let has_no_first_user = matches!(*self.seeded.lock(), Some(None));
+        has_no_first_user && !self.has_built_in_guest()
+    }
+
+    fn has_built_in_guest(&self) -> bool {
+        self.user(GUEST).is_some_and(|guest| guest.spec().password == Password::Guest)
     }
 
     /// Marks a blank broker as set up without creating any defaults, for when definitions are imported instead.

@@ -21,6 +21,8 @@ use crate::settings::ConnectionLimits;
 
 /// What a connection may send while the disk is behind, so that a quiet publisher is not held for a busy one.
 const GRACE_BYTES: u64 = 32 * 1024;
+/// Where frames have no limit, one may be as large as this or as the largest message.
+const LARGE_FRAME_BYTES: u32 = 16 << 20;
 
 pub(super) struct Driver {
     protocol: Protocol,
@@ -49,9 +51,15 @@ impl Driver {
             .map(String::from_utf8_lossy);
         tracing::info!(peer = %client.details.peer, user = &*client.user.name, vhost = &*client.vhost, name = name.as_deref(), "connection opened");
         let (now, waker) = (Instant::now(), poll_fn(|context| Poll::Ready(context.waker().clone())).await);
+        let heartbeat = Heartbeat::new(client.details.heartbeat_seconds, now);
+        let largest_frame = LARGE_FRAME_BYTES.max(session.broker().config().max_message_bytes as u32);
+        let mut link = Link::new(session, limits, waker);
+        if !(1..=largest_frame).contains(&link.frame_max) {
+            link.frame_max = largest_frame;
+        }
         Self {
-            heartbeat: Heartbeat::new(client.details.heartbeat_seconds, now),
-            protocol: Protocol::new(Link::new(session, limits, waker)),
+            heartbeat,
+            protocol: Protocol::new(link),
             is_stalled: !input.0.is_empty(),
             input,
             timer: Box::pin(tokio::time::sleep_until(now)),

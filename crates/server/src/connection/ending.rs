@@ -21,7 +21,7 @@ pub(super) enum Ending {
     Refused(Exception),
     /// Nothing more is said.
     Dropped(String),
-    /// It closed without a byte, as health checks do.
+    /// It went away before it had tried to log in, as health checks do.
     Probe,
 }
 
@@ -40,6 +40,10 @@ impl Ending {
         self
     }
 
+    pub(super) fn timed_out() -> Self {
+        Self::Dropped("the handshake timed out".into())
+    }
+
     pub(super) fn socket_closed() -> Self {
         Self::Dropped("the client closed the socket without connection.close".into())
     }
@@ -47,7 +51,7 @@ impl Ending {
     pub(super) fn log(&self, peer: SocketAddr, session: Option<&Session>) {
         let (user, vhost) = session.map(|session| (&*session.client().user.name, &**session.vhost().name())).unzip();
         match self {
-            Self::Probe => {}
+            Self::Probe => tracing::debug!(%peer, "connection closed before a login"),
             Self::ByClient { reason, .. } => tracing::info!(%peer, user, vhost, reason, "connection closed"),
             Self::Refused(exception) if exception.code == ReplyCode::ConnectionForced => {
                 tracing::info!(%peer, user, vhost, reason = exception.to_string(), "connection closed");

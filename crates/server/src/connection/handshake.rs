@@ -1,22 +1,25 @@
 //! From the protocol header to `connection.open-ok`.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-
 use futures_util::{SinkExt, StreamExt};
 use leveret_codec::methods::connection::{self, AMQPMethod as Connection};
 use leveret_codec::{
     Control, Exception, FRAME_MIN_BYTES, FieldTable, FieldValue, FrameCodec, FrameKind, Method, MethodId,
-    PROTOCOL_HEADER, ReplyCode, Table, TransportError, Value,
+    PROTOCOL_HEADER, ReplyCode, TransportError, Value,
 };
-use leveret_core::{Arguments, Broker, ClientDetails, LoginError, Password, RABBITMQ_VERSION, Session, User, VERSION};
+use leveret_core::{Arguments, ClientDetails, RABBITMQ_VERSION, Session, VERSION};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::SemaphorePermit;
 use tokio_util::codec::Framed;
 
-use super::{Ending, Socket};
-use crate::settings::{ConnectionLimits, Mechanisms};
-use crate::tls::{self, Stream};
+use super::login::Offer;
+use super::{Ending, Ends, Shared, Socket};
+use crate::listener::is_disconnection;
+use crate::tls::Stream;
 
+/// The greeting of AMQP 0-9, which clients of 0-9-1 have sent too.
+const EARLIER_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
+/// The largest frame before a login, if the setting for it is zero.
+const LARGE_INITIAL_FRAME_BYTES: u32 = 128 << 10;
 const TUNE_OK: MethodId = MethodId { class: 10, method: 31 };
 const OPEN: MethodId = MethodId { class: 10, method: 40 };
 const CAPABILITIES: [&str; 9] = [
@@ -31,12 +34,17 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-pub(super) struct Handshake<'a> {
+pub(super) struct Handshake<'a, 'b> {
     pub(super) socket: &'a mut Stream,
-    pub(super) peer: SocketAddr,
-    pub(super) local: SocketAddr,
-    pub(super) broker: &'a Arc<Broker>,
-    pub(super) limits: ConnectionLimits,
+    pub(super) ends: Ends,
+    pub(super) shared: &'b Shared,
+}
+
+pub(super) struct Opened<'a> {
+    pub(super) session: Session,
+    /// Whatever the client has sent beyond the handshake.
+    pub(super) input: Vec<u8>,
+    pub(super) admission: SemaphorePermit<'a>,
 }
 
 type Frames<'a, S> = Framed<&'a mut S, FrameCodec>;
@@ -54,20 +62,27 @@ pub(super) fn has_capability(properties: &Arguments, name: &str) -> bool {
     matches!(properties.get("capabilities"), Some(Value::Table(table)) if table.get(name.as_bytes()) == Some(Value::Boolean(true)))
 }
 
-impl Handshake<'_> {
-    /// Returns the session, and whatever the client has sent beyond the handshake.
-    pub(super) async fn run(self) -> Result<(Session, Vec<u8>), Ending> {
-        let Self { socket, peer, local, broker, limits } = self;
+impl<'b> Handshake<'_, 'b> {
+    pub(super) async fn run(self) -> Result<Opened<'b>, Ending> {
+        let Self { socket, ends, shared } = self;
+        let Shared { broker, limits, admissions } = shared;
         expect_protocol_header(socket).await?;
         let is_tls = matches!(socket, Stream::Right(_));
-        let certified = limits.mechanisms.external.then(|| tls::user_name(socket, limits.mechanisms.certificate_name));
-        let offer = Offer { mechanisms: limits.mechanisms, certified: certified.flatten() };
-        let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max: limits.initial_frame_max }, 512);
+        let offer = Offer::new(limits, socket);
+        let frame_max = Some(limits.initial_frame_max).filter(|bytes| *bytes > 0).unwrap_or(LARGE_INITIAL_FRAME_BYTES);
+        let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max }, 512);
 
-        send(frames, Connection::Start(start(broker, &offer))).await?;
-        let Connection::StartOk(start_ok) = receive(frames).await? else { return Err(out_of_order("start-ok")) };
+        // Some probes greet the broker, and leave once it has answered.
+        send(frames, Connection::Start(start(shared, &offer))).await.map_err(|_| Ending::Probe)?;
+        let first = receive_unless_gone(frames).await?.ok_or(Ending::Probe)?;
+        let Connection::StartOk(start_ok) = first else { return Err(out_of_order("start-ok")) };
         let properties = Arguments::new(&start_ok.client_properties)?;
-        let (mechanism, user) = log_in(broker, &offer, &start_ok, &properties, peer).await?;
+        let (mechanism, user) = offer.log_in(broker, &start_ok, ends).await.map_err(|ending| match ending {
+            Ending::Refused(refusal) if !has_capability(&properties, "authentication_failure_close") => {
+                Ending::Dropped(refusal.to_string())
+            }
+            other => other,
+        })?;
 
         let (channel_max, frame_max, heartbeat) = (limits.channel_max, limits.frame_max, limits.heartbeat_seconds);
         send(frames, Connection::Tune(connection::Tune { channel_max, frame_max, heartbeat })).await?;
@@ -76,22 +91,33 @@ impl Handshake<'_> {
         check_negotiated("channel_max", tuned.channel_max.into(), 1, channel_max.into())?;
 
         let Connection::Open(open) = receive(frames).await? else { return Err(out_of_order("open")) };
-        let (frame_max, channel_max, heartbeat_seconds) = (tuned.frame_max, tuned.channel_max, tuned.heartbeat);
-        let details =
-            ClientDetails { peer, local, is_tls, mechanism, properties, frame_max, channel_max, heartbeat_seconds };
+        let admission = admissions.try_acquire().map_err(|_| {
+            let detail = format!("connection refused: node connection limit ({}) is reached", limits.max_connections);
+            ReplyCode::NotAllowed.because(detail).during(OPEN)
+        })?;
+        let details = ClientDetails {
+            peer: ends.peer,
+            local: ends.local,
+            is_tls,
+            mechanism,
+            properties,
+            frame_max: tuned.frame_max,
+            channel_max: tuned.channel_max,
+            heartbeat_seconds: tuned.heartbeat,
+        };
         let session = broker.connect(user, open.virtual_host.as_str(), details).map_err(|error| error.during(OPEN))?;
         send(frames, Connection::OpenOk(connection::OpenOk {})).await?;
-        Ok((session, frames.read_buffer().to_vec()))
+        Ok(Opened { session, input: frames.read_buffer().to_vec(), admission })
     }
 }
 
 async fn expect_protocol_header(socket: &mut impl Socket) -> Result<(), Ending> {
     let mut header = [0; PROTOCOL_HEADER.len()];
-    if socket.read(&mut header[..1]).await? == 0 {
-        return Err(Ending::Probe);
-    }
-    socket.read_exact(&mut header[1..]).await?;
-    if header != PROTOCOL_HEADER {
+    match socket.read_exact(&mut header).await {
+        Err(error) if is_disconnection(&error) => return Err(Ending::Probe),
+        read => read?,
+    };
+    if header != PROTOCOL_HEADER && header != EARLIER_PROTOCOL_HEADER {
         socket.write_all(&PROTOCOL_HEADER).await?;
         socket.shutdown().await?;
         return Err(Ending::Dropped(format!("not AMQP 0-9-1: it began with {}", header.escape_ascii())));
@@ -104,8 +130,16 @@ async fn send(frames: &mut Frames<'_, impl Socket>, method: Connection) -> Resul
 }
 
 async fn receive(frames: &mut Frames<'_, impl Socket>) -> Result<Connection, Ending> {
+    receive_unless_gone(frames).await?.ok_or_else(Ending::socket_closed)
+}
+
+async fn receive_unless_gone(frames: &mut Frames<'_, impl Socket>) -> Result<Option<Connection>, Ending> {
     loop {
-        let frame = frames.next().await.ok_or_else(Ending::socket_closed)??;
+        let frame = match frames.next().await {
+            None => return Ok(None),
+            Some(Err(TransportError::Io(error))) if is_disconnection(&error) => return Ok(None),
+            Some(frame) => frame?,
+        };
         let method = match (frame.kind, frame.channel) {
             (FrameKind::Heartbeat, 0) => continue,
             (FrameKind::Method, 0) => Some(Method::decode(&frame.payload)?),
@@ -117,7 +151,7 @@ async fn receive(frames: &mut Frames<'_, impl Socket>) -> Result<Connection, End
                 send(frames, Connection::CloseOk(connection::CloseOk {})).await?;
                 return Err(Ending::by_client(&close));
             }
-            Control::Connection(method) => return Ok(method),
+            Control::Connection(method) => return Ok(Some(method)),
             _ => break,
         }
     }
@@ -128,7 +162,7 @@ fn out_of_order(expected: &str) -> Ending {
     ReplyCode::CommandInvalid.because(format!("expected 'connection.{expected}'")).into()
 }
 
-fn start(broker: &Broker, offer: &Offer) -> connection::Start {
+fn start(Shared { broker, limits, .. }: &Shared, offer: &Offer<'_>) -> connection::Start {
     let (mut capabilities, mut server_properties) = (FieldTable::default(), FieldTable::default());
     CAPABILITIES.into_iter().for_each(|name| _ = capabilities.insert(name.into(), true.into()));
     server_properties.insert("capabilities".into(), capabilities.into());
@@ -143,87 +177,11 @@ fn start(broker: &Broker, offer: &Offer) -> connection::Start {
     ] {
         server_properties.insert(key.into(), FieldValue::LongString(text.into()));
     }
-    let (mechanisms, locales) = (offer.names().collect::<Vec<_>>().join(" ").into(), "en_US".into());
-    connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
-}
-
-/// The ways in which this client may log in.
-struct Offer {
-    mechanisms: Mechanisms,
-    /// The user that its certificate names.
-    certified: Option<String>,
-}
-
-impl Offer {
-    fn names(&self) -> impl Iterator<Item = &'static str> {
-        [
-            ("AMQPLAIN", self.mechanisms.amqplain),
-            ("PLAIN", self.mechanisms.plain),
-            ("EXTERNAL", self.certified.is_some()),
-        ]
-        .into_iter()
-        .filter_map(|(name, is_offered)| is_offered.then_some(name))
+    for (key, text) in limits.server_properties.iter().filter(|(key, _)| key.len() <= u8::MAX.into()) {
+        server_properties.insert(key.as_str().into(), FieldValue::LongString(text.as_str().into()));
     }
-
-    /// The mechanism's name, the user's, and the password unless a certificate stands in for it.
-    fn credentials<'a>(&'a self, start_ok: &'a connection::StartOk) -> Result<Credentials<'a>, String> {
-        let (chosen, response) = (start_ok.mechanism.as_str(), start_ok.response.as_bytes());
-        let field = |name: &[u8]| Table::new(response).get(name).and_then(Value::as_string);
-        match (self.names().find(|name| *name == chosen), &self.certified) {
-            (Some(mechanism @ "PLAIN"), _) => match response.split(|byte| *byte == 0).collect::<Vec<_>>()[..] {
-                [_authorisation_identity, name, password] => Ok((mechanism, name, Some(password))),
-                _ => Err("the PLAIN response is malformed".into()),
-            },
-            (Some(mechanism @ "AMQPLAIN"), _) => Ok((
-                mechanism,
-                field(b"LOGIN").ok_or("the AMQPLAIN response has no LOGIN")?,
-                Some(field(b"PASSWORD").unwrap_or_default()),
-            )),
-            (Some(mechanism @ "EXTERNAL"), Some(name)) => Ok((mechanism, name.as_bytes(), None)),
-            _ => Err(format!("the authentication mechanism '{chosen}' was not offered")),
-        }
-    }
-}
-
-type Credentials<'a> = (&'static str, &'a [u8], Option<&'a [u8]>);
-
-async fn log_in(
-    broker: &Broker,
-    offer: &Offer,
-    start_ok: &connection::StartOk,
-    properties: &Arguments,
-    peer: SocketAddr,
-) -> Result<(&'static str, Arc<User>), Ending> {
-    let (mechanism, name, password) = offer.credentials(start_ok).map_err(Ending::Dropped)?;
-    let (name, is_loopback) = (String::from_utf8_lossy(name), peer.ip().is_loopback());
-    let outcome = match password {
-        Some(password) => broker.log_in(&name, password, is_loopback).await,
-        None => broker.log_in_without_password(&name, is_loopback),
-    };
-    let error = match outcome {
-        Ok(user) => return Ok((mechanism, user)),
-        Err(error) => error,
-    };
-    let is_built_in = || broker.user(&name).is_some_and(|user| user.spec().password == Password::Guest);
-    let reason = match error {
-        LoginError::LoopbackOnly if is_built_in() => {
-            format!("{error}; set RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS for one who may log in from anywhere")
-        }
-        _ => error.to_string(),
-    };
-    tracing::warn!(%peer, user = broker.loggable_name(&name), reason, "login refused");
-    let advice = match error {
-        LoginError::Credentials => "For details see the broker logfile.".into(),
-        // The password was right, so this gives nothing away.
-        LoginError::LoopbackOnly | LoginError::Busy => format!("Cause: {reason}."),
-    };
-    let refusal = ReplyCode::AccessRefused
-        .because(format!("Login was refused using authentication mechanism {mechanism}. {advice}"));
-    Err(if has_capability(properties, "authentication_failure_close") {
-        refusal.into()
-    } else {
-        Ending::Dropped(refusal.to_string())
-    })
+    let mechanisms = offer.names().collect::<Vec<_>>().join(" ").into();
+    connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales: "en_US".into() }
 }
 
 /// Zero means no limit, on either side.

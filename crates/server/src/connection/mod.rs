@@ -6,23 +6,28 @@ mod ending;
 mod handshake;
 mod heartbeat;
 mod link;
+mod login;
 mod protocol;
+mod proxy;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use leveret_core::Broker;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::buffers::{Input, Output};
 use self::driver::Driver;
 use self::ending::{Ending, say_goodbye};
-use self::handshake::Handshake;
+use self::handshake::{Handshake, Opened};
 pub(crate) use self::link::Link;
-use crate::listener::Accepted;
+use crate::listener::{Accepted, is_disconnection};
 use crate::settings::ConnectionLimits;
-use crate::tls;
+use crate::tls::{self, Stream, Tls};
 
 /// How long a closing connection waits for the client to take what is left and to answer.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,24 +35,66 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 
-pub(crate) async fn serve(accepted: Accepted, broker: Arc<Broker>, limits: ConnectionLimits) {
+/// What all connections have in common.
+pub(crate) struct Shared {
+    broker: Arc<Broker>,
+    limits: ConnectionLimits,
+    /// One for each connection that may be open.
+    admissions: Semaphore,
+}
+
+impl Shared {
+    pub(crate) fn new(broker: Arc<Broker>, limits: ConnectionLimits) -> Self {
+        Self { broker, admissions: Semaphore::new(limits.max_connections.min(Semaphore::MAX_PERMITS)), limits }
+    }
+}
+
+/// Behind a load balancer that says so, these are of the client's own connection.
+#[derive(Clone, Copy)]
+struct Ends {
+    peer: SocketAddr,
+    local: SocketAddr,
+    is_loopback: bool,
+}
+
+pub(crate) async fn serve(accepted: Accepted, shared: Arc<Shared>) {
     let Accepted { stream, tls, peer, local, permit: _permit } = accepted;
-    let deadline = Instant::now() + limits.handshake_timeout;
-    let mut socket = match tls::accept(stream, tls, deadline).await {
-        Ok(Some(socket)) => socket,
-        Ok(None) => return,
-        Err(error) => return Ending::Dropped(format!("the TLS handshake failed: {error}")).log(peer, None),
+    let mut ends = Ends { peer, local, is_loopback: peer.ip().is_loopback() };
+    let deadline = Instant::now() + shared.limits.handshake_timeout;
+    // Both are boxed, so that an open connection does not carry the handshake's state for the rest of its life.
+    let mut socket = match Box::pin(prepare(stream, tls, &mut ends, &shared.limits, deadline)).await {
+        Ok(socket) => socket,
+        Err(ending) => return ending.log(ends.peer, None),
     };
-    // Boxed, so that an open connection does not carry the handshake's state for the rest of its life.
-    let handshake =
-        Box::pin(timeout_at(deadline, Handshake { socket: &mut socket, peer, local, broker: &broker, limits }.run()));
-    let (ending, input, output) =
-        match handshake.await.unwrap_or_else(|_| Err(Ending::Dropped("the handshake timed out".into()))) {
-            Ok((session, input)) => Driver::new(session, Input(input), &limits).await.run(&mut socket).await,
-            Err(ending) => {
-                ending.log(peer, None);
-                (ending, Input(Vec::new()), Output::default())
-            }
-        };
+    let handshake = Box::pin(timeout_at(deadline, Handshake { socket: &mut socket, ends, shared: &shared }.run()));
+    let (ending, input, output) = match handshake.await.unwrap_or_else(|_| Err(Ending::timed_out())) {
+        Ok(Opened { session, input, admission: _admission }) => {
+            Driver::new(session, Input(input), &shared.limits).await.run(&mut socket).await
+        }
+        Err(ending) => {
+            ending.log(ends.peer, None);
+            (ending, Input(Vec::new()), Output::default())
+        }
+    };
     let _ = Box::pin(timeout(CLOSE_TIMEOUT, say_goodbye(&mut socket, ending, input, output))).await;
+}
+
+/// What comes before AMQP: a load balancer's header, and TLS.
+async fn prepare(
+    mut stream: TcpStream,
+    tls: Option<Arc<Tls>>,
+    ends: &mut Ends,
+    limits: &ConnectionLimits,
+    deadline: Instant,
+) -> Result<Stream, Ending> {
+    if limits.proxy_protocol {
+        let header = timeout_at(deadline, proxy::read_header(&mut stream)).await.map_err(|_| Ending::timed_out())?;
+        let header = header.map_err(|error| if is_disconnection(&error) { Ending::Probe } else { error.into() })?;
+        // Any peer can write a header, so it can take the rights of loopback away, and never give them.
+        ends.is_loopback &= header.is_some_and(|(peer, _)| peer.ip().is_loopback());
+        (ends.peer, ends.local) = header.unwrap_or((ends.peer, ends.local));
+    }
+    let deadline = limits.tls_handshake_timeout.map_or(deadline, |timeout| deadline.min(Instant::now() + timeout));
+    let socket = tls::accept(stream, tls, deadline).await;
+    socket.map_err(|error| Ending::Dropped(format!("the TLS handshake failed: {error}")))?.ok_or(Ending::Probe)
 }

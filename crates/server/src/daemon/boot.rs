@@ -1,58 +1,102 @@
 //! What the settings put into the broker before it serves: vhosts, the first user, and definitions.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret_core::Broker;
+use leveret_core::{Actor, Broker};
 use sha2::{Digest, Sha256};
 
 use crate::Failure;
-use crate::settings::{Settings, files_at, read_text};
+use crate::settings::{Boot, Settings, files_in, has_extension, read_text};
 
-/// The global parameter that remembers what was last imported, under RabbitMQ's name for it.
+/// The global parameter that remembers what was last imported. It and the next two have RabbitMQ's names.
 const IMPORTED_HASH: &str = "imported_definition_hash";
+const CLUSTER_TAGS: &str = "cluster_tags";
+/// A file that says that the data directory has held a broker.
+const USED_MARKER: &str = "node_initialized.marker";
 
 /// Returns once it is all durable. Otherwise a crash could leave a broker that has served looking blank, and the next
 /// start would give it `guest`.
 pub(super) async fn prepare(broker: &Arc<Broker>, settings: &Settings) -> Result<(), Failure> {
-    apply(broker, settings).await?;
-    broker.synced(broker.store().written()).await;
-    Ok(())
-}
-
-async fn apply(broker: &Arc<Broker>, settings: &Settings) -> Result<(), Failure> {
-    let seed = |default_vhost| {
-        let seeded = broker.seed(default_vhost, &settings.vhosts, settings.first_user.as_ref());
-        seeded.map_err(|error| error.detail.into_string())
-    };
-    let default_vhost = settings.default_vhost.as_deref();
-    let Some(path) = &settings.definitions else { return Ok(seed(default_vhost)?) };
-
-    // Definitions take the place of `guest` and `/`. What the operator names is made first, so they can refer to it.
-    if settings.first_user.is_some() || default_vhost.is_some() || !settings.vhosts.is_empty() {
-        let is_homeless = settings.first_user.is_some() && broker.vhosts().is_empty();
-        broker.skip_defaults();
-        seed(default_vhost.or(is_homeless.then_some("/")))?;
+    let boot = &settings.boot;
+    let marker = boot.refuses_reset.then(|| settings.data_dir.join(USED_MARKER));
+    if let Some(marker) = marker.as_ref().filter(|marker| marker.exists() && broker.is_blank()) {
+        return Err(format!(
+            "prevent_startup_if_node_was_reset is set, and the broker's data is gone. To begin empty, delete {}",
+            marker.display()
+        )
+        .into());
     }
-    import(broker, path, settings.skip_unchanged_definitions).await?;
-    broker.skip_defaults();
+    seed(broker, boot)?;
+    if !boot.definitions.is_empty() {
+        import(broker, boot).await?;
+        broker.skip_defaults();
+    }
+    if !boot.cluster_tags.is_empty() {
+        let _ = broker.set_global_parameter(
+            &Actor::Settings,
+            CLUSTER_TAGS,
+            Some(serde_json::to_string(&boot.cluster_tags)?),
+        );
+    }
+    broker.synced(broker.store().written()).await;
+    if let Some(marker) = marker {
+        std::fs::write(&marker, "").map_err(|error| format!("cannot write {}: {error}", marker.display()))?;
+    }
     Ok(())
 }
 
-async fn import(broker: &Arc<Broker>, path: &Path, skip_if_unchanged: bool) -> Result<(), Failure> {
-    let files = files_at(path, "json")?;
+fn seed(broker: &Broker, boot: &Boot) -> Result<(), Failure> {
+    let is_set_aside = boot.is_user_only_a_default && broker.manages_own_users();
+    let first_user = boot.first_user.as_ref().filter(|_| !is_set_aside);
+    if let Some(user) = boot.first_user.as_ref().filter(|_| is_set_aside) {
+        tracing::warn!(user = user.name, "the default user is not created, because this broker has users of its own");
+    }
+    let mut default_vhost = boot.default_vhost.as_deref();
+    // Definitions take the place of `guest` and `/`. What the operator names is made first, so they can refer to it.
+    if !boot.definitions.is_empty() {
+        if first_user.is_none() && default_vhost.is_none() && boot.vhosts.is_empty() {
+            return Ok(());
+        }
+        if first_user.is_some() && broker.vhosts().is_empty() {
+            default_vhost.get_or_insert("/");
+        }
+        broker.skip_defaults();
+    }
+    broker.seed(default_vhost, &boot.vhosts, first_user).map_err(|error| error.detail.into_string().into())
+}
+
+async fn import(broker: &Arc<Broker>, boot: &Boot) -> Result<(), Failure> {
+    let files = boot.definitions.iter().map(|path| files_at(path, boot)).collect::<Result<Vec<_>, _>>()?.concat();
     let texts = files.iter().map(|file| read_text(file)).collect::<Result<Vec<_>, _>>()?;
-    let hash = skip_if_unchanged.then(|| format!("{:?}", BASE64_STANDARD.encode(Sha256::digest(texts.concat()))));
+    let hash = || format!("{:?}", BASE64_STANDARD.encode(Sha256::digest(texts.concat())));
+    let hash = boot.skip_unchanged_definitions.then(hash);
     if hash.is_some() && broker.global_parameters().get(IMPORTED_HASH) == hash.as_ref() {
-        tracing::info!(?path, "definitions are unchanged, and not imported again");
+        tracing::info!(?files, "definitions are unchanged, and not imported again");
         return Ok(());
     }
     for (file, text) in files.iter().zip(texts) {
-        let imported = leveret_management::import_definitions(broker, text.as_bytes()).await;
-        imported.map_err(|error| format!("cannot import {}: {error}", file.display()))?;
-        tracing::info!(?file, "definitions imported");
+        import_file(broker, file, &text).await?;
     }
-    let _ = broker.set_global_parameter(&leveret_core::Actor::Settings, IMPORTED_HASH, hash);
+    let _ = broker.set_global_parameter(&Actor::Settings, IMPORTED_HASH, hash);
+    Ok(())
+}
+
+/// `path` itself, or a folder's files of definitions. RabbitMQ takes those whatever their names.
+fn files_at(path: &Path, boot: &Boot) -> Result<Vec<PathBuf>, Failure> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let holds_object = |file: &Path| read_text(file).is_ok_and(|text| text.trim_start().starts_with('{'));
+    let is_wanted =
+        |file: &PathBuf| has_extension(file, "json") || boot.are_definitions_rabbitmqs && holds_object(file);
+    Ok(files_in(path)?.into_iter().filter(is_wanted).collect())
+}
+
+async fn import_file(broker: &Arc<Broker>, file: &Path, text: &str) -> Result<(), Failure> {
+    let imported = leveret_management::import_definitions(broker, text.as_bytes()).await;
+    imported.map_err(|error| format!("cannot import {}: {error}", file.display()))?;
+    tracing::info!(?file, "definitions imported");
     Ok(())
 }

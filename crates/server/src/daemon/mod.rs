@@ -1,7 +1,10 @@
 //! Starts the broker, runs it, and stops it.
 
+mod amqp;
 mod boot;
 mod phase;
+mod pid_file;
+mod ports;
 mod services;
 
 use std::os::unix::fs::PermissionsExt;
@@ -17,16 +20,33 @@ use self::phase::{Control, Handover};
 pub(crate) use self::phase::{PROCESS_PATH, Phase, Status};
 use self::services::Services;
 use crate::operator_socket::OperatorSocket;
-use crate::settings::{Flags, Settings};
+use crate::settings::{Flags, Log, Settings};
 use crate::{Failure, foreign_data, logging, resources};
 
 pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
+    phase::survive_hangups()?;
     // Asked now, as the answer is useless once an upgrade has replaced the file.
     let program = std::env::current_exe();
     let settings = Settings::load(flags);
-    logging::start(settings.as_ref().map(|settings| settings.log).unwrap_or_default());
+    let settings = settings.and_then(|own| logging::start(&own.log, &own.broker.node_name).map(|()| own));
+    if settings.is_err() {
+        logging::start(&Log::default(), "")?;
+    }
     abort_on_panic();
 
+    let pid_file = settings.as_ref().ok().filter(|own| !own.keeps_pid_file).and_then(|own| own.pid_file.clone());
+    let outcome = run_phase(settings).and_then(|next| match next.phase {
+        Phase::Exited => Ok(()),
+        _ => Err(next.execute(&program?)),
+    });
+    if let Some(path) = pid_file {
+        pid_file::remove_if_own(&path);
+    }
+    outcome
+}
+
+/// Runs the phase that this execution of the program is for, and returns the next.
+fn run_phase(settings: Result<Settings, Failure>) -> Result<Handover, Failure> {
     let (data_dir, phase, failure) = match Handover::received() {
         None => {
             let settings = settings?;
@@ -47,10 +67,7 @@ pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
             }
         }
     };
-    match phase {
-        Phase::Exited => Ok(()),
-        _ => Err(Handover { data_dir, phase, failure }.execute(&program?)),
-    }
+    Ok(Handover { data_dir, phase, failure })
 }
 
 /// A panic is a broken invariant. Carrying on could store its effects; a restart recovers from the journal.
@@ -62,15 +79,29 @@ fn abort_on_panic() {
     }));
 }
 
-/// Returns the phase that was asked for, once the store is closed.
-fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failure> {
+fn announce(settings: &Settings) {
     tracing::info!(version = VERSION, data_dir = ?settings.data_dir, files = ?settings.files, "starting Leveret");
     for setting in &settings.ignored {
         tracing::warn!(setting, "this setting of RabbitMQ's has no effect here");
     }
+    for remark in &settings.remarks {
+        tracing::warn!("{remark}");
+    }
+    if let Some(setting) = settings.guest_opened_by {
+        tracing::warn!(setting, "the user guest may log in from any address, not only over loopback");
+    }
+    if let Some(message) = &settings.message_of_the_day {
+        tracing::info!(text = message, "message of the day");
+    }
+}
+
+/// Returns the phase that was asked for, once the store is closed.
+fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failure> {
+    announce(settings);
     foreign_data::refuse(&settings.data_dir)?;
     let disk = Arc::new(RealDisk::create(&settings.data_dir)?);
     warn_unless_private(&settings.data_dir);
+    settings.pid_file.as_deref().map(pid_file::write).transpose()?;
     // It is open for as long as the store is, so a command that comes during recovery or the last checkpoint waits.
     let socket = OperatorSocket::bind(&settings.data_dir)
         .inspect_err(|error| tracing::warn!("{error}; commands will need --url"))

@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::services::SHUTDOWN_GRACE;
 use crate::operator_socket::OperatorSocket;
-use crate::settings::Settings;
+use crate::settings::HttpLimits;
 use crate::{Failure, http};
 
 /// On the operator's socket only. GET gives a [`Status`], and PUT takes the [`Phase`] that is wanted.
@@ -74,6 +74,15 @@ impl Handover {
             .exec();
         format!("cannot execute {}: {error}", program.display()).into()
     }
+}
+
+/// From here on, SIGHUP no longer ends the process. The listeners with TLS take it as the call to reload.
+pub(super) fn survive_hangups() -> Result<(), Failure> {
+    // Tokio's handler stays for as long as the process does.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _context = runtime.enter();
+    drop(signal(SignalKind::hangup())?);
+    Ok(())
 }
 
 /// Where signals and the operator's commands arrive.
@@ -134,7 +143,7 @@ pub(super) fn stay_stopped(data_dir: &Path, failure: Option<String>) -> Result<P
         let reason = "this command requires the broker to be running; start it with start_app";
         let refusal = serde_json::json!({ "error": "stopped", "reason": reason });
         let router = control.router(Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, Json(refusal))));
-        let server = http::Server::new(connections.clone(), Settings::default().http_timeout);
+        let server = http::Server::new(connections.clone(), HttpLimits::default().timeout);
         let accepting = tokio::spawn(server.clone().serve_operator(socket.listener()?, router));
         tracing::info!("waiting for start_app");
         let phase = control.next_phase().await;

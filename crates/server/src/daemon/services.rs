@@ -1,22 +1,28 @@
 //! The tasks of a running broker: its listeners, its timers, and what it watches.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use axum::Json;
+use axum::routing::get;
 use leveret_core::Broker;
-use leveret_management::{Management, Node};
-use tokio::sync::{Notify, Semaphore};
+use leveret_management::Management;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
+use super::amqp::AmqpListeners;
 use super::phase::Control;
-use crate::listener::Listener;
+use super::ports::Ports;
+use crate::access_log::AccessLog;
 use crate::operator_socket::OperatorSocket;
-use crate::settings::{Address, ConnectionLimits, Settings, TlsSettings};
-use crate::tls::Tls;
-use crate::{Failure, backup, connection, http, resources};
+use crate::settings::{ConnectionLimits, Settings};
+use crate::{Failure, backup, connection, http, logging, resources};
 
+/// On the operator's socket only.
+const LOG_FILE_PATH: &str = "/api/leveret/log-file";
 /// How long clients get to acknowledge a shutdown.
 pub(super) const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// Timers follow the wall clock, which can be set, so no sleep is trusted for longer than this.
@@ -25,6 +31,7 @@ const LONGEST_SLEEP_MS: u64 = 1000;
 pub(super) struct Services {
     tasks: JoinSet<()>,
     connections: TaskTracker,
+    amqp: Arc<AmqpListeners>,
     http: http::Server,
 }
 
@@ -35,79 +42,47 @@ impl Services {
         socket: Option<&OperatorSocket>,
         control: &Control,
     ) -> Result<Self, Failure> {
-        let (mut tasks, connections, mut listeners) = (JoinSet::new(), TaskTracker::new(), Vec::new());
-        let most = settings.max_connections.min(resources::room_for_connections()).min(Semaphore::MAX_PERMITS);
-        let permits = Arc::new(Semaphore::new(most));
-        // Each protocol has a name for the log, and RabbitMQ's for the API.
-        let mut bind = |protocol, api_name, addresses: &[Address], tls: Option<&TlsSettings>| {
-            let tls = tls.filter(|_| !addresses.is_empty()).map(Tls::load).transpose();
-            let tls = tls.map_err(|error| format!("cannot listen for {protocol}: {error}"))?;
-            let bind = |address| Listener::bind(protocol, address, tls.clone(), &permits);
-            let bound = Address::distinct(addresses).map(bind).collect::<Result<Vec<_>, Failure>>()?;
-            listeners.extend(bound.iter().map(|listener| (api_name, listener.address)));
-            if let Some(tls) = tls {
-                tasks.spawn(tls.watch());
-            }
-            Ok::<_, Failure>(bound)
-        };
-        let amqp = bind("amqp", "amqp", &settings.amqp_listen, None)?;
-        let amqps = bind("amqps", "amqp/ssl", &settings.amqps_listen, Some(&settings.tls))?;
-        let http = bind("http", "http", &settings.http_listen, None)?;
-        let https = bind("https", "https", &settings.https_listen, settings.https.as_ref().or(Some(&settings.tls)))?;
-        let usual = [Address::One(([127, 0, 0, 1], 15692).into())];
-        let metrics =
-            match bind("metrics", "http/prometheus", settings.metrics_listen.as_deref().unwrap_or(&usual), None) {
-                Err(error) if settings.metrics_listen.is_none() => {
-                    tracing::warn!("{error}; metrics are served only on the HTTP port");
-                    Vec::new()
-                }
-                bound => bound?,
-            };
-        for listener in &amqps {
-            // Testcontainers waits for these very words.
-            tracing::info!("started TLS (SSL) listener on {}", listener.address);
-        }
-
-        let node = Node {
-            listeners,
-            path_prefix: settings.path_prefix.clone(),
-            per_object_metrics: settings.per_object_metrics,
-            ..Node::default()
-        };
+        let mut tasks = JoinSet::new();
+        let mut node = settings.node.clone();
+        let access_log = settings.http.access_log_dir.as_deref().map(AccessLog::open).transpose()?.map(Arc::new);
+        let ports = Ports::open(settings, &mut node, &mut tasks)?;
+        node.max_connections = Some(ports.max_connections);
+        node.set_log_level = Some(Arc::new(logging::set_level));
         let management = Management::new(broker.clone(), node);
-        let (server, router) = (http::Server::new(connections.clone(), settings.http_timeout), management.router());
-        for listener in amqp.into_iter().chain(amqps) {
-            tasks.spawn(accept(listener, broker.clone(), settings.connection, connections.clone()));
+
+        let connections = TaskTracker::new();
+        let limits = ConnectionLimits { max_connections: ports.max_connections, ..settings.connection.clone() };
+        let amqp =
+            AmqpListeners::start(ports.amqp, connection::Shared::new(broker.clone(), limits), connections.clone());
+        let server = http::Server::new(connections.clone(), settings.http.timeout);
+        let router = management.router();
+        for listener in ports.http {
+            tasks.spawn(server.clone().with_access_log(access_log.clone()).serve_network(listener, router.clone()));
         }
-        for listener in http.into_iter().chain(https) {
-            tasks.spawn(server.clone().serve_network(listener, router.clone()));
-        }
-        for listener in metrics {
+        for listener in ports.metrics {
             tasks.spawn(server.clone().serve_network(listener, management.metrics_router()));
         }
         if let Some(socket) = socket {
             let router = backup::router(broker.clone(), settings.data_dir.clone(), router);
+            let log_file =
+                get(async || Json(serde_json::json!({ "path": logging::file().map(Path::to_string_lossy) })));
+            let router = amqp.clone().router().route(LOG_FILE_PATH, log_file).fallback_service(router);
             tasks.spawn(server.clone().serve_operator(socket.listener()?, control.router(router)));
         }
         tasks.spawn(management.sample());
         tasks.spawn(resources::watch(broker.clone()));
         tasks.spawn(drive_timers(broker.clone()));
-        Ok(Self { tasks, connections, http: server })
+        Ok(Self { tasks, connections, amqp, http: server })
     }
 
     /// Returns once the clients have been sent away.
     pub(super) async fn stop(mut self, broker: &Broker) {
         self.tasks.shutdown().await;
+        self.connections.close();
+        self.amqp.close().await;
         broker.begin_shutdown();
         self.http.finish();
-        self.connections.close();
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.connections.wait()).await;
-    }
-}
-
-async fn accept(mut listener: Listener, broker: Arc<Broker>, limits: ConnectionLimits, connections: TaskTracker) {
-    loop {
-        connections.spawn(connection::serve(listener.accept().await, broker.clone(), limits));
     }
 }
 

@@ -2,18 +2,28 @@
 
 mod access;
 mod file;
+mod log;
+mod network;
+mod placement;
 mod rabbitmq;
+mod tls;
 mod values;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use leveret_core::FirstUser;
+use leveret_management::Node;
 use tracing::level_filters::LevelFilter;
 
 use self::access::Users;
-pub(crate) use self::access::{CertificateName, ClientCertificates, Mechanisms, TlsSettings, TlsVersion};
-pub(crate) use self::values::{Address, Amount, LogFormat, rabbitmq_size};
+pub(crate) use self::access::{CertificateName, GUEST, Mechanisms};
+pub(crate) use self::log::{LEVELS, Log, LogFormat, Period, Rotation};
+pub(crate) use self::network::{ConnectionLimits, HttpLimits, Listeners, TcpOptions};
+use self::placement::Placement;
+pub(crate) use self::rabbitmq::{enabled_plugins_file, read_plugin_names};
+pub(crate) use self::tls::{ClientCertificates, RevocationCheck, TlsSettings, TlsVersion};
+pub(crate) use self::values::{Address, Amount, rabbitmq_size};
 use crate::Failure;
 
 /// Where a broker's files are. Every command takes these.
@@ -50,108 +60,84 @@ pub(crate) struct Flags {
 
 pub(crate) struct Settings {
     pub(crate) data_dir: PathBuf,
-    pub(crate) amqp_listen: Vec<Address>,
-    pub(crate) amqps_listen: Vec<Address>,
-    pub(crate) http_listen: Vec<Address>,
-    pub(crate) https_listen: Vec<Address>,
-    /// `None` for the default, which is given up if its port is taken.
-    pub(crate) metrics_listen: Option<Vec<Address>>,
-    pub(crate) tls: TlsSettings,
-    /// `None` to use `tls` for HTTPS too.
-    pub(crate) https: Option<TlsSettings>,
-    pub(crate) path_prefix: String,
-    pub(crate) per_object_metrics: bool,
-    pub(crate) default_vhost: Option<String>,
-    pub(crate) vhosts: Vec<String>,
-    pub(crate) first_user: Option<FirstUser>,
-    /// A definitions file, or a folder of them, to import at each start.
-    pub(crate) definitions: Option<PathBuf>,
-    pub(crate) skip_unchanged_definitions: bool,
+    pub(crate) listeners: Listeners,
+    pub(crate) connection: ConnectionLimits,
+    pub(crate) http: HttpLimits,
+    /// What the HTTP API and the metrics are told. The rest of it is filled in once the listeners are open.
+    pub(crate) node: Node,
+    pub(crate) broker: leveret_core::Config,
+    pub(crate) boot: Boot,
     pub(crate) log: Log,
     /// `None` to ask the system.
     pub(crate) memory_total: Option<u64>,
     pub(crate) memory_high_watermark: Amount,
     pub(crate) disk_free_limit: Amount,
-    pub(crate) max_connections: usize,
-    /// How long an HTTP client may idle, take over a request's head, or stall in the middle of a body.
-    pub(crate) http_timeout: Duration,
-    pub(crate) connection: ConnectionLimits,
-    pub(crate) broker: leveret_core::Config,
+    pub(crate) pid_file: Option<PathBuf>,
+    pub(crate) keeps_pid_file: bool,
+    /// The setting that lets guest log in from other hosts, if one does.
+    pub(crate) guest_opened_by: Option<&'static str>,
     /// The files that these came from.
     pub(crate) files: Vec<PathBuf>,
     /// The names of RabbitMQ's settings that were given and mean nothing here.
     pub(crate) ignored: Vec<String>,
-    /// Becomes `first_user` and `broker.loopback_users` once every source has been read.
+    /// What the log should say about how the settings were understood.
+    pub(crate) remarks: Vec<String>,
+    pub(crate) message_of_the_day: Option<String>,
+    /// These two are resolved once every source has been read.
     users: Users,
+    placement: Placement,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ConnectionLimits {
-    pub(crate) frame_max: u32,
-    /// A table expands a hundredfold when it is parsed, so frames stay small until the peer has logged in.
-    pub(crate) initial_frame_max: u32,
-    /// Zero for no limit.
-    pub(crate) channel_max: u16,
-    pub(crate) heartbeat_seconds: u16,
-    pub(crate) handshake_timeout: Duration,
-    /// `None` for a multiple of the largest message.
-    pub(crate) max_unfinished_bytes: Option<u64>,
-    pub(crate) mechanisms: Mechanisms,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Log {
-    pub(crate) level: LevelFilter,
-    pub(crate) format: LogFormat,
-}
-
-impl Default for Log {
-    fn default() -> Self {
-        Self { level: LevelFilter::INFO, format: LogFormat::Text }
-    }
+/// What is put into the broker before it serves.
+#[derive(Default)]
+pub(crate) struct Boot {
+    pub(crate) default_vhost: Option<String>,
+    pub(crate) vhosts: Vec<String>,
+    pub(crate) first_user: Option<FirstUser>,
+    /// Whether only RabbitMQ's files name that user. It is then not added to a broker that definitions have set up.
+    pub(crate) is_user_only_a_default: bool,
+    /// Definitions files, or folders of them, to import at each start.
+    pub(crate) definitions: Vec<PathBuf>,
+    pub(crate) skip_unchanged_definitions: bool,
+    /// Whether RabbitMQ's settings name them. They then take the place of its default user and vhost.
+    pub(crate) are_definitions_rabbitmqs: bool,
+    pub(crate) cluster_tags: BTreeMap<String, String>,
+    /// Whether to refuse a start on a data directory that has been used, and is blank again.
+    pub(crate) refuses_reset: bool,
 }
 
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
+/// One of RabbitMQ's usual places, which `SYS_PREFIX` moves.
+fn system_path(path: &str) -> PathBuf {
+    format!("{}{path}", std::env::var("SYS_PREFIX").unwrap_or_default()).into()
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            data_dir: dirs::data_dir().map_or_else(|| "/var/lib/leveret".into(), |directory| directory.join("leveret")),
-            amqp_listen: vec![Address::AllInterfaces(5672)],
-            amqps_listen: Vec::new(),
-            http_listen: vec![Address::AllInterfaces(15672)],
-            https_listen: Vec::new(),
-            metrics_listen: None,
-            tls: TlsSettings::default(),
-            https: None,
-            path_prefix: String::new(),
-            per_object_metrics: false,
-            default_vhost: None,
-            vhosts: Vec::new(),
-            first_user: None,
-            definitions: None,
-            skip_unchanged_definitions: false,
+            data_dir: PathBuf::new(),
+            listeners: Listeners::default(),
+            connection: ConnectionLimits::default(),
+            http: HttpLimits::default(),
+            node: Node::default(),
+            broker: leveret_core::Config { node_name: format!("rabbit@{}", host_name()), ..Default::default() },
+            boot: Boot::default(),
             log: Log::default(),
             memory_total: None,
             memory_high_watermark: Amount::OfMemory(0.6),
             disk_free_limit: Amount::Bytes(256 << 20),
-            max_connections: 100_000,
-            http_timeout: Duration::from_secs(30),
-            connection: ConnectionLimits {
-                frame_max: 128 << 10,
-                channel_max: 2047,
-                heartbeat_seconds: 60,
-                initial_frame_max: 8192,
-                handshake_timeout: Duration::from_secs(10),
-                max_unfinished_bytes: None,
-                mechanisms: Mechanisms::default(),
-            },
-            broker: leveret_core::Config { node_name: format!("rabbit@{}", host_name()), ..Default::default() },
+            pid_file: None,
+            keeps_pid_file: false,
+            guest_opened_by: None,
             files: Vec::new(),
             ignored: Vec::new(),
+            remarks: Vec::new(),
+            message_of_the_day: None,
             users: Users::default(),
+            placement: Placement::default(),
         }
     }
 }
@@ -163,41 +149,72 @@ impl Location {
 
     /// Reads no more than it must, so that commands work whatever else is wrong.
     pub(crate) fn data_dir(&self) -> Result<PathBuf, Failure> {
-        let mut settings = Settings::default();
-        if let Some(path) = self.toml().filter(|_| self.data_dir.is_none()) {
-            file::read(path)?.apply(&mut settings);
-        }
-        Ok(self.data_dir.clone().unwrap_or(settings.data_dir))
+        let own = match (&self.data_dir, self.toml()) {
+            (None, Some(path)) => file::read(path)?.data_dir,
+            (named, _) => named.clone(),
+        };
+        let node = rabbitmq::Environment::read(self.config.as_deref()).ok().and_then(|own| own.node_place());
+        Ok(Placement { own, node, parts: Vec::new() }.data_dir())
     }
 }
 
 impl Settings {
     pub(crate) fn load(flags: &Flags) -> Result<Self, Failure> {
-        let (mut settings, location) = (Self::default(), &flags.location);
-        let environment = rabbitmq::Environment::read(location.config.as_deref())?;
+        let mut settings = Self::default();
+        let environment = rabbitmq::Environment::read(flags.location.config.as_deref())?;
         environment.apply_files(&mut settings)?;
-        if let Some(path) = location.toml() {
+        if let Some(path) = flags.location.toml() {
             file::read(path)?.apply(&mut settings);
             settings.files.push(path.into());
         }
         environment.apply_variables(&mut settings)?;
-        override_with(&mut settings.data_dir, location.data_dir.clone());
-        override_with(&mut settings.amqp_listen, flags.amqp_listen.map(|address| vec![address]));
-        override_with(&mut settings.http_listen, flags.http_listen.map(|address| vec![address]));
-        override_with(&mut settings.metrics_listen, flags.metrics_listen.map(|address| Some(vec![address])));
-        override_with(&mut settings.log.level, flags.log_level);
-        override_with(&mut settings.log.format, flags.log_format);
-        let (first_user, loopback_users) = std::mem::take(&mut settings.users).resolve()?;
-        settings.first_user = first_user;
-        if let Some(names) = loopback_users {
-            settings.broker.loopback_users = names;
-        }
+        flags.apply(&mut settings);
+
+        settings.placement.check()?;
+        settings.data_dir = settings.placement.data_dir();
+        settings.resolve_users()?;
         Ok(settings)
+    }
+
+    fn resolve_users(&mut self) -> Result<(), Failure> {
+        let users = std::mem::take(&mut self.users);
+        self.broker.loopback_users = users.loopback_users();
+        self.guest_opened_by = users.guest_opened_by();
+        self.boot.is_user_only_a_default = !users.is_in_own_file && !users.is_named_by_variable;
+        if !self.boot.are_definitions_rabbitmqs || users.is_in_own_file {
+            self.boot.first_user = users.first_user()?;
+        } else if self.boot.default_vhost.take().is_some() || users.is_configured() {
+            self.remarks.push("the default user and vhost are not created, because definitions are loaded".into());
+        }
+        let first_user = self.boot.first_user.iter().map(|user| (&*user.name, Some(&user.password)));
+        let others = self.broker.vhost_defaults.users.iter().map(|(_, user)| (&*user.name, user.password.as_ref()));
+        for (name, password) in first_user.chain(others) {
+            let checked = password.map_or(Ok(()), |password| self.broker.password_rule.check(password.as_bytes()));
+            checked
+                .map_err(|exception| format!("the password of the user {name:?} is refused: {}", exception.detail))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn with_data_dir(self, data_dir: PathBuf) -> Self {
         Self { data_dir, ..self }
     }
+}
+
+impl Flags {
+    fn apply(&self, settings: &mut Settings) {
+        let listeners = &mut settings.listeners;
+        override_with(&mut listeners.amqp, self.amqp_listen.map(|address| vec![address]));
+        override_with(&mut listeners.http, self.http_listen.map(|address| vec![address]));
+        override_option(&mut listeners.metrics, self.metrics_listen.map(|address| vec![address]));
+        override_option(&mut settings.placement.own, self.location.data_dir.clone());
+        override_with(&mut settings.log.level, self.log_level);
+        override_with(&mut settings.log.format, self.log_format);
+    }
+}
+
+fn override_option<T>(setting: &mut Option<T>, value: Option<T>) {
+    override_with(setting, value.map(Some));
 }
 
 fn override_with<T>(setting: &mut T, value: Option<T>) {
@@ -218,18 +235,15 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Failure> {
     }
 }
 
-fn has_extension(path: &Path, extension: &str) -> bool {
+pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
-/// `path` itself or, if it is a folder, its files with this extension, by name.
-pub(crate) fn files_at(path: &Path, extension: &str) -> Result<Vec<PathBuf>, Failure> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    files.retain(|file| has_extension(file, extension));
+/// By name.
+pub(crate) fn files_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
+    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
+    files.retain(|file| !file.is_dir());
     files.sort();
     Ok(files)
 }

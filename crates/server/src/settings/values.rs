@@ -5,6 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
 use bytesize::ByteSize;
+use leveret_codec::FRAME_MIN_BYTES;
 use serde::{Deserialize, Deserializer, de};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,21 +72,19 @@ impl FromStr for Size {
     }
 }
 
-/// As RabbitMQ reads a size: `k`, `M` and `G` alone are powers of two.
+/// As RabbitMQ reads an amount of memory or disk: a unit is a power of two only if it has an `i`.
 pub(crate) fn rabbitmq_size(text: &str) -> Result<u64, String> {
-    let unit = if text.ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']) { "iB" } else { "" };
-    format!("{text}{unit}").parse().or_else(|_| text.parse()).map(|Size(bytes)| bytes)
-}
-
-#[derive(Clone, Copy, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum LogFormat {
-    Text,
-    Json,
+    text.parse().map(|Size(bytes)| bytes)
 }
 
 /// Empty, or a path with a slash at its start and none at its end.
 pub(super) struct PathPrefix(pub(super) String);
+
+impl PathPrefix {
+    pub(super) fn or_root(self) -> String {
+        if self.0.is_empty() { "/".into() } else { self.0 }
+    }
+}
 
 impl FromStr for PathPrefix {
     type Err = String;
@@ -154,6 +153,23 @@ fn parse_value<T: FromStr<Err: fmt::Display>, E: de::Error>(value: toml::Value) 
         other => other.to_string(),
     };
     text.parse().map_err(E::custom)
+}
+
+pub(super) type MessageSize = Bounded<1, { 512 << 20 }>;
+
+/// Zero for no limit.
+pub(super) struct FrameSize(pub(super) u32);
+
+impl FromStr for FrameSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "0" {
+            return Ok(Self(0));
+        }
+        let Bounded::<{ FRAME_MIN_BYTES as u64 }, { u32::MAX as u64 }>(bytes) = text.parse()?;
+        Ok(Self(bytes as u32))
+    }
 }
 
 /// A size that is refused outside its range.

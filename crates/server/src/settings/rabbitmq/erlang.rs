@@ -1,118 +1,65 @@
-//! Settings that are written as Erlang terms: `advanced.config`, `enabled_plugins`, and arguments for Erlang's VM.
+//! Turns settings that are written as Erlang terms, in `advanced.config` or as arguments for Erlang's VM, into the
+//! keys of `rabbitmq.conf`.
 
-use super::source::Source;
+use std::net::IpAddr;
+
+use super::source::{Entry, Source, is_within};
+use super::terms::{Parser, Term, parse_list};
 use crate::Failure;
 
-const DEEPEST: usize = 32;
-/// Keys that `rabbitmq.conf` spells differently.
-const RENAMED: [(&str, &str); 6] = [
+/// Keys that `rabbitmq.conf` spells differently. Each applies to what the earlier ones have made.
+const RENAMED: &[(&str, &str)] = &[
     ("tcp_listeners", "listeners.tcp"),
     ("ssl_listeners", "listeners.ssl"),
+    ("classic_queues_enabled", "queue_types.classic.enabled"),
+    ("quorum_queues_enabled", "queue_types.quorum.enabled"),
+    ("stream_queues_enabled", "queue_types.stream.enabled"),
+    ("local_random_exchange_enabled", "exchange_types.local_random.enabled"),
+    ("quorum_relaxed_checks_on_redeclaration", "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration"),
+    ("permit_deprecated_features", "deprecated_features.permit"),
+    ("definitions.local_path", "definitions.local.path"),
+    (
+        "message_interceptors.rabbit_msg_interceptor_routing_node",
+        "message_interceptors.incoming.set_header_routing_node",
+    ),
+    ("message_interceptors.rabbit_msg_interceptor_timestamp", "message_interceptors.incoming.set_header_timestamp"),
+    ("product_name", "product.name"),
+    ("product_version", "product.version"),
+    ("log_root", "log.dir"),
+    ("log.categories", "log"),
+    ("log.console.enabled", "log.console"),
+    ("log.exchange.enabled", "log.exchange"),
+    ("log.syslog.enabled", "log.syslog"),
+    ("log.file.file", "log.file"),
+    ("log.file.count", "log.file.rotation.count"),
+    ("log.file.date", "log.file.rotation.date"),
+    ("log.file.size", "log.file.rotation.size"),
+    ("ra.data_dir", "raft.data_dir"),
+    ("osiris.data_dir", "stream.data_dir"),
+    ("rabbitmq_management", "management"),
     ("management.tcp_config", "management.tcp"),
+    ("management.tcp.cowboy_opts", "management.tcp"),
     ("management.ssl_config", "management.ssl"),
+    ("management.ssl.cowboy_opts", "management.ssl"),
+    ("management.ssl.ssl_opts", "management.ssl"),
+    ("management.listener.cowboy_opts", "management.listener.server"),
+    ("management.content_security_policy", "management.csp.policy"),
+    ("management.strict_transport_security", "management.hsts.policy"),
+    ("management.cors_allow_origins", "management.cors.allow_origins"),
+    ("management.cors_max_age", "management.cors.max_age"),
+    ("management.max_http_body_size", "management.http.max_body_size"),
+    ("rabbitmq_management_agent", "management_agent"),
+    ("rabbitmq_prometheus", "prometheus"),
     ("prometheus.tcp_config", "prometheus.tcp"),
+    ("prometheus.tcp.cowboy_opts", "prometheus.tcp"),
     ("prometheus.ssl_config", "prometheus.ssl"),
+    ("prometheus.ssl.cowboy_opts", "prometheus.ssl"),
+    ("prometheus.ssl.ssl_opts", "prometheus.ssl"),
+    ("rabbitmq_trust_store", "trust_store"),
+    ("rabbitmq_web_dispatch", "http_dispatch"),
 ];
-
-enum Term {
-    /// An atom or a number.
-    Word(String),
-    /// A string or a binary.
-    Text(String),
-    Tuple(Vec<Term>),
-    /// Also a map, as its pairs.
-    List(Vec<Term>),
-}
-
-impl Term {
-    fn scalar(&self) -> Option<&str> {
-        match self {
-            Self::Word(text) | Self::Text(text) => Some(text),
-            _ => None,
-        }
-    }
-
-    fn property(&self) -> Option<(&str, &Self)> {
-        match self {
-            Self::Tuple(items) if let [Self::Word(name), value] = &items[..] => Some((name, value)),
-            _ => None,
-        }
-    }
-}
-
-/// What has not been parsed yet.
-struct Parser<'a>(&'a str);
-
-impl Parser<'_> {
-    fn skip_blanks(&mut self) {
-        self.0 = self.0.trim_start();
-        while self.0.starts_with('%') {
-            self.0 = self.0.split_once(['\n', '\r']).map_or("", |(_, rest)| rest.trim_start());
-        }
-    }
-
-    fn eat(&mut self, token: &str) -> bool {
-        self.skip_blanks();
-        self.0.strip_prefix(token).map(|rest| self.0 = rest).is_some()
-    }
-
-    fn term(&mut self, depth: usize) -> Option<Term> {
-        let depth = depth.checked_sub(1)?;
-        if self.eat("[") {
-            self.items("]", depth).map(Term::List)
-        } else if self.eat("#{") {
-            self.items("}", depth).map(Term::List)
-        } else if self.eat("{") {
-            self.items("}", depth).map(Term::Tuple)
-        } else if self.eat("<<") {
-            let text = if self.eat("\"") { self.quoted('"')? } else { String::new() };
-            self.eat("/utf8");
-            self.eat(">>").then_some(Term::Text(text))
-        } else if self.eat("\"") {
-            self.quoted('"').map(Term::Text)
-        } else if self.eat("'") {
-            self.quoted('\'').map(Term::Word)
-        } else {
-            let rest = self.0.trim_start_matches(|next: char| next.is_alphanumeric() || "_@.-+".contains(next));
-            let word = std::mem::replace(&mut self.0, rest).strip_suffix(rest)?;
-            (!word.is_empty()).then(|| Term::Word(word.into()))
-        }
-    }
-
-    fn items(&mut self, end: &str, depth: usize) -> Option<Vec<Term>> {
-        let mut items = Vec::new();
-        while !self.eat(end) {
-            (items.is_empty() || self.eat(",")).then_some(())?;
-            let item = self.term(depth)?;
-            items.push(if self.eat("=>") { Term::Tuple(vec![item, self.term(depth)?]) } else { item });
-        }
-        Some(items)
-    }
-
-    fn quoted(&mut self, quote: char) -> Option<String> {
-        let (mut text, mut rest) = (String::new(), self.0.chars());
-        loop {
-            match rest.next()? {
-                '\\' => text.push(rest.next().filter(|escaped| !escaped.is_alphanumeric())?),
-                end if end == quote => break,
-                other => text.push(other),
-            }
-        }
-        self.0 = rest.as_str();
-        Some(text)
-    }
-}
-
-/// A file that holds one list and a full stop, or nothing.
-fn parse_list(text: &str, origin: &str) -> Result<Vec<Term>, Failure> {
-    let mut parser = Parser(text);
-    let items = if parser.eat("[") { parser.items("]", DEEPEST).filter(|_| parser.eat(".")) } else { Some(Vec::new()) };
-    parser.skip_blanks();
-    items.filter(|_| parser.0.is_empty()).ok_or_else(|| {
-        let line = text[..text.len() - parser.0.len()].matches('\n').count() + 1;
-        format!("{origin}, line {line}: expected a list of plain Erlang terms, and then a full stop").into()
-    })
-}
+/// Besides RabbitMQ's own, these applications have arguments that place data.
+const STORAGE_APPLICATIONS: [&str; 3] = ["mnesia", "osiris", "ra"];
 
 pub(super) fn read_names(text: &str, origin: &str) -> Result<Vec<String>, Failure> {
     Ok(parse_list(text, origin)?.iter().filter_map(Term::scalar).map(Into::into).collect())
@@ -124,7 +71,7 @@ pub(super) fn read_config(text: &str, origin: &str, source: &mut Source) -> Resu
         let Some((application, Term::List(properties))) = section.property() else { return Err(malformed().into()) };
         for property in properties {
             let (name, value) = property.property().ok_or_else(malformed)?;
-            set(application, name, value, origin, source);
+            Writer { source, origin }.replace(application, name, value);
         }
     }
     Ok(())
@@ -135,72 +82,135 @@ pub(super) fn read_arguments(text: &str, origin: &str, source: &mut Source) -> R
     let mut parser = Parser(text);
     while let Some(word) = parser.0.split_whitespace().next() {
         parser.eat(word).then_some(()).ok_or_else(|| format!("{origin} cannot be read"))?;
-        let Some(application) = word.strip_prefix('-').filter(|name| name.starts_with("rabbit")) else {
-            if word == "-config" {
-                return Err(
-                    format!("{origin}: name the file in RABBITMQ_ADVANCED_CONFIG_FILE, not with -config").into()
-                );
-            }
-            continue;
-        };
+        if word == "-config" {
+            return Err(format!("{origin}: name the file in RABBITMQ_ADVANCED_CONFIG_FILE, not with -config").into());
+        }
+        let is_ours = |name: &&str| name.starts_with("rabbit") || STORAGE_APPLICATIONS.contains(name);
+        let Some(application) = word.strip_prefix('-').filter(is_ours) else { continue };
         while !parser.0.trim().is_empty() && !parser.0.trim_start().starts_with(['-', '+']) {
-            let Some((Term::Word(name), value)) = parser.term(DEEPEST).zip(parser.term(DEEPEST)) else {
+            let Some((Term::Word(name), value)) = parser.term().zip(parser.term()) else {
                 return Err(format!("{origin}: expected a key and a plain Erlang term after {word}").into());
             };
-            set(application, &name, &value, origin, source);
+            Writer { source, origin }.replace(application, &name, &value);
         }
     }
     Ok(())
 }
 
-/// Replaces what `source` has for this setting.
-fn set(application: &str, name: &str, value: &Term, origin: &str, source: &mut Source) {
-    let key = match application {
-        "rabbit" => name.into(),
-        "rabbitmq_management" => format!("management.{name}"),
-        "rabbitmq_prometheus" => format!("prometheus.{name}"),
-        _ => format!("{application}.{name}"),
-    };
-    let key = RENAMED.iter().find(|(own, _)| *own == key).map_or(&*key, |(_, spelling)| spelling);
-    source.take_all(key);
-    let mut add = |key: String, value: &str| source.set(key, value.into(), origin.into());
-    match (key, value) {
-        ("loopback_users" | "default_user_tags", Term::List(names)) => {
-            add(key.into(), "none");
-            names.iter().filter_map(Term::scalar).for_each(|name| add(format!("{key}.{name}"), "true"));
+fn rename(mut key: String) -> String {
+    for (own, spelling) in RENAMED {
+        if is_within(&key, own) {
+            key = key.replacen(own, spelling, 1);
         }
-        ("default_permissions", Term::List(patterns)) => {
-            let rights = ["configure", "write", "read"].iter().zip(patterns);
-            rights.for_each(|(right, pattern)| flatten(format!("{key}.{right}"), pattern, &mut add));
-        }
-        ("vm_memory_high_watermark", Term::Word(fraction)) => add(format!("{key}.relative"), fraction),
-        ("disk_free_limit", _) => match value.property() {
-            Some(("mem_relative", fraction)) => flatten(format!("{key}.relative"), fraction, &mut add),
-            other => flatten(format!("{key}.absolute"), other.map_or(value, |(_, size)| size), &mut add),
-        },
-        ("auth_backends", Term::List(backends)) => {
-            // A pair is two backends here, not a key and its value.
-            let names = backends.iter().flat_map(|backend| match backend {
-                Term::Tuple(pair) => &pair[..],
-                one => std::slice::from_ref(one),
-            });
-            names.zip(1..).for_each(|(name, number)| flatten(format!("{key}.{number}"), name, &mut add));
-        }
-        _ => flatten(key.into(), value, &mut add),
     }
+    key
 }
 
-fn flatten(key: String, term: &Term, add: &mut dyn FnMut(String, &str)) {
-    match term {
-        Term::Word(value) | Term::Text(value) => add(key, value),
-        _ if let Some((name, value)) = term.property() => flatten(format!("{key}.{name}"), value, add),
-        Term::Tuple(pair) if let [Term::Text(ip), Term::Word(port)] = &pair[..] => add(key, &format!("{ip}:{port}")),
-        Term::List(items) if items.is_empty() => add(key, "none"),
-        Term::Tuple(_) => add(key, "a tuple"),
-        Term::List(items) => {
-            for (item, number) in items.iter().zip(1..) {
-                flatten(if item.property().is_some() { key.clone() } else { format!("{key}.{number}") }, item, add);
+fn child(key: &str, name: &str) -> String {
+    format!("{key}.{}", name.replace('.', "\\."))
+}
+
+struct Writer<'a> {
+    source: &'a mut Source,
+    origin: &'a str,
+}
+
+impl Writer<'_> {
+    fn add(&mut self, key: String, value: &str) {
+        let entry = Entry { key: rename(key), value: value.into(), origin: self.origin.into(), has_schema: false };
+        self.source.set(entry);
+    }
+
+    /// Takes the place of all that the source has for this setting.
+    fn replace(&mut self, application: &str, name: &str, value: &Term) {
+        let key = if application == "rabbit" { name.into() } else { child(application, name) };
+        let replaced = self.source.remove_all(&rename(key.clone()));
+        // As a term, the folder is `log_root`, and no part of `log`.
+        if let Some(folder) = replaced.into_iter().find(|entry| key == "log" && entry.key == "log.dir") {
+            self.source.set(folder);
+        }
+        match (&*key, value) {
+            ("loopback_users" | "default_user_tags", Term::List(names)) if !names.is_empty() => {
+                let names: Vec<_> = names.iter().filter_map(Term::scalar).collect();
+                for name in names {
+                    self.add(child(&key, name), "true");
+                }
+            }
+            ("default_permissions", Term::List(patterns)) => {
+                for (right, pattern) in ["configure", "write", "read"].into_iter().zip(patterns) {
+                    self.flatten(child(&key, right), pattern);
+                }
+            }
+            ("tcp_listeners" | "ssl_listeners", Term::List(listeners)) if !listeners.is_empty() => {
+                for (listener, number) in listeners.iter().zip(1..) {
+                    self.add(format!("{key}.{number}"), &listener_address(listener).unwrap_or_default());
+                }
+            }
+            ("auth_backends" | "rabbitmq_web_dispatch.auth_backends", Term::List(backends)) => {
+                // A pair is two backends here, not a key and its value.
+                let names = backends.iter().flat_map(|backend| match backend {
+                    Term::Tuple(pair) => &pair[..],
+                    one => std::slice::from_ref(one),
+                });
+                for (name, number) in names.zip(1..) {
+                    self.flatten(format!("{key}.{number}"), name);
+                }
+            }
+            ("vm_memory_high_watermark", Term::Word(fraction)) => self.add(child(&key, "relative"), fraction),
+            ("disk_free_limit", _) => match value.property() {
+                Some(("mem_relative", fraction)) => self.flatten(child(&key, "relative"), fraction),
+                other => self.flatten(child(&key, "absolute"), other.map_or(value, |(_, size)| size)),
+            },
+            _ => self.flatten(key, value),
+        }
+    }
+
+    fn flatten(&mut self, key: String, term: &Term) {
+        match term {
+            Term::Word(value) | Term::Text(value) => self.add(key, value),
+            _ if let Some(("encrypted", _)) = term.property() => self.add(key, "encrypted:"),
+            _ if let Some((name, value)) = term.property() => self.flatten(child(&key, name), value),
+            _ if let Some(text) = ip_address(term).or_else(|| cipher_suite(term)) => self.add(key, &text),
+            Term::Tuple(_) => self.add(key, "a tuple"),
+            Term::List(items) if items.is_empty() => self.add(key, "none"),
+            Term::List(items) => {
+                for (item, number) in items.iter().zip(1..) {
+                    self.flatten(if item.property().is_some() { key.clone() } else { format!("{key}.{number}") }, item);
+                }
             }
         }
     }
+}
+
+/// A port, or a tuple of an address, a port, and perhaps the address's family.
+fn listener_address(term: &Term) -> Option<String> {
+    let Term::Tuple(items) = term else { return term.scalar().map(Into::into) };
+    let [host, port, ..] = &items[..] else { return None };
+    let host = ip_address(host).or_else(|| host.scalar().map(Into::into))?;
+    Some(format!("{}:{}", if host == "auto" { "" } else { &host }, port.scalar()?))
+}
+
+fn ip_address(term: &Term) -> Option<String> {
+    fn numbers<T: std::str::FromStr, const N: usize>(items: &[Term]) -> Option<[T; N]> {
+        items.iter().map(|item| item.scalar()?.parse().ok()).collect::<Option<Vec<T>>>()?.try_into().ok()
+    }
+    let Term::Tuple(items) = term else { return None };
+    let address = numbers::<u8, 4>(items).map(IpAddr::from).or_else(|| numbers::<u16, 8>(items).map(IpAddr::from));
+    address.map(|address| address.to_string())
+}
+
+/// The standard name of a suite that is written as `{ecdhe_rsa, aes_256_gcm, aead, sha384}`, or as a map of those.
+fn cipher_suite(term: &Term) -> Option<String> {
+    let [exchange, cipher, hash] = match term {
+        Term::Tuple(items) if let [exchange, cipher, .., hash] = &items[..] => {
+            [exchange, cipher, hash].map(Term::scalar)
+        }
+        Term::List(items) => ["key_exchange", "cipher", "prf"].map(|field| {
+            let (_, value) = items.iter().filter_map(Term::property).find(|(name, _)| *name == field)?;
+            value.scalar()
+        }),
+        _ => return None,
+    };
+    let exchange = if exchange? == "any" { String::new() } else { format!("{}_with_", exchange?) };
+    Some(format!("tls_{exchange}{}_{}", cipher?, hash?).to_uppercase())
 }

@@ -1,0 +1,82 @@
+//! The AMQP listeners, which the operator can close and open again while the connections stay.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::routing::put;
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
+
+use crate::Failure;
+use crate::connection::{self, Shared};
+use crate::listener::{Listener, Service};
+use crate::settings::Address;
+
+/// On the operator's socket only.
+const PATH: &str = "/api/leveret/listeners";
+
+#[derive(Deserialize)]
+struct Wish {
+    suspended: bool,
+}
+
+pub(super) struct AmqpListeners {
+    /// Where they were bound, which is where they are bound again.
+    places: Vec<(Service, SocketAddr)>,
+    shared: Arc<Shared>,
+    connections: TaskTracker,
+    /// Empty while they are closed.
+    accepting: Mutex<JoinSet<()>>,
+}
+
+impl AmqpListeners {
+    pub(super) fn start(listeners: Vec<Listener>, shared: Shared, connections: TaskTracker) -> Arc<Self> {
+        let places = listeners.iter().map(|listener| (listener.service.clone(), listener.address)).collect();
+        let mut own = Self { places, shared: shared.into(), connections, accepting: Mutex::default() };
+        own.accepting = own.accept_on(listeners).into();
+        own.into()
+    }
+
+    fn accept_on(&self, listeners: Vec<Listener>) -> JoinSet<()> {
+        let accept = |listener| accept(listener, self.shared.clone(), self.connections.clone());
+        listeners.into_iter().map(accept).collect()
+    }
+
+    pub(super) async fn close(&self) {
+        self.accepting.lock().await.shutdown().await;
+    }
+
+    async fn reopen(&self) -> Result<(), Failure> {
+        let mut accepting = self.accepting.lock().await;
+        if accepting.is_empty() && !self.connections.is_closed() {
+            let listeners =
+                self.places.iter().map(|(service, address)| Listener::bind(service, Address::One(*address)));
+            *accepting = self.accept_on(listeners.collect::<Result<_, _>>()?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn router(self: Arc<Self>) -> Router {
+        let change = async move |Json(Wish { suspended }): Json<Wish>| {
+            tracing::info!(suspended, "the operator changes the AMQP listeners");
+            if suspended {
+                self.close().await;
+            } else if let Err(error) = self.reopen().await {
+                return Err((StatusCode::CONFLICT, Json(json!({ "error": "conflict", "reason": error.to_string() }))));
+            }
+            Ok(StatusCode::NO_CONTENT)
+        };
+        Router::new().route(PATH, put(change))
+    }
+}
+
+async fn accept(mut listener: Listener, shared: Arc<Shared>, connections: TaskTracker) {
+    loop {
+        connections.spawn(connection::serve(listener.accept().await, shared.clone()));
+    }
+}

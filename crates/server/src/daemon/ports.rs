@@ -1,0 +1,107 @@
+//! Opens the listeners that the settings name, each kind with its own share of the process's file descriptors.
+
+use std::sync::Arc;
+
+use leveret_management::Node;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use crate::listener::{Listener, Service};
+use crate::settings::{Address, Settings, TcpOptions, TlsSettings};
+use crate::tls::Tls;
+use crate::{Failure, resources};
+
+/// Sockets beyond `max_connections`, for clients that are logging in, or being told that there is no room.
+const HANDSHAKES: usize = 1024;
+
+pub(super) struct Ports {
+    pub(super) amqp: Vec<Listener>,
+    pub(super) http: Vec<Listener>,
+    pub(super) metrics: Vec<Listener>,
+    /// The lower of the setting and of what the limit on open files leaves.
+    pub(super) max_connections: usize,
+}
+
+/// Listeners that share a limit, so that a crowd at one kind cannot shut the others.
+struct Kind {
+    tcp: TcpOptions,
+    permits: Arc<Semaphore>,
+}
+
+impl Kind {
+    fn new(tcp: TcpOptions, sockets: usize) -> Self {
+        Self { tcp, permits: Arc::new(Semaphore::new(sockets.min(Semaphore::MAX_PERMITS))) }
+    }
+}
+
+/// Its name in the log, and RabbitMQ's in the API.
+#[derive(Clone, Copy)]
+struct Protocol(&'static str, &'static str);
+
+struct Opener<'a> {
+    node: &'a mut Node,
+    tasks: &'a mut JoinSet<()>,
+}
+
+impl Opener<'_> {
+    fn open(
+        &mut self,
+        Protocol(protocol, api_name): Protocol,
+        kind: &Kind,
+        addresses: &[Address],
+        tls: Option<&TlsSettings>,
+    ) -> Result<Vec<Listener>, Failure> {
+        let load = |settings| Tls::load(api_name, settings, self.node.certificates.clone());
+        let tls = tls.filter(|_| !addresses.is_empty()).map(load).transpose();
+        let tls = tls.map_err(|error| format!("cannot listen for {protocol}: {error}"))?;
+        if let Some(tls) = &tls {
+            self.tasks.spawn(tls.clone().watch(signal(SignalKind::hangup())?));
+        }
+        let service = Service { protocol, tls, tcp: kind.tcp, permits: kind.permits.clone() };
+        let listeners = Address::distinct(addresses).map(|address| Listener::bind(&service, address));
+        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        self.node.listeners.extend(listeners.iter().map(|listener| (api_name, listener.address)));
+        Ok(listeners)
+    }
+}
+
+impl Ports {
+    /// Tells `node` of them, and adds the watching of their certificates to `tasks`.
+    pub(super) fn open(settings: &Settings, node: &mut Node, tasks: &mut JoinSet<()>) -> Result<Self, Failure> {
+        let room = resources::room_for_connections();
+        let http_sockets = settings.http.max_connections.min(room / 16).max(2);
+        let metrics_sockets = (http_sockets / 4).max(2);
+        let amqp_room = room.saturating_sub(http_sockets + metrics_sockets).max(1);
+        let max_connections = settings.connection.max_connections.min(amqp_room);
+
+        let own = &settings.listeners;
+        let mut opener = Opener { node, tasks };
+        let kind = Kind::new(own.tcp, max_connections.saturating_add(HANDSHAKES).min(amqp_room));
+        let mut amqp = opener.open(Protocol("amqp", "amqp"), &kind, &own.amqp, None)?;
+        for listener in opener.open(Protocol("amqps", "amqp/ssl"), &kind, &own.amqps, Some(&own.tls))? {
+            // Testcontainers waits for these very words.
+            tracing::info!("started TLS (SSL) listener on {}", listener.address);
+            amqp.push(listener);
+        }
+
+        // The kernel ends a connection whose client has stopped taking its response.
+        let tcp = TcpOptions { send_timeout: Some(settings.http.timeout), ..TcpOptions::default() };
+        let kind = Kind::new(tcp, http_sockets);
+        let mut http = opener.open(Protocol("http", "http"), &kind, &own.http, None)?;
+        let tls = own.https_tls.as_ref().unwrap_or(&own.tls);
+        http.extend(opener.open(Protocol("https", "https"), &kind, &own.https, Some(tls))?);
+
+        let kind = Kind::new(tcp, metrics_sockets);
+        let tls = own.metrics_tls.as_ref().unwrap_or(&own.tls);
+        let mut metrics =
+            opener.open(Protocol("metrics/tls", "https/prometheus"), &kind, &own.secure_metrics, Some(tls))?;
+        let usual = [Address::One(([127, 0, 0, 1], 15692).into())];
+        match opener.open(Protocol("metrics", "http/prometheus"), &kind, own.metrics.as_deref().unwrap_or(&usual), None)
+        {
+            Err(error) if own.metrics.is_none() => tracing::warn!("{error}; metrics are served only on the HTTP port"),
+            listeners => metrics.extend(listeners?),
+        }
+        Ok(Self { amqp, http, metrics, max_connections })
+    }
+}

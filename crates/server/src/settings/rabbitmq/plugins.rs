@@ -1,0 +1,50 @@
+//! What the list of RabbitMQ's enabled plugins means for a broker that loads none.
+
+use std::path::{Path, PathBuf};
+
+use super::{Environment, erlang};
+use crate::Failure;
+use crate::plugins::BUILT_IN;
+use crate::settings::{Settings, read_text, system_path};
+
+/// By being enabled, this keeps out every TLS client that is not on its list.
+const TRUST_STORE: &str = "rabbitmq_trust_store";
+
+/// RabbitMQ starts its management plugin for each of these.
+fn needs_management(name: &str) -> bool {
+    name.ends_with("_management") || ["ALL", "rabbitmq_top", "rabbitmq_tracing"].contains(&name)
+}
+
+/// Where the list is looked for, whether or not it exists.
+pub(crate) fn enabled_plugins_file() -> PathBuf {
+    let named = Environment::read(None).ok().and_then(|own| own.variable("ENABLED_PLUGINS_FILE").map(PathBuf::from));
+    named.unwrap_or_else(|| system_path("/etc/rabbitmq/enabled_plugins"))
+}
+
+pub(crate) fn read_plugin_names(path: &Path) -> Result<Vec<String>, Failure> {
+    erlang::read_names(&read_text(path)?, &path.display().to_string())
+}
+
+pub(super) fn apply(environment: &Environment, settings: &mut Settings) -> Result<(), Failure> {
+    let (origin, names) = if let Some(list) = environment.variable("ENABLED_PLUGINS") {
+        ("RABBITMQ_ENABLED_PLUGINS".into(), list.split(',').map(|name| name.trim().into()).collect())
+    } else if let Some(path) = environment.find("ENABLED_PLUGINS_FILE", "enabled_plugins") {
+        (path.display().to_string(), read_plugin_names(&path)?)
+    } else {
+        return Ok(());
+    };
+    if names.iter().any(|name| name == TRUST_STORE) {
+        let reason = "it trusts client certificates by their authority";
+        return Err(
+            format!("{origin}: Leveret cannot honour {TRUST_STORE}, so it will not start with it: {reason}").into()
+        );
+    }
+    if !names.iter().any(|name| needs_management(name)) {
+        settings.listeners.http.clear();
+        settings.listeners.https.clear();
+        settings.remarks.push(format!("{origin} lacks rabbitmq_management, so only http_listen opens the HTTP API"));
+    }
+    let lacking = names.into_iter().filter(|name| name != "ALL" && !BUILT_IN.contains(&name.as_str()));
+    settings.ignored.extend(lacking.map(|name| format!("the plugin {name}")));
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Certificates: reading them from PEM files, and what they say about themselves.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
+use x509_cert::der::Decode;
+use x509_cert::der::oid::AssociatedOid;
+use x509_cert::ext::pkix::{AuthorityKeyIdentifier, KeyUsage, SubjectKeyIdentifier};
+
+#[derive(Clone, Debug)]
+pub(super) struct Certificate {
+    pub(super) der: CertificateDer<'static>,
+    parsed: CertificateInner<Raw>,
+}
+
+impl Certificate {
+    pub(super) fn parse(der: &[u8]) -> Option<Self> {
+        Some(Self { parsed: CertificateInner::from_der(der).ok()?, der: der.to_vec().into() })
+    }
+
+    pub(super) fn fields(&self) -> &TbsCertificateInner<Raw> {
+        self.parsed.tbs_certificate()
+    }
+
+    pub(super) fn extension<'a, T: Decode<'a> + AssociatedOid>(&'a self) -> Option<T> {
+        let (_is_critical, extension) = self.fields().get_extension().ok()??;
+        Some(extension)
+    }
+
+    pub(super) fn not_before(&self) -> SystemTime {
+        self.fields().validity().not_before.to_system_time()
+    }
+
+    pub(super) fn not_after(&self) -> SystemTime {
+        self.fields().validity().not_after.to_system_time()
+    }
+
+    /// The error names the certificate and the date.
+    pub(super) fn check_dates(&self, now: SystemTime) -> Result<(), String> {
+        let (fault, date) = if now < self.not_before() {
+            ("is not valid until", self.not_before())
+        } else if now > self.not_after() {
+            ("expired at", self.not_after())
+        } else {
+            return Ok(());
+        };
+        Err(format!("the certificate {} {fault} {}", self.subject(), humantime::format_rfc3339_seconds(date)))
+    }
+
+    pub(super) fn subject(&self) -> String {
+        super::names::distinguished_name(self.fields().subject())
+    }
+
+    /// Goes by names and key identifiers alone. No signature is checked.
+    pub(super) fn is_issued_by(&self, issuer: &Self) -> bool {
+        let wanted_key = self.extension::<AuthorityKeyIdentifier>().and_then(|own| own.key_identifier);
+        let keys = wanted_key.zip(issuer.extension::<SubjectKeyIdentifier>());
+        self.fields().issuer() == issuer.fields().subject() && keys.is_none_or(|(wanted, found)| wanted == found.0)
+    }
+
+    pub(super) fn is_root(&self) -> bool {
+        self.is_issued_by(self)
+    }
+
+    pub(super) fn may_sign_certificates(&self) -> bool {
+        match self.fields().get_extension::<KeyUsage>() {
+            Ok(usage) => usage.is_none_or(|(_is_critical, usage)| usage.key_cert_sign()),
+            Err(_) => false,
+        }
+    }
+}
+
+/// What lies around the blocks of a PEM file is commentary, in any encoding.
+pub(super) fn read_pem_text(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+}
+
+/// `None` stands for one that cannot be parsed. At least one can.
+fn read(path: &Path) -> Result<Vec<Option<Certificate>>, String> {
+    let text = read_pem_text(path)?;
+    let blocks: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    // The parser's own errors quote the file, which may hold a key too.
+    let blocks = blocks.map_err(|_| format!("{} is not valid PEM", path.display()))?;
+    let certificates: Vec<_> = blocks.iter().map(|der| Certificate::parse(der)).collect();
+    if certificates.iter().all(Option::is_none) {
+        return Err(format!("{} holds no PEM certificate", path.display()));
+    }
+    Ok(certificates)
+}
+
+pub(super) fn read_chain(path: &Path) -> Result<Vec<Certificate>, String> {
+    let chain: Option<Vec<_>> = read(path)?.into_iter().collect();
+    chain.ok_or_else(|| format!("{} holds a malformed certificate", path.display()))
+}
+
+/// A system's whole bundle may be given, so an odd certificate in it is passed over, and not trusted.
+pub(super) fn read_authorities(path: &Path) -> Result<Vec<Certificate>, String> {
+    Ok(read(path)?.into_iter().flatten().collect())
+}
