@@ -227,3 +227,26 @@ def test_one_vhost_brings_only_its_own_users(move):
         Api(move.source).add_user(user, tags, vhost)
     move("--vhost", "ours")
     assert move.target_users() == ["guest", "shop"]
+
+
+def test_a_vhost_of_the_target_keeps_its_protections(move):
+    Api(move.target).do("POST", "vhosts/%2F/deletion/protection")
+    Api(move.target).put("vhost-limits/%2F/max-queues", {"value": 9})
+
+    def with_neither(path, answer):
+        if path == "definitions":
+            answer["vhosts"][0]["limits"] = {"max-queues": -1}
+            answer["vhosts"][0]["metadata"]["protected_from_deletion"] = False
+
+    with move.from_rabbitmq(with_neither):
+        move()
+    assert Api(move.target).get("vhosts/%2F")["protected_from_deletion"]
+    assert Api(move.target).get("vhost-limits")[0]["value"] == {"max-queues": 9}
+
+
+def test_the_user_of_the_targets_url_gains_no_permission(move):
+    Api(move.source).put("vhosts/payments")
+    move.source.connect(virtual_host="payments").channel().queue_declare("orders", durable=True)
+    Api(move.target).add_user("ops", "administrator")
+    move("--url", f"http://ops:ops@{HOST}:{Api(move.target).port}")
+    assert [own["vhost"] for own in Api(move.target).get("users/ops/permissions")] == ["/"]

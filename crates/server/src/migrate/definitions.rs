@@ -73,10 +73,24 @@ pub(super) fn adapt(all: &mut Value, existing: &Value, options: &Options, report
                 report.add(Finding::Change, format!("{noun} {name} exists at the target, and keeps its own {kept}"));
             }
             // A vhost's default queue type decides what the applications' declares mean.
-            list == "vhosts"
+            let is_imported_again = list == "vhosts";
+            if is_imported_again {
+                spare_protections(item);
+            }
+            is_imported_again
         });
     }
     Ok(())
+}
+
+/// Takes out of a vhost's definition whatever would lift the limits or the protection that it has at the target.
+fn spare_protections(vhost: &mut Value) {
+    if let Some(metadata) = vhost.get_mut("metadata") {
+        spare_protections(metadata);
+    }
+    if let Some(fields) = vhost.as_object_mut() {
+        fields.retain(|name, value| name != "limits" && (name != "protected_from_deletion" || *value == true));
+    }
 }
 
 /// Queues that were declared without a type would take the default of the target, which may be another.

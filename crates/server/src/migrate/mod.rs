@@ -22,11 +22,13 @@ mod transfer;
 
 use std::path::PathBuf;
 
-use self::endpoint::{Endpoint, Login};
+use serde_json::Value;
+
+use self::endpoint::{Endpoint, Login, items, text};
 use self::report::tell;
 use self::survey::Plan;
 use crate::Failure;
-use crate::api_client::{Client, Method, Remote};
+use crate::api_client::{Client, Method, Remote, encode};
 use crate::settings::Location;
 
 #[derive(clap::Args)]
@@ -102,9 +104,26 @@ fn migrate(source: &Endpoint, target: &Endpoint, options: &Options) -> Result<()
 
     let Plan { definitions, queues, .. } = &plan;
     temporary_user::delete_abandoned(target)?;
-    target.call(Method::POST, "/api/definitions", Some(definitions))?;
+    import(target, definitions)?;
     tell("Copied the definitions.");
     survey::confirm(target, queues)?;
     temporary_user::admit(target, queues)?;
     renewal::keep_from_expiring([source, target], queues, || rounds::move_all(source, target, &plan, options))
+}
+
+/// An import gives the user of `--url` every right in the vhosts that it creates. That user is to have only those that
+/// it has at the source.
+fn import(target: &Endpoint, definitions: &Value) -> Result<(), Failure> {
+    let before = target.get("/api/permissions")?;
+    target.call(Method::POST, "/api/definitions", Some(definitions))?;
+    let user = &target.get("/api/whoami")?["name"];
+    for permission in items(&target.get("/api/permissions")?).filter(|permission| permission["user"] == *user) {
+        let is_same = |other: &Value| other["user"] == *user && other["vhost"] == permission["vhost"];
+        let is_of_the_import = items(&definitions["vhosts"]).any(|vhost| vhost["name"] == permission["vhost"]);
+        if is_of_the_import && !items(&before).chain(items(&definitions["permissions"])).any(is_same) {
+            let path = format!("/api/permissions/{}/{}", encode(text(&permission["vhost"])), encode(text(user)));
+            target.call(Method::DELETE, &path, None)?;
+        }
+    }
+    Ok(())
 }
