@@ -111,4 +111,5 @@ def test_reports(ctl, queue):
     assert ctl.json("memory_breakdown")["other_system"]["bytes"] > 0
     assert ctl.rows("resolve_hostname", "localhost") == [["127.0.0.1"]]
     assert ["tlsv1.3"] in ctl.rows("tls_versions")
+    assert ["ECDHE-RSA-AES128-GCM-SHA256"] in ctl.rows("cipher_suites")
     assert ctl.rows("list_deprecated_features", "--used") == []

@@ -1,10 +1,13 @@
 """The commands that start, stop, reset and watch the broker's process."""
 
 import os
+import re
+import subprocess
 
+import pika.exceptions
 import pytest
 
-from harness import BINARY, FREE_PORT
+from harness import BINARY, FREE_PORT, clean_environment, ready_count, wait_for
 from operations.tools import Ctl, run
 
 LISTENERS = [f"--{name}-listen={FREE_PORT}" for name in ("amqp", "http", "metrics")]
@@ -38,6 +41,37 @@ def test_a_detached_start_that_fails_says_why(tmp_path):
     assert (result.returncode, "sideways" in result.stderr) == (1, True)
 
 
+def test_the_log_is_found_and_followed(detached):
+    assert detached("-q", "log_location") == f"{detached.data_dir}/leveret.log\n"
+    assert "Server startup complete" in detached("log_tail")
+    assert len(detached("-q", "log_tail", "-N", "2").splitlines()) == 2
+
+    command = [BINARY, "ctl", "--data-dir", detached.data_dir, "-q", "log_tail_stream"]
+    with subprocess.Popen(command, env=clean_environment(), stdout=subprocess.PIPE) as process:
+        os.set_blocking(process.stdout.fileno(), False)
+
+        def heard():
+            with (detached.data_dir / "leveret.log").open("a") as log:
+                log.write("a later line\n")
+            return process.stdout.readline()
+
+        try:
+            assert wait_for(heard) == b"a later line\n"
+        finally:
+            process.kill()
+
+
+def test_set_log_level(broker, ctl):
+    ctl("set_log_level", "critical")
+    ctl("add_vhost", "unheard-of")
+    ctl("set_log_level", "info")
+    ctl("add_vhost", "heard-of")
+    wait_for(lambda: re.search(r"\bheard-of", broker.log))
+    assert "unheard-of" not in broker.log
+    assert "not supported" in ctl("set_log_level", "loud", status=69)
+    assert "standard output" in ctl("log_location", status=69)
+
+
 def test_is_running_and_is_booting(ctl):
     assert "is fully booted and running" in ctl("-q", "is_running")
     assert [ctl.json(name)["result"] for name in ("is_running", "is_booting")] == [True, False]
@@ -56,3 +90,12 @@ def test_wait_fails_when_the_process_has_ended(broker, ctl, tmp_path):
     (tmp_path / "pid").write_text(f"{broker.pid}\n")
     broker.stop()
     assert "not running" in ctl("wait", tmp_path / "pid", status=70)
+
+
+def test_suspended_listeners_keep_their_connections(broker, ctl, channel, queue):
+    ctl("suspend_listeners")
+    with pytest.raises(pika.exceptions.AMQPConnectionError):
+        broker.connect()
+    assert ready_count(channel, queue) == 0
+    ctl("resume_listeners")
+    assert broker.connect().is_open

@@ -6,10 +6,10 @@ use leveret_core::{Policy, PolicyKind, QueueType};
 use serde_json::{Value, json};
 
 use super::NAME;
-use crate::api_client;
 use crate::commands::text::{entries, items};
 use crate::ctl::call::{Call, Problem};
 use crate::ctl::{Command, Output};
+use crate::{api_client, tls};
 
 const PEEKED_BYTES: usize = 64;
 /// The most that the API gives at once.
@@ -62,6 +62,13 @@ pub(super) const COMMANDS: &[Command] = &[
         parameters: &[],
         banner: "Listing all TLS versions supported by the runtime",
         run: |_| Ok(lines("versions", vec!["tlsv1.3".into(), "tlsv1.2".into()])),
+    },
+    Command {
+        name: "cipher_suites",
+        about: "List the cipher suites that this program has",
+        parameters: &[("--format=openssl", "Only openssl"), ("--all", "Makes no difference")],
+        banner: "Listing available cipher suites in OpenSSL format",
+        run: |call| call.require_format("openssl").map(|()| lines("cipher_suites", tls::cipher_suite_names())),
     },
     Command {
         name: "resolve_hostname",
