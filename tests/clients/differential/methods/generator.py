@@ -13,8 +13,9 @@ import random
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..names import PREFIX
 from .deliberate import adapt
-from .step import PREFIX, Queue, Script, Step, Table
+from .step import Queue, Script, Step, Table
 
 T = TypeVar("T")
 

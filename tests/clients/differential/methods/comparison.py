@@ -5,10 +5,13 @@ import itertools
 import time
 from dataclasses import dataclass
 
+from ..broker import Brokers
+from ..names import PREFIX
+from ..report import Difference, Result
 from .deliberate import History, excuse
 from .generator import generate
 from .player import Outcome, Player
-from .step import PREFIX, Mismatch, Script, Step, Table
+from .step import Mismatch, Script, Step, Table
 
 # These move no message and remove no queue, so their reply is all there is to see.
 INERT = {"Exchange.Declare", "Exchange.Bind", "Queue.Bind", "Queue.Declare"}
@@ -28,41 +31,25 @@ BRISK = Patience(quiet_rounds=1, pause_seconds=0, agreement_seconds=0.1)
 CAREFUL = Patience(quiet_rounds=3, pause_seconds=0.003, agreement_seconds=0.5)
 
 
-@dataclass(frozen=True)
-class Difference:
-    steps: list[Step]
-    kind: str
-    rabbitmq: str
-    leveret: str
-    # The deliberate difference that this is, if it is one.
-    excuse: str | None = None
-
-
-@dataclass(frozen=True)
-class Result:
-    seed: int
-    difference: Difference | None
-    # What differed at first, and did not when the script was played more slowly.
-    passing_difference: Difference | None = None
-
-
-def check(urls: tuple[str, str], seed: int) -> Result:
+def check(brokers: Brokers, seed: int) -> Result:
     script = generate(seed)
-    first = _compare(urls, script, BRISK)
-    if first is None or first.excuse:
-        return Result(seed, first)
-    second = _compare(urls, script, CAREFUL)
+    first = _compare(brokers, script, BRISK)
+    if first is None:
+        return Result([])
+    if first.excuse:
+        return Result([first])
+    second = _compare(brokers, script, CAREFUL)
+    if second:
+        return Result([second])
     # A lost connection or a missing reply is never a matter of timing.
-    if second is None and first.kind.startswith("failure"):
-        return Result(seed, first)
-    return Result(seed, second, None if second else first)
+    return Result([first]) if first.is_failure else Result([], passing=[first])
 
 
-def _compare(urls: tuple[str, str], script: Script, patience: Patience) -> Difference | None:
+def _compare(brokers: Brokers, script: Script, patience: Patience) -> Difference | None:
     with contextlib.ExitStack() as cleanup:
         players: list[Player] = []
-        for url in urls:
-            players.append(Player(url, script))
+        for broker in brokers:
+            players.append(Player(broker, script))
             cleanup.callback(_close, players[-1])
         a, b = players
         for count, step in enumerate(script.steps, 1):

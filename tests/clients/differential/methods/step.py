@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-Table = dict[str, Any]
+from ..names import PREFIX
 
-# Starts every name in a script. Each player swaps it on the wire for a unique text of the same
-# length, so that scripts can share a vhost and their results still compare equal.
-PREFIX = "@" * 12
+Table = dict[str, Any]
 
 
 @dataclass(frozen=True)

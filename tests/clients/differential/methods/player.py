@@ -1,20 +1,21 @@
 """Plays steps against one broker and records what comes back."""
 
 import collections
-import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
 import pika.spec
 
-from .client import Client
+from ..broker import Broker
+from ..client import Client
+from ..names import PREFIX, unique_prefix
 from .deliberate import (
     normalise_commit,
     normalise_consumer_count,
     normalise_death,
     normalise_headers,
 )
-from .step import PREFIX, Script, Step, Table
+from .step import Script, Step, Table
 
 spec: Any = pika.spec
 
@@ -24,10 +25,6 @@ Outcome = dict[str, list[Table]]
 SETTLEMENTS = {"Basic.Ack", "Basic.Nack", "Basic.Reject"}
 UNSOLICITED = {"Basic.Deliver", "Basic.Return", "Basic.Cancel"}
 FENCE = f"{PREFIX}fence"
-
-
-def unique_prefix() -> str:
-    return "d" + uuid.uuid4().hex[: len(PREFIX) - 1]
 
 
 @dataclass(frozen=True, order=True)
@@ -65,11 +62,11 @@ class Channel:
 class Player:
     """One connection that plays one script."""
 
-    def __init__(self, url: str, script: Script) -> None:
-        self._url = url
+    def __init__(self, broker: Broker, script: Script) -> None:
+        self._broker = broker
         self._script = script
         self._prefix = unique_prefix()
-        self._client = Client(url, self._prefix)
+        self._client = Client(broker, broker.administrator, self._prefix)
         self._channels: dict[str, Channel] = {}
         self._numbered: dict[int, Channel] = {}
         self._declared: set[str] = set()
@@ -135,7 +132,7 @@ class Player:
         try:
             if not self.is_connected:
                 self._client.close()
-                self._client = Client(self._url, self._prefix)
+                self._client = Client(self._broker, self._broker.administrator, self._prefix)
                 self._channels.clear()
                 self.is_connected = True
             channel = self._channel("cleanup")

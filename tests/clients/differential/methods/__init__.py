@@ -1,0 +1,1 @@
+"""Scripts of single AMQP methods, whose every reply, delivery, error text and count is compared."""

@@ -1,0 +1,1 @@
+"""One module for each kind of script that is made of actions."""
