@@ -43,7 +43,7 @@ class Request(Action):
 
     def play(self, side: Side) -> Table:
         login = side.broker.administrator if self.login is ADMINISTRATOR else self.login
-        response = side.request(self.method, self.path, login, self._text(), self.headers)
+        response = side.request(self.method, self.path, login, self.text(), self.headers)
         answer = {"status": response.status, "body": response.body}
         if isinstance(response.body, list) and not self.is_about_broker:
             answer["body"] = own_items(response.body)
@@ -68,7 +68,7 @@ class Request(Action):
             return False
         return self.is_about_broker or is_volatile(tuple(key for key in path[1:] if key != ITEM))
 
-    def _text(self) -> str | None:
+    def text(self) -> str | None:
         if self.body is None or isinstance(self.body, str):
             return self.body
         return json.dumps(self.body, ensure_ascii=False)
@@ -77,7 +77,7 @@ class Request(Action):
         who = self.login.user if self.login else "(no login)"
         if self.login and self.path == "/whoami":
             who += f" with the password {self.login.password!r}"
-        parts = [f"[{who}]", self.method, self.path, self._text(), self.headers]
+        parts = [f"[{who}]", self.method, self.path, self.text(), self.headers]
         return " ".join(str(part) for part in parts if part)
 
 

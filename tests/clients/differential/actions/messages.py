@@ -147,6 +147,13 @@ class ReadStream(Action):
 
 
 @dataclass(frozen=True)
+class Reconnect(Action):
+    def play(self, side: Side) -> None:
+        side.session().close()
+        del side.sessions[VHOST]
+
+
+@dataclass(frozen=True)
 class Pause(Action):
     """Lets time pass, where that is what is tested. It passes for both brokers."""
 

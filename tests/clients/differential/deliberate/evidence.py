@@ -25,6 +25,11 @@ class Evidence:
         return self.played[-1]
 
     @property
+    def story(self) -> str:
+        """All that has been played, as a report shows it."""
+        return "\n".join(map(str, self.played))
+
+    @property
     def request(self) -> Request:
         """The last action's request. It has no method if that action was something else."""
         if isinstance(self.action, Case):

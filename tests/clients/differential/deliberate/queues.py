@@ -2,6 +2,7 @@
 
 from ..actions.api import Request
 from ..actions.messages import Count
+from ..matching import ABSENT
 from ..script import Table
 from .evidence import Allowance, Evidence
 
@@ -37,13 +38,27 @@ def _is_backlog_kept(evidence: Evidence) -> bool:
         return False
     rabbitmq, leveret = evidence.rabbitmq["counts"], evidence.leveret["counts"]
     # The sinks differ by what RabbitMQ has dead-lettered.
-    surplus = [leveret[name] - rabbitmq[name] for name in rabbitmq if not name.startswith("sink")]
-    return (
-        min(surplus, default=0) >= 0 and any(surplus) and "reject-publish" in str(evidence.played)
-    )
+    queues = [name for name in rabbitmq if not name.startswith("sink")]
+    surplus = [(leveret[name] or 0) - (rabbitmq[name] or 0) for name in queues]
+    return min(surplus, default=0) >= 0 and any(surplus) and "reject-publish" in evidence.story
+
+
+def _is_one_more_segment(evidence: Evidence) -> bool:
+    """Leveret keeps at least a stream's size limit, and RabbitMQ at most."""
+    mismatch = evidence.mismatch
+    return mismatch.field == "retained" and mismatch.leveret[1:] == mismatch.rabbitmq
+
+
+def _is_operator_policy_for_nothing(evidence: Evidence) -> bool:
+    """Without `apply-to` it applies to nothing, which Leveret writes as `exchanges`."""
+    mismatch = evidence.mismatch
+    is_filled_in = mismatch.rabbitmq is ABSENT and mismatch.leveret == "exchanges"
+    return mismatch.path[-2:] == ("value", "apply-to") and is_filled_in
 
 
 ALLOWANCES = [
+    Allowance("an operator policy without apply-to", _is_operator_policy_for_nothing),
+    Allowance("a stream's size limit", _is_one_more_segment),
     Allowance("policies of equal priority", _is_tie),
     Allowance("a lower limit with reject-publish", _is_backlog_kept, ends_script=True),
 ]

@@ -9,6 +9,13 @@ UNSERVED = re.compile(
     r"/nodes/[^/]+/memory|/config/effective|/connections/[^/]+/sessions"
     r"|/queues/quorum/"
 )
+# The oddities that Leveret reads in their one plain sense.
+LENIENT = re.compile(
+    r"no (properties|payload_encoding|encoding)|properties=\[\]|(priority|value)='\d+'"
+    r"|\w+ with arguments=None|exchanges without type"
+    r"|policies with (apply-to=None|priority=None|priority='1')"
+    r"|queue-master-locator=.*|consumer-timeout=\d+"
+)
 
 
 def _is_unserved(evidence: Evidence) -> bool:
@@ -20,7 +27,26 @@ def _is_crash(evidence: Evidence) -> bool:
     return evidence.both_refuse and evidence.statuses[0] == 500
 
 
+def _is_lenient(evidence: Evidence) -> bool:
+    return evidence.only_leveret_accepts and bool(LENIENT.fullmatch(evidence.request.oddity))
+
+
+def _is_exclusive_queue(evidence: Evidence) -> bool:
+    return evidence.request.label == "PUT /queues/:vhost/:name (exclusive=True)"
+
+
+def _is_hash_of_arguments(evidence: Evidence) -> bool:
+    mismatch = evidence.mismatch
+    if mismatch.field != "properties_key" or not isinstance(mismatch.leveret, str):
+        return False
+    keys = [key.rpartition("~")[0] for key in (mismatch.rabbitmq, mismatch.leveret)]
+    return keys[0] == keys[1] != ""
+
+
 ALLOWANCES = [
+    Allowance("input that only Leveret accepts", _is_lenient, ends_script=True),
+    Allowance("an exclusive queue over HTTP", _is_exclusive_queue),
+    Allowance("the properties_key of a binding with arguments", _is_hash_of_arguments),
     Allowance("routes for Erlang, clusters and other protocols", _is_unserved),
     Allowance("a refusal in place of status 500", _is_crash),
 ]

@@ -36,7 +36,8 @@ ODDITIES: dict[str, Values] = {
             {"tags": "a,b"},
             {"protected_from_deletion": True},
         ],
-        "limits": [[], {"max-queues": 1}],
+        # RabbitMQ ignores any limits here, and Leveret honours them.
+        "limits": [[], {}],
     },
     "permissions": {"read": ["", "("], "user": [f"{PREFIX}missing"], "vhost": [f"{PREFIX}missing"]},
     "topic_permissions": {"exchange": ["missing"], "write": [""]},

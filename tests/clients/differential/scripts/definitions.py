@@ -13,6 +13,8 @@ from .definition_files import EXCHANGES, GLOBAL_PARAMETER, QUEUES, USER, definit
 from .policies import policy_lists
 from .users import logins
 
+BYTE_ORDER_MARK = "a byte-order mark"
+FORM = "a form"
 BOUNDARY = "boundary"
 LEFTOVERS = [
     f"/vhosts/{VHOST}/deletion/protection",
@@ -24,6 +26,15 @@ LEFTOVERS = [
 
 @dataclass(frozen=True)
 class Import(Request):
+    def text(self) -> str:
+        text = json.dumps(self.body, ensure_ascii=False)
+        if self.oddity == BYTE_ORDER_MARK:
+            return "\ufeff" + text
+        if self.oddity == FORM:
+            part = 'Content-Disposition: form-data; name="file"; filename="definitions.json"'
+            return f"--{BOUNDARY}\r\n{part}\r\n\r\n{text}\r\n--{BOUNDARY}--\r\n"
+        return text
+
     def ends_script(self, answer: Table) -> bool:
         """A refused import leaves some of the file applied on RabbitMQ, and none on Leveret."""
         return bool(answer["status"] >= 400)
@@ -47,15 +58,12 @@ def generate(seed: int) -> Script:
 
 
 def _upload(dice: Dice, path: str, file: Table, oddity: str) -> Action:
-    text = json.dumps(file, ensure_ascii=False)
     if oddity or dice.chance(0.8):
-        return Import("POST", path, text, oddity=oddity)
+        return Import("POST", path, file, oddity=oddity)
     if dice.chance(0.5):
-        return Import("POST", path, "\ufeff" + text, oddity="a byte-order mark")
-    part = 'Content-Disposition: form-data; name="file"; filename="definitions.json"'
-    form = f"--{BOUNDARY}\r\n{part}\r\n\r\n{text}\r\n--{BOUNDARY}--\r\n"
+        return Import("POST", path, file, oddity=BYTE_ORDER_MARK)
     headers = {"content-type": f"multipart/form-data; boundary={BOUNDARY}"}
-    return Import("POST", path, form, headers=headers, oddity="a form")
+    return Import("POST", path, file, headers=headers, oddity=FORM)
 
 
 def _behaviour(dice: Dice, file: Table) -> list[Action]:

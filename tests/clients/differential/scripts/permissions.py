@@ -91,7 +91,7 @@ class _Generator:
             else:
                 self.actions.append(self.any_request())
             self.actions.append(Count(("q", "new")))
-        self.actions.append(Request("GET", f"/bindings/{VHOST}?columns=source,routing_key"))
+        self.actions.append(Request("GET", f"/exchanges/{VHOST}/x/bindings/source"))
 
     def some_objects(self) -> str:
         return "^(" + "|".join(name for name in OBJECTS if self.dice.chance(0.6)) + ")$"

@@ -8,7 +8,7 @@ vhost to the next. So a policy ties only with its twin, which differs in nothing
 
 from ..actions.access import Call
 from ..actions.api import Request
-from ..actions.messages import Count, Declare, Pause, Publish, ReadStream, Take
+from ..actions.messages import Count, Declare, Pause, Publish, ReadStream, Reconnect, Take
 from ..deliberate.queues import TWIN, adapt_definition
 from ..script import Action, Dice, Script, Table
 from ..side import VHOST
@@ -114,6 +114,12 @@ class _Generator:
     def count(self) -> None:
         self.actions.append(Count((*self.queues, *SINKS), fence=self.fence))
 
+    def take_up_policies(self) -> None:
+        self.count()
+        if self.fence:
+            # A channel that a full quorum queue has refused stays refused under the next policy.
+            self.actions.append(Reconnect())
+
     def put_policy(self) -> None:
         is_operator = self.dice.chance(0.3)
         allowed = values.OPERATOR_KEYS if is_operator else values.POLICY_KEYS
@@ -132,14 +138,14 @@ class _Generator:
         for each in [path, path + TWIN] if self.dice.chance(0.15) else [path]:
             self.policies.append(each)
             self.actions += [Request("PUT", each, body), *policy_lists()]
-        self.count()
+        self.take_up_policies()
 
     def delete_policy(self) -> None:
         if self.policies:
             path = self.dice.choice(self.policies)
             self.policies = [other for other in self.policies if other != path]
             self.actions += [Request("DELETE", path), *policy_lists()]
-            self.count()
+            self.take_up_policies()
 
     def put_odd_policy(self) -> None:
         """Comes last, and matches nothing, so that only the checks of a value are compared."""

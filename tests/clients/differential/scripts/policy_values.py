@@ -30,9 +30,10 @@ IN_MEMORY: Values = {"max-in-memory-length": [0, 5], "max-in-memory-bytes": [0, 
 PLACEMENT: Values = {
     "queue-version": [1, 2],
     "target-group-size": [1, 3],
-    "queue-master-locator": ["client-local", "balanced"],
 }
 OTHERS: Values = {
+    # An operator policy may have it too, but RabbitMQ then fails to merge the two.
+    "queue-master-locator": ["client-local", "balanced"],
     "alternate-exchange": ["sink-a", "sink-b"],
     "consumer-timeout": [HOUR_MS],
     "queue-mode": ["default", "lazy"],

@@ -14,7 +14,8 @@ from .policy_values import HOUR_MS, Values
 MESSAGE_BYTES = 70_000
 SMALL_SEGMENT_BYTES = 65_536
 SHORT_AGE = "1s"
-RETENTION_SECONDS = 0.2
+# Longer than `SHORT_AGE`, and than Leveret takes to look at a stream's limits again.
+RETENTION_SECONDS = 1.3
 SIZE: Values = {"max-length-bytes": [250_000, 10**9]}
 AGE: Values = {"max-age": [SHORT_AGE, "30D"]}
 SEGMENT: Values = {"stream-max-segment-size-bytes": [SMALL_SEGMENT_BYTES, 500_000_000]}
@@ -42,10 +43,11 @@ def generate(seed: int) -> Script:
     if dice.chance(0.5) and not may_have_aged:
         actions += [Pause(RETENTION_SECONDS), _policy(dice, retention, priorities.pop())]
     if has_ages:
-        actions.append(Pause(1.3))
+        actions.append(Pause(RETENTION_SECONDS))
     # RabbitMQ applies retention when a segment is full. That can leave a reader waiting.
     actions += [*_publish("late", 2), Publish("", "log", "late end"), Pause(RETENTION_SECONDS)]
-    actions += [ReadStream("log", until="late"), *policy_lists()]
+    # Leveret applies it at the first publish after it has written the segment.
+    actions += [Publish("", "log", "late again"), ReadStream("log", until="late"), *policy_lists()]
     return Script(actions, [f"/vhosts/{VHOST}"])
 
 
