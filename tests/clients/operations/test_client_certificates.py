@@ -63,7 +63,8 @@ def pki(tmp_path_factory):
 
 
 TRUSTED = "ca expired-root early-root middle orphan expired early leaf plain no-signer pinned"
-# The certificates that a client shows, and whether RabbitMQ lets it in with TRUSTED and depth 1.
+# The certificates that a client shows, and whether it gets in with TRUSTED and a depth of 1.
+# RabbitMQ agrees, except that it takes `leaf` and `plain`, which are no authorities, for issuers.
 CHAINS = {
     "ca-client": True,
     "ca-client ca": True,

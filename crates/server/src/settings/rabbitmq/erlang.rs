@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 
+use super::encrypted;
 use super::source::{Entry, Source, is_within};
 use super::terms::{Parser, Term, parse_list};
 use crate::Failure;
@@ -168,7 +169,9 @@ impl Writer<'_> {
     fn flatten(&mut self, key: String, term: &Term) {
         match term {
             Term::Word(value) | Term::Text(value) => self.add(key, value),
-            _ if let Some(("encrypted", _)) = term.property() => self.add(key, "encrypted:"),
+            _ if let Some(("encrypted", Term::Text(sealed))) = term.property() => {
+                self.add(key, &format!("{}{sealed}", encrypted::MARK));
+            }
             _ if let Some((name, value)) = term.property() => self.flatten(child(&key, name), value),
             _ if let Some(text) = ip_address(term).or_else(|| cipher_suite(term)) => self.add(key, &text),
             Term::Tuple(_) => self.add(key, "a tuple"),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::conf::Conf;
 use super::source::Source;
-use super::{Environment, erlang, keys, plugins};
+use super::{Environment, encrypted, erlang, keys, plugins};
 use crate::Failure;
 use crate::settings::{Settings, files_in, has_extension, read_text};
 
@@ -78,6 +78,7 @@ impl Environment {
             erlang::read_config(&read_text(path)?, &path.display().to_string(), &mut source)?;
         }
         settings.files.extend(conf.files.into_iter().chain(term_files));
+        encrypted::decrypt_all(&mut source)?;
         keys::apply(source, settings)?;
         plugins::apply(self, settings)
     }

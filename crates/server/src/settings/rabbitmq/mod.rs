@@ -1,6 +1,7 @@
 //! RabbitMQ's files and variables. Each is turned into the keys of `rabbitmq.conf`, which `keys` gives their meaning.
 
 mod conf;
+mod encrypted;
 mod erlang;
 mod files;
 mod keys;

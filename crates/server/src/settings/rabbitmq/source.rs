@@ -58,10 +58,8 @@ impl Entry {
         Pattern::new(&self.value).map_err(|exception| self.error(exception.detail))
     }
 
-    pub(super) fn secret(&self) -> Result<String, Failure> {
-        if self.value.starts_with("encrypted:") {
-            return Err(self.cannot_honour("it does not decrypt values; use $(VARIABLE) or $(<FILE) instead"));
-        }
+    /// Unlike `parse`, this takes an empty value too.
+    pub(super) fn text(&self) -> Result<String, Failure> {
         Ok(self.value.clone())
     }
 
@@ -112,6 +110,10 @@ impl Source {
     /// The last value of a key wins.
     pub(super) fn set(&mut self, entry: Entry) {
         self.entries.insert(entry.key.clone(), entry);
+    }
+
+    pub(super) fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.entries.values_mut()
     }
 
     pub(super) fn has_any(&self, group: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::source::{Entry, Source};
-use super::{Environment, PREFIX, erlang, keys};
+use super::{Environment, PREFIX, encrypted, erlang, keys};
 use crate::Failure;
 use crate::settings::placement::Place;
 use crate::settings::{Address, Settings, host_name, override_option};
@@ -63,6 +63,7 @@ impl Environment {
         for name in ERLANG_ARGUMENTS {
             erlang::read_arguments(self.variable(name).unwrap_or_default(), &format!("{PREFIX}{name}"), &mut source)?;
         }
+        encrypted::decrypt_all(&mut source)?;
         for (name, key) in KEYS {
             if let Some(value) = self.variable(name) {
                 source.set(entry(name, key, value));

@@ -48,7 +48,11 @@ fn metrics(source: &mut Source, listeners: &mut Listeners) -> Result<(), Failure
     let secure = address(source, "prometheus.ssl", 15691)?;
     let metrics_tls = tls::read(source, "prometheus.ssl")?;
     let secure = secure.or(metrics_tls.is_some().then_some(Address::AllInterfaces(15691)));
-    override_with(&mut listeners.secure_metrics, secure.map(|address| vec![address]));
+    if let Some(address) = secure {
+        listeners.secure_metrics = vec![address];
+        // With only this listener set, there is no plain one.
+        listeners.metrics.get_or_insert_default();
+    }
     override_option(&mut listeners.metrics_tls, metrics_tls);
     Ok(())
 }

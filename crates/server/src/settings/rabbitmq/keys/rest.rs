@@ -28,6 +28,7 @@ const LACKING: &[(&str, &[&str], &str)] = &[
     ("log.exchange|syslog", &["false"], ONE_LOG),
     ("log.*.file", &["false"], ONE_LOG),
     ("tcp_listen_options.ip|ifaddr|bind_to_device|netns|fd", &[], "the address of a listener is in listeners.*"),
+    ("message_interceptors.incoming.set_header_timestamp.incoming", &["true", "false"], "it is true or false"),
     ("default_consumer_prefetch.true", &["0"], "its default prefetch is for each consumer, not for a channel"),
 ];
 
@@ -68,12 +69,13 @@ const WITHOUT_EFFECT: &[&str] = &[
     "cluster_keepalive_interval|net_ticktime|queue_leader_locator|queue_master_locator",
     "mirroring_sync_batch_size|mirroring_sync_max_throughput",
     "default_policies.operator.*.classic_queues.ha_mode|ha_params|ha_sync_mode|queue_version",
+    "default_policies.operator.*.ha_mode|ha_params|ha_sync_mode|queue_version.**",
     "quorum_queue.commands_soft_limit|compute_checksums|continuous_membership_reconciliation|initial_cluster_size.**",
     "management.restrictions.quorum_queue_replica_operations.disabled",
     // Other protocols, and plugins. Those for logins do nothing unless `auth_backends` names them.
     "link_max_per_session|session_max_per_connection",
     "message_interceptors.outgoing.timestamp.enabled",
-    "message_interceptors.incoming.set_header_timestamp.incoming|outgoing",
+    "message_interceptors.incoming.set_header_timestamp.outgoing",
     "mqtt|stomp|stream|web_mqtt|web_stomp.**",
     "auth_cache|auth_http|auth_ldap|auth_oauth2|aws|event_exchange|federation|shovel|tracing.**",
     "runtime_parameters.limits.*",
@@ -154,6 +156,6 @@ fn suggestion(key: &str, understood: &BTreeSet<String>) -> String {
         let start: Vec<_> = parts(key).take(parts(own).count()).collect();
         strsim::damerau_levenshtein(own, key).min(1 + strsim::damerau_levenshtein(own, &start.join(".")))
     };
-    let nearest = understood.iter().map(|own| (distance(own), own)).filter(|(distance, _)| *distance <= 3).min();
+    let nearest = understood.iter().map(|own| (distance(own), own)).filter(|(distance, _)| *distance <= 2).min();
     nearest.map(|(_, own)| format!("; did you mean {own}?")).unwrap_or_default()
 }

@@ -150,6 +150,7 @@ fn listeners_and_tls_are_read_in_both_spellings() {
         assert_eq!(listeners.tls.ciphers, ["TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384", "TLS_AES_128_GCM_SHA256"]);
         assert_eq!(listeners.http, [one("[::1]:15672")]);
         assert_eq!(listeners.secure_metrics, [Address::AllInterfaces(15691)]);
+        assert_eq!(listeners.metrics, Some(Vec::new()));
         assert_eq!(http.timeout, Duration::from_millis(7));
         assert_eq!(node.response_headers["strict-transport-security"], "max-age=1");
         assert_eq!(node.cors_origins, ["https://a.test"]);
@@ -224,6 +225,23 @@ fn an_unknown_key_stops_the_start_only_where_it_would_stop_rabbitmq() {
     assert!(refusal("rabbitmq.conf", "default_limits.vhosts.1.max_queue = 1").contains("max_queues?"));
     assert_eq!(load(&[("advanced.config", "[{rabbit, [{novelty, 1}]}].")]).unwrap().ignored, ["novelty"]);
     assert_eq!(conf("mqtt.listeners.tcp.1 = 1\nnet_ticktime = 9").ignored, ["mqtt.listeners.tcp.1", "net_ticktime"]);
+}
+
+#[test]
+fn values_that_rabbitmq_has_encrypted_are_decrypted() {
+    let main = "default_pass = encrypted:jgMFFMP6aghaW1Uvv/FjGlGRv6u/vSLVUi+D3K0mYH4D8bqFueJUFthPg+E/BP5i";
+    let with_passphrase = |passphrase: &str| {
+        let terms = format!("[{{rabbit, [{{config_entry_decoder, [{{passphrase, {passphrase}}}]}}]}}].");
+        load(&[("rabbitmq.conf", main), ("advanced.config", &terms), ("phrase", "phrase\n")])
+    };
+    assert_eq!(with_passphrase(r#"{file, "HERE/phrase"}"#).unwrap().users.password.as_deref(), Some("s3cret"));
+    assert!(with_passphrase(r#"<<"other">>"#).err().unwrap().contains("does not decrypt"));
+
+    let terms = r#"[{rabbit, [
+        {default_pass, {encrypted, <<"7XfGj21Os0XRSeprTLQdXczE6fQxTZzQQwSgpb8LUgdnKksOhko1CTYz9iQgQUUm">>}},
+        {config_entry_decoder, [{passphrase, <<"phrase">>}, {cipher, aes_256_cbc}, {hash, sha512}, {iterations, 1000}]}
+    ]}]."#;
+    assert_eq!(load(&[("advanced.config", terms)]).unwrap().users.password.as_deref(), Some("s3cret"));
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub(super) fn read(source: &mut Source, group: &str) -> Result<Option<TlsSetting
     let settings = TlsSettings {
         certificate: source.parse(&key("certfile"))?,
         key: source.parse(&key("keyfile"))?,
-        password: source.read(&key("password"), Entry::secret)?,
+        password: source.read(&key("password"), Entry::text)?,
         client_ca: source.parse(&key("cacertfile"))?,
         client_certificates: Some(client_certificates),
         depth: source.parse(&key("depth"))?,

@@ -16,8 +16,8 @@ pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), 
 
 fn first_user(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
     let users = &mut settings.users;
-    override_option(&mut users.name, source.read("default_user", Entry::secret)?);
-    override_option(&mut users.password, source.read("default_pass", Entry::secret)?);
+    override_option(&mut users.name, source.read("default_user", Entry::text)?);
+    override_option(&mut users.password, source.read("default_pass", Entry::text)?);
     override_option(&mut settings.boot.default_vhost, source.parse("default_vhost")?);
     if source.has_any("default_permissions") {
         users.permission = Some(permission(source, "default_permissions")?);
@@ -109,7 +109,7 @@ fn mechanisms(source: &mut Source, settings: &mut Settings) -> Result<(), Failur
     }
     let user = source.parse::<String>("anonymous_login_user")?;
     override_with(&mut connection.anonymous_user, user.map(|name| (name != "none").then_some(name)));
-    override_with(&mut connection.anonymous_password, source.read("anonymous_login_pass", Entry::secret)?);
+    override_with(&mut connection.anonymous_password, source.read("anonymous_login_pass", Entry::text)?);
     Ok(())
 }
 

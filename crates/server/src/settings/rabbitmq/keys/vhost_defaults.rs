@@ -28,7 +28,7 @@ pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), 
         let tags = lists.iter().filter(|list| list.value != "none").flat_map(|list| list.value.split(','));
         let user = DefaultUser {
             name: name.as_str().into(),
-            password: source.read(&format!("{group}.password"), Entry::secret)?,
+            password: source.read(&format!("{group}.password"), Entry::text)?,
             tags: tags.map(|tag| tag.trim().into()).collect(),
             permission: permission(source, &group)?,
         };
