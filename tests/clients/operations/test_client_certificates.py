@@ -13,6 +13,8 @@ from operations.pki import AUTHORITY, EXPIRED, FUTURE, REFUSED, Pki, connect
 from operations.tools import Ctl, http_get, port
 
 VERSIONS = (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3)
+POLICY = "certificatePolicies=1.2.3.4"
+DEMAND_FOR_POLICY = "policyConstraints=requireExplicitPolicy:0"
 ODD_SUBJECT = (
     "/C=DE/L=Köln/street=Main 1/O=A, B~/OU=x+OU=a/DC=shop/UID=u/SN=s/GN=g/title=t/serialNumber=5"
     "/mail=m@x/CN=#one /CN=two/emailAddress=a@b.test"
@@ -41,6 +43,7 @@ def make_pki(folder):
         ("leaf", "ca", {"extensions": ["basicConstraints=CA:FALSE"]}),
         ("plain", "ca", {"extensions": ()}),
         ("no-signer", "ca", {"extensions": [AUTHORITY[0], "keyUsage=digitalSignature"]}),
+        ("strict", "ca", {"extensions": [*AUTHORITY, POLICY, DEMAND_FOR_POLICY]}),
         ("forger", None, {"subject": "/O=Shop/CN=ca"}),
     ]:
         pki.issue(name, issuer, **{"extensions": AUTHORITY} | options)
@@ -52,6 +55,8 @@ def make_pki(folder):
     pki.issue("marked", "ca", extensions=[AUTHORITY[0]])
     pki.issue("for-servers", "ca", extensions=["extendedKeyUsage=serverAuth"])
     pki.issue("unknown-demand", "ca", extensions=["1.2.3.4=critical,DER:05:00"])
+    pki.issue("with-policy", "strict", ["certificatePolicies=critical,1.2.3.4"])
+    pki.issue("wrong-key", "ca", ["keyUsage=keyEncipherment", "extendedKeyUsage=clientAuth"])
     pki.issue("pinned")
     pki.issue("odd", "ca", subject=ODD_SUBJECT)
     return pki
@@ -73,6 +78,9 @@ CHAINS = {
     "middle-client ca middle": True,
     "version-1": True,
     "marked": True,
+    "with-policy strict": True,
+    "strict-client strict": False,
+    "wrong-key": False,
     "": False,
     "lapsed": False,
     "expired-client": False,

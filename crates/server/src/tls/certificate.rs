@@ -7,8 +7,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
 use x509_cert::der::Decode;
-use x509_cert::der::oid::AssociatedOid;
-use x509_cert::ext::pkix::{AuthorityKeyIdentifier, KeyUsage, SubjectKeyIdentifier};
+use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
+use x509_cert::ext::pkix::{
+    AuthorityKeyIdentifier, CertificatePolicies, ExtendedKeyUsage, KeyUsage, PolicyConstraints, SubjectKeyIdentifier,
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct Certificate {
@@ -63,6 +65,21 @@ impl Certificate {
 
     pub(super) fn is_root(&self) -> bool {
         self.is_issued_by(self)
+    }
+
+    /// One that names its purposes must have a key that can serve a client's.
+    pub(super) fn has_key_for_client(&self) -> bool {
+        let usage = self.extension::<KeyUsage>().filter(|_| self.extension::<ExtendedKeyUsage>().is_some());
+        usage.is_none_or(|usage| usage.digital_signature() || usage.key_agreement())
+    }
+
+    pub(super) fn demands_policy(&self) -> bool {
+        self.extension::<PolicyConstraints>().is_some_and(|own| own.require_explicit_policy.is_some())
+    }
+
+    pub(super) fn policies(&self) -> Vec<ObjectIdentifier> {
+        let policies = self.extension::<CertificatePolicies>().map(|own| own.0).unwrap_or_default();
+        policies.iter().map(|policy| policy.policy_identifier).collect()
     }
 
     pub(super) fn may_sign_certificates(&self) -> bool {

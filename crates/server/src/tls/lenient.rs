@@ -1,14 +1,15 @@
-//! Lets `webpki` verify two kinds of client certificate that it refuses on sight, and that RabbitMQ takes: those of
-//! version 1, which `openssl x509 -req` makes, and those marked as authorities, which `openssl req -x509 -CA` makes.
+//! Lets `webpki` verify kinds of client certificate that it refuses on sight, and that RabbitMQ takes: those of
+//! version 1, which `openssl x509 -req` makes; those marked as authorities, which `openssl req -x509 -CA` makes; and
+//! those whose list of policies is marked as critical.
 //!
-//! It is shown a stand-in that is of version 3 and lacks the mark. Neither says anything about who the holder is. When it
+//! It is shown a stand-in that is of version 3 and lacks those two extensions. Neither says who the holder is. When it
 //! comes to check the issuer's signature of the stand-in, the signature of the original is checked instead.
 
 use rustls::pki_types::{AlgorithmIdentifier, CertificateDer, InvalidSignature, SignatureVerificationAlgorithm};
 use x509_cert::der::oid::AssociatedOid;
 use x509_cert::der::{self, AnyRef, Decode, Encode, Tag, TagNumber, Tagged};
 use x509_cert::ext::Extension;
-use x509_cert::ext::pkix::BasicConstraints;
+use x509_cert::ext::pkix::{BasicConstraints, CertificatePolicies};
 
 const VERSION: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(0) };
 const EXTENSIONS: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(3) };
@@ -36,7 +37,8 @@ impl StandIn {
                 continue;
             }
             let mut extensions = Vec::<Extension>::from_der(field.value())?;
-            extensions.retain(|extension| extension.extn_id != BasicConstraints::OID);
+            extensions
+                .retain(|extension| ![BasicConstraints::OID, CertificatePolicies::OID].contains(&extension.extn_id));
             if !extensions.is_empty() {
                 copied.extend(AnyRef::new(EXTENSIONS, &extensions.to_der()?)?.to_der()?);
             }

@@ -14,6 +14,7 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 use x509_cert::der::Encode;
+use x509_cert::der::oid::db::rfc5280::ANY_POLICY;
 
 use super::certificate::Certificate;
 use super::lenient::StandIn;
@@ -76,6 +77,9 @@ impl Verifier {
         if self.needs_root && client.is_root() {
             return Err(refusal("it has signed itself"));
         }
+        if !client.has_key_for_client() {
+            return Err(refusal("its key usage lacks digitalSignature"));
+        }
 
         let stand_in = stand_in(&client.der)?;
         let adapted: Vec<_> = self.algorithms.all.iter().map(|algorithm| stand_in.adapt(*algorithm)).collect();
@@ -85,7 +89,7 @@ impl Verifier {
         // `webpki` goes on to other paths after one is turned down, and has no error that could say why it was.
         let turned_down = RefCell::new(None);
         let check_path = |path: &VerifiedPath<'_>| {
-            self.check_path(path, time).map_err(|reason| {
+            self.check_path(client, path, time).map_err(|reason| {
                 turned_down.replace(Some(reason));
                 webpki::Error::UnknownIssuer
             })
@@ -101,14 +105,21 @@ impl Verifier {
     }
 
     /// What `webpki` leaves unchecked.
-    fn check_path(&self, path: &VerifiedPath<'_>, now: SystemTime) -> Result<(), String> {
-        if path.intermediate_certificates().count() > self.depth {
+    fn check_path(&self, client: &Certificate, path: &VerifiedPath<'_>, now: SystemTime) -> Result<(), String> {
+        let intermediates: Option<Vec<_>> =
+            path.intermediate_certificates().map(|own| Certificate::parse(&own.der())).collect();
+        let intermediates = intermediates.ok_or("an intermediate certificate in its chain is malformed")?;
+        if intermediates.len() > self.depth {
             return Err(format!("its chain has more intermediate certificates than the depth of {}", self.depth));
         }
-        for intermediate in path.intermediate_certificates() {
-            if !Certificate::parse(&intermediate.der()).is_some_and(|own| own.may_sign_certificates()) {
-                return Err("an intermediate certificate in its chain may not sign certificates".into());
-            }
+        if !intermediates.iter().all(Certificate::may_sign_certificates) {
+            return Err("an intermediate certificate in its chain may not sign certificates".into());
+        }
+        let is_shared = |policy| {
+            intermediates.iter().all(|own| own.policies().iter().any(|allowed| [policy, ANY_POLICY].contains(allowed)))
+        };
+        if intermediates.iter().any(Certificate::demands_policy) && !client.policies().into_iter().any(is_shared) {
+            return Err("its chain demands a certificate policy, and has none in common".into());
         }
         // A renewed root makes an equal anchor, so this goes by which one it is.
         let mut roots = self.anchors.iter().zip(&self.roots);
