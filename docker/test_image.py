@@ -169,6 +169,12 @@ def test_files_in_etc_rabbitmq(start, tmp_path):
     assert container.channel().is_open
 
 
+def test_mnesia_base_moves_the_data_to_another_volume(start, volume):
+    container = start(*LOGIN, "-e", "RABBITMQ_MNESIA_BASE=/data", "-v", f"{volume}:/data")
+    keeps_messages_across_a_kill(container)
+    assert "format" in docker("run", "--rm", "-v", f"{volume}:/data", IMAGE, "ls", "/data/leveret")
+
+
 def test_guest_from_outside_is_told_what_to_set(start):
     container = start()
     container.user = container.password = "guest"

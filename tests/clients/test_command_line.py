@@ -1,5 +1,6 @@
 """Flags, variables and leveret.toml, and how a start fails."""
 
+import re
 import socket
 import subprocess
 
@@ -143,6 +144,16 @@ def test_variable_names_the_config_file(start_broker, tmp_path):
 def test_example_config_file_is_valid(start_broker):
     broker = start_broker((REPOSITORY / "config/leveret.toml").read_text())
     assert broker.channel().is_open
+
+
+def test_every_key_in_the_example_config_file_is_understood(tmp_path):
+    example = (REPOSITORY / "config/leveret.toml").read_text()
+    text = re.sub(r"^#(?=\S)", "", example, flags=re.M).replace("/var/log/leveret", str(tmp_path))
+    (tmp_path / "leveret.toml").write_text(text)
+    # With a data directory that cannot be made, the start ends once the settings are read.
+    command = [BINARY, "--config", tmp_path / "leveret.toml", "--data-dir", "/dev/null/data"]
+    result = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+    assert "/dev/null/data" in result.stderr
 
 
 def test_first_user_replaces_guest(start_broker):

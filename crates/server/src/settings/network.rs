@@ -116,7 +116,7 @@ impl Default for ConnectionLimits {
 
 #[derive(Clone)]
 pub(crate) struct HttpLimits {
-    /// For the API. The metrics ports have as many again.
+    /// For the API. The metrics ports have a quarter as many.
     pub(crate) max_connections: usize,
     /// How long a client may idle, take over a request's head, or stall in the middle of a body.
     pub(crate) timeout: Duration,

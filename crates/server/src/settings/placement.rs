@@ -58,7 +58,7 @@ impl Placement {
         if let Some(Place { setting, path }) = places.find(|place| !is_inside(&data_dir, &place.path)) {
             return Err(format!(
                 "{setting} puts data in {}, but Leveret keeps all of it in one folder, which is {}. Remove the \
-                 setting, or choose a folder inside it with LEVERET_DATA_DIR",
+                 setting, or choose a folder inside it with --data-dir or LEVERET_DATA_DIR",
                 path.display(),
                 data_dir.display()
             )

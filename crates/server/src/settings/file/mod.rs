@@ -86,6 +86,9 @@ pub(super) fn read(path: &Path) -> Result<File, Failure> {
     if file.user.as_ref().is_some_and(|user| user.password.is_empty()) {
         return Err(format!("{}: the password in [user] is empty", path.display()).into());
     }
+    if file.cluster_name.as_deref() == Some("") {
+        return Err(format!("{}: cluster_name is empty", path.display()).into());
+    }
     // A path in the file means the same wherever the broker is started from.
     let tls_paths = file.tls.iter_mut().chain(&mut file.https).flat_map(TlsSettings::paths);
     let others = [&mut file.data_dir, &mut file.definitions, &mut file.log_file, &mut file.http.access_log_dir];

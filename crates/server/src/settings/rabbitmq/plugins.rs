@@ -4,16 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::{Environment, erlang};
 use crate::Failure;
-use crate::plugins::BUILT_IN;
+use crate::plugins::{BUILT_IN, needs_management};
 use crate::settings::{Settings, read_text, system_path};
 
 /// By being enabled, this keeps out every TLS client that is not on its list.
 const TRUST_STORE: &str = "rabbitmq_trust_store";
-
-/// RabbitMQ starts its management plugin for each of these.
-fn needs_management(name: &str) -> bool {
-    name.ends_with("_management") || ["ALL", "rabbitmq_top", "rabbitmq_tracing"].contains(&name)
-}
 
 /// Where the list is looked for, whether or not it exists.
 pub(crate) fn enabled_plugins_file() -> PathBuf {
