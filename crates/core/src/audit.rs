@@ -18,7 +18,7 @@ pub enum Actor {
 
 /// One line of the log.
 #[derive(Default)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct LogEntry<'a> {
     pub(crate) vhost: Option<&'a str>,
     pub(crate) name: &'a str,
     pub(crate) detail: Option<String>,
@@ -26,7 +26,7 @@ pub(crate) struct Entry<'a> {
     pub(crate) messages: Option<u64>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> LogEntry<'a> {
     pub(crate) fn named(name: &'a str) -> Self {
         Self { name, ..Self::default() }
     }

@@ -132,18 +132,22 @@ impl Policy {
         name: &str,
         queue_type: Option<QueueType>,
     ) -> Option<&'a Self> {
-        let matching = policies.into_iter().filter(|policy| policy.suits(name, queue_type));
-        matching
-            .reduce(|best, next| if (next.priority, &next.name) > (best.priority, &best.name) { next } else { best })
+        let is_passed_over = |policy: &Self| queue_type.is_some_and(|queue_type| policy.is_passed_over_by(queue_type));
+        highest(policies.into_iter().filter(|policy| !is_passed_over(policy) && policy.covers(name, queue_type)))
     }
 
-    /// Whether the policy is in the running for a queue, or with `None` for an exchange.
-    fn suits(&self, name: &str, queue_type: Option<QueueType>) -> bool {
-        let names_the_type = !matches!(self.applies_to, AppliesTo::All | AppliesTo::Queues);
-        let is_passed_over =
-            |queue_type| self.definition.table().iter().any(|(key, _)| passes_over(queue_type, key, names_the_type));
-        self.applies_to.covers(queue_type) && !queue_type.is_some_and(is_passed_over) && self.pattern.matches(name)
+    fn covers(&self, name: &str, queue_type: Option<QueueType>) -> bool {
+        self.applies_to.covers(queue_type) && self.pattern.matches_thoroughly(name)
     }
+
+    fn is_passed_over_by(&self, queue_type: QueueType) -> bool {
+        let names_the_type = !matches!(self.applies_to, AppliesTo::All | AppliesTo::Queues);
+        self.definition.table().iter().any(|(key, _)| passes_over(queue_type, key, names_the_type))
+    }
+}
+
+fn highest<'a>(policies: impl Iterator<Item = &'a Policy>) -> Option<&'a Policy> {
+    policies.reduce(|best, next| if (next.priority, &next.name) > (best.priority, &best.name) { next } else { best })
 }
 
 /// The policies that count for one queue or exchange.
@@ -151,6 +155,8 @@ impl Policy {
 pub struct Applied {
     pub policy: Option<Arc<Policy>>,
     pub operator_policy: Option<Arc<Policy>>,
+    /// See [`Policies::are_from_0_1_0`].
+    pub(crate) are_from_0_1_0: bool,
 }
 
 impl Applied {
@@ -172,12 +178,17 @@ impl Applied {
 
 /// A vhost's policies, by kind and name.
 #[derive(Clone, Default)]
-pub(crate) struct Policies(pub(crate) [BTreeMap<Name, Arc<Policy>>; 2]);
+pub(crate) struct Policies {
+    pub(crate) by_kind: [BTreeMap<Name, Arc<Policy>>; 2],
+    /// True only during the first start after that version, until `vhost/upgrade.rs` has found the change harmless. It
+    /// passed over no policy, and let no policy win over an argument.
+    pub(crate) are_from_0_1_0: bool,
+}
 
 impl Policies {
     /// Returns the policy that had that kind and name.
     pub(crate) fn change(&mut self, (kind, name, policy): &PolicyChange) -> Option<Arc<Policy>> {
-        let of_its_kind = &mut self.0[*kind as usize];
+        let of_its_kind = &mut self.by_kind[*kind as usize];
         match policy {
             Some(policy) => of_its_kind.insert(name.clone(), Arc::new(policy.clone())),
             None => of_its_kind.remove(name),
@@ -186,10 +197,14 @@ impl Policies {
 
     /// `None` stands for an exchange.
     pub(crate) fn applied_to(&self, name: &str, queue_type: Option<QueueType>) -> Applied {
-        let [policy, operator_policy] = self.0.each_ref().map(|policies| {
-            let chosen = Policy::choose(policies.values().map(|policy| &**policy), name, queue_type)?;
-            policies.get(&chosen.name).cloned()
+        let [policy, operator_policy] = self.by_kind.each_ref().map(|policies| {
+            let all = policies.values().map(|policy| &**policy);
+            let chosen = match self.are_from_0_1_0 {
+                true => highest(all.filter(|policy| policy.covers(name, queue_type))),
+                false => Policy::choose(all, name, queue_type),
+            };
+            policies.get(&chosen?.name).cloned()
         });
-        Applied { policy, operator_policy }
+        Applied { policy, operator_policy, are_from_0_1_0: self.are_from_0_1_0 }
     }
 }

@@ -33,7 +33,7 @@ impl Drop for Charge {
 impl Transaction {
     pub fn publish(&mut self, session: &Session, mut batch: Vec<Publication>) -> Result<(), Exception> {
         let mut plan = Plan::default();
-        session.route(&mut batch, &mut plan).map_err(|(_, error)| error)?;
+        session.route(&mut batch, &mut plan, true).map_err(|(_, error)| error)?;
         let bytes: u64 = batch.iter().map(|publication| publication.message.size() as u64 + OVERHEAD_BYTES).sum();
         let bytes = bytes + plan.deliveries() * OVERHEAD_BYTES;
         let charge = self.charge.get_or_insert_with(|| Charge { total: session.uncommitted_bytes.clone(), bytes: 0 });

@@ -152,7 +152,9 @@ def test_a_filter_that_cannot_finish_loses_no_message(broker):
     with channel_error(406):
         in_transaction.tx_commit()
 
-    # A dead letter was confirmed long ago, so it takes the binding.
+    # With nobody to nack, a message takes the binding.
+    publish(broker.channel(), "", body, exchange="orders")
+    assert bodies(take(channel, "costly", 1)) == [body]
     declare(channel, "expiring", message_ttl=0, dead_letter_exchange="orders")
     publish(channel, "expiring", body)
     assert bodies(take(channel, "costly", 1)) == [body]

@@ -199,3 +199,11 @@ def test_an_operator_policy_of_a_file_needs_apply_to_to_reach_a_queue(api, chann
     declare(channel, "orders")
     publish(channel, "orders", "kept")
     assert bodies(drain(channel, "orders")) == [b"kept"]
+
+
+def test_a_message_that_expires_as_it_arrives_pushes_out_no_other(api, channel):
+    declare(channel, "orders", max_length=1)
+    publish(channel, "orders", "spared")
+    set_policy(api, "p", {"message-ttl": 0})
+    publish(channel, "orders", "brief")
+    assert bodies(drain(channel, "orders")) == [b"spared"]

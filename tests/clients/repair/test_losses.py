@@ -70,7 +70,7 @@ def test_an_update_that_costs_nothing_needs_no_force(broker, channel):
     publish(channel, "orders", *numbered(5))
     assert as_json(broker, "update", "orders", "max-length=5", "--dry-run")["losses"] == []
     assert Api(broker).get("queues/%2F/orders")["arguments"] == {"x-queue-type": "classic"}
-    leveret(broker, "update", "orders", f"message-ttl={HOUR_MS}", f"expires={HOUR_MS}")
+    leveret(broker, "update", "orders", f"message-ttl={HOUR_MS}")
     leveret(broker, "update", "orders", "max-length=1", "overflow=reject-publish")
     assert ready_count(channel, "orders") == 5
     assert "destroy 4 messages" in leveret(
@@ -97,8 +97,35 @@ def test_every_way_of_losing_messages_is_counted(broker, channel, api):
     assert foreseen("log", "max-length-bytes=30") == loss("log", 7)
     assert foreseen("log", "max-age=1D") == []
     assert foreseen("orders", "max-length=4") == loss("orders", 6, dead_lettered=True)
-    assert foreseen("orders", "expires=86") == loss("orders", 10)
+    assert foreseen("orders", "max-length=4", "dead-letter-routing-key=none") == loss("orders", 6)
+    assert foreseen("orders", "expires=3600") == loss("orders", 10)
     assert foreseen("keeping", "dead-letter-strategy=at-most-once") == loss("keeping", 1)
+
+
+def test_messages_that_are_to_come_back_are_counted(broker, channel):
+    def foreseen(name, *change):
+        return counts(as_json(broker, "update", name, *change, "--dry-run"))
+
+    declare(channel, "held")
+    declare(channel, "waiting", delayed_retry_type="all", delayed_retry_min=HOUR_MS)
+    for name in ("held", "waiting"):
+        publish(channel, name, *numbered(3))
+    Consumer(broker.channel(), "held").wait(3)
+    for _ in range(3):
+        reject_next(channel, "waiting", requeue=True)
+    assert ready_count(channel, "waiting") == 0
+
+    assert foreseen("held", "message-ttl=86") == foreseen("held", "expires=86") == {"held": 3}
+    assert foreseen("held", f"message-ttl={HOUR_MS}", f"expires={HOUR_MS}") == {}
+    assert foreseen("waiting", "message-ttl=60000") == {"waiting": 3}
+    assert foreseen("waiting", "max-length=1") == {"waiting": 2}
+
+
+def test_taking_the_dead_letter_exchange_from_what_is_about_to_expire_is_counted(broker, channel):
+    declare_with_dead_letters(channel, "orders", message_ttl=2900)
+    publish(channel, "orders", *numbered(3))
+    removal = ("--remove", "dead-letter-exchange", "--remove", "dead-letter-routing-key")
+    assert "destroy 3 messages" in leveret(broker, "update", "orders", *removal, status=1)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +183,7 @@ def test_pruning_spares_a_queue_in_use_and_the_way_of_delayed_messages(broker, c
         ),
         ({"queues": [queue("orders", mesage_ttl=HOUR_MS)]}, "x-mesage-ttl"),
         ({"queues": [queue("new", mesage_ttl=HOUR_MS)]}, "x-mesage-ttl"),
+        ({"queues": [queue("new") | {"type": "quorum"}]}, "x-queue-type"),
         ({"queues": [queue("new") | {"arguments": {"max-length": 1}}]}, "'max-length'"),
         ({"policies": [policy("p", max_length=9) | {"apply_to": "streams"}]}, "apply_to"),
         (
@@ -186,7 +214,7 @@ def test_the_console_can_ask_what_rabbitmqs_routes_would_cost(channel, api):
     assert ready_count(channel, "orders") == 2
 
 
-@pytest.mark.parametrize("way", ["import", "apply"])
+@pytest.mark.parametrize("way", ["import", "apply", "apply over the queue"])
 def test_a_broker_rebuilt_from_an_export_accepts_the_same_declares(
     broker, channel, api, start_broker, file, way
 ):
@@ -194,6 +222,8 @@ def test_a_broker_rebuilt_from_an_export_accepts_the_same_declares(
     for limit in (2, 3):
         leveret(broker, "update", "orders", f"max-length={limit}")
     export, rebuilt = api.get("definitions"), start_broker()
+    if way == "apply over the queue":
+        declare(rebuilt.channel(), "orders", max_length=3)
     if way == "import":
         Api(rebuilt).do("POST", "definitions", export)
     else:

@@ -55,6 +55,9 @@ def test_drops_show_only_the_keys_that_the_user_could_receive(channel, api):
     for exchange in ("amq.topic", "amq.direct", ""):
         for key in ("ada.own", "bob.secret"):
             publish(channel, key, "lost", exchange=exchange)
+    channel.queue_declare("ada.taken", exclusive=True, arguments={"x-max-length": 0})
+    channel.queue_bind("ada.taken", "amq.topic", "bob.private")
+    publish(channel, "bob.private", "pushed out", exchange="amq.topic")
     ada = api.add_user("ada", read=r"^(ada\.|amq\.topic)")
     limit_keys(api, "ada", "amq.topic")
     seen = {(drop["exchange"], drop["routing_key"]) for drop in ada.get("leveret/drops")}

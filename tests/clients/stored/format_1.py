@@ -5,19 +5,16 @@
 
 import base64
 import hashlib
-import re
-import subprocess
-import tarfile
-import tempfile
 import time
-from pathlib import Path
 
 import pika
 
-from harness import BINARY, REPOSITORY, Broker, get, wait_for
+from harness import get, wait_for
 from management.client import Api, path
 
-ARCHIVE = REPOSITORY / "tests/fixtures/format-1-definitions.tar.gz"
+from .archive import FIXTURES, recording
+
+ARCHIVE = FIXTURES / "format-1-definitions.tar.gz"
 SETTINGS = "[user]\nname = 'root'\npassword = 'root'"
 NINE_YEARS_MS = 9 * 365 * 86_400_000
 # The first is checkpointed by a clean stop. The second is only in the journal.
@@ -171,10 +168,7 @@ def fill(broker, vhost):
 
 
 def write_archive():
-    version = subprocess.run([BINARY, "--version"], capture_output=True, text=True).stdout
-    assert re.search(r"\b0\.1\.0$", version), "format 1 is what version 0.1.0 writes"
-    with tempfile.TemporaryDirectory() as directory:
-        broker = Broker(Path(directory), SETTINGS).start()
+    with recording(ARCHIVE, SETTINGS) as broker:
         Api(broker, "root").put("users/guest", {"password": "guest", "tags": []})
         fill(broker, VHOSTS[0])
         broker.restart()
@@ -182,13 +176,6 @@ def write_archive():
         fill(broker, VHOSTS[1])
         broker.kill()
         assert time.monotonic() - started < 5, "a checkpoint may have emptied the journal"
-
-        def anonymous(member):
-            return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-
-        with tarfile.open(ARCHIVE, "w:gz") as archive:
-            for name in ("format", "catalog", "journal-0", "journal-1", "segments"):
-                archive.add(broker.data_dir / name, name, filter=anonymous)
 
 
 if __name__ == "__main__":

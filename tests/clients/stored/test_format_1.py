@@ -1,14 +1,16 @@
 """What version 0.1.0 stored is all there, and still does its work."""
 
 import json
-import tarfile
 
 import pika
 import pytest
 
-from harness import Consumer, bodies, channel_error, drain, get
+from harness import Consumer, bodies, channel_error, drain, get, numbered
 from management.client import Api, path
+from operations.tools import refusal
 
+from . import overtaken
+from .archive import unpack
 from .format_1 import (
     ARCHIVE,
     SETTINGS,
@@ -23,11 +25,7 @@ from .format_1 import (
 @pytest.fixture(params=["first start", "second start"])
 def api(make_broker, request):
     """The second start shows that the first lost nothing when it wrote its own checkpoint."""
-    broker = make_broker(SETTINGS)
-    broker.data_dir.mkdir(mode=0o700)
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(broker.data_dir, filter="data")
-    broker.start()
+    broker = unpack(ARCHIVE, make_broker(SETTINGS)).start()
     if request.param == "second start":
         broker.restart()
     return Api(broker, "root")
@@ -127,3 +125,22 @@ def test_messages_keep_their_state(api):
         channel.basic_qos(prefetch_count=1)
         reader = Consumer(channel, "log", arguments={"x-stream-offset": "first"})
         assert bodies(reader.wait(1)) == [b"expiring"]
+
+
+def test_a_pattern_that_is_no_longer_valid_is_reported(api):
+    assert "a stored definition is kept" in api.broker.log
+
+
+def test_a_policy_that_takes_over_expires_no_backlog(make_broker):
+    broker = unpack(overtaken.BY_TTL, make_broker()).start()
+    assert 'queue="orders" policy_before=Some("high") policy=Some("low")' in broker.log
+    broker.restart(kill=True)
+    assert Api(broker).get("queues/%2F/orders")["policy"] == "low"
+    assert bodies(drain(broker.channel(), "orders")) == numbered(20)
+
+
+def test_a_policy_that_would_cut_a_backlog_stops_each_start(make_broker):
+    broker = unpack(overtaken.BY_LENGTH, make_broker())
+    for _ in range(2):
+        reason = refusal(broker.directory)
+        assert "under 'low' the queue 'orders' in vhost '/' could lose some of its 20" in reason

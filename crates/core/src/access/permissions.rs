@@ -10,7 +10,7 @@ use leveret_codec::{Exception, ReplyCode};
 use leveret_store::Change;
 use parking_lot::RwLock;
 
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::names::check_name;
 use crate::stored::Key;
 use crate::{Actor, Broker, Done, Event, Name, Pattern, Vhost};
@@ -168,8 +168,8 @@ impl Broker {
             (std::mem::replace(&mut grants.permission, permission).is_some(), change)
         })?;
         match patterns {
-            Some(patterns) => Entry::in_vhost(vhost, user).detail(patterns).log(actor, "permission set"),
-            None if existed.value => Entry::in_vhost(vhost, user).log(actor, "permission cleared"),
+            Some(patterns) => LogEntry::in_vhost(vhost, user).detail(patterns).log(actor, "permission set"),
+            None if existed.value => LogEntry::in_vhost(vhost, user).log(actor, "permission cleared"),
             None => {}
         }
         Ok(existed)
@@ -193,7 +193,7 @@ impl Broker {
             grants.topics.extend(grant.map(|grant| (exchange.into(), grant)));
             (existed, key.set_or_remove(permission.as_ref()))
         })?;
-        let entry = Entry::in_vhost(vhost, user);
+        let entry = LogEntry::in_vhost(vhost, user);
         match permission {
             Some(TopicPermission { write, read }) => entry
                 .detail(format!("exchange: {exchange}, write: {write}, read: {read}"))

@@ -7,7 +7,7 @@ use leveret_codec::Exception;
 use parking_lot::{Mutex, RwLock};
 
 use super::Password;
-use crate::audit::{Entry, limit};
+use crate::audit::{LogEntry, limit};
 use crate::names::check_given_name;
 use crate::stored::Key;
 use crate::{Actor, Broker, Done, Name};
@@ -105,7 +105,7 @@ impl Broker {
         drop(one_at_a_time);
         if existing.is_none() || !changes.is_empty() {
             let what = if existing.is_none() { "user created" } else { "user changed" };
-            Entry::named(name).detail(changes.join("; ")).log(actor, what);
+            LogEntry::named(name).detail(changes.join("; ")).log(actor, what);
         }
         Ok(Done { value: existing.is_none(), durable_at })
     }
@@ -120,7 +120,7 @@ impl Broker {
         self.close_clients(&format!("user '{name}' is deleted"), |client| client.user.name == name);
         let durable_at = self.store().define(changes);
         drop(one_at_a_time);
-        Entry::named(&name).log(actor, "user deleted");
+        LogEntry::named(&name).log(actor, "user deleted");
         Some(Done { value: (), durable_at })
     }
 }

@@ -17,7 +17,7 @@ use leveret_store::{Definitions, Position, Store};
 use parking_lot::Mutex;
 
 use crate::access::Verifier;
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::session::count_within;
 use crate::stored::Key;
 use crate::time::Timers;
@@ -36,6 +36,11 @@ pub(crate) use self::totals::{Member, Population};
 pub enum OpenError {
     #[error("a stored definition cannot be read. A later version of Leveret may have written it")]
     Definition,
+    #[error(
+        "this version chooses policies as RabbitMQ does, and under '{policies}' the {queue} could lose some of its \
+         {messages} messages. Nothing has changed: start version 0.1.0, and change that policy or drain the queue"
+    )]
+    PolicyChange { queue: String, policies: String, messages: u64 },
     #[error(transparent)]
     Store(#[from] leveret_store::StoreError),
 }
@@ -168,7 +173,7 @@ impl Broker {
         // The value is left out, since parameters can hold secrets.
         if json != before {
             let what = if json.is_some() { "global parameter set" } else { "global parameter cleared" };
-            Entry::named(name).log(actor, what);
+            LogEntry::named(name).log(actor, what);
         }
         Done { value: before.is_some(), durable_at }
     }

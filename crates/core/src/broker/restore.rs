@@ -10,7 +10,7 @@ use leveret_codec::Exception;
 use leveret_store::Definitions;
 
 use super::Broker;
-use crate::stored::{Key, decode};
+use crate::stored::{Key, decode, is_version_1};
 use crate::{OpenError, Permission, Policy, TopicPermission, User, Vhost};
 
 /// What is wrong with a definition that could be read.
@@ -42,6 +42,9 @@ impl Broker {
             }
         }
         self.store().finish_recovery();
+        let vhosts = self.vhosts();
+        vhosts.iter().try_for_each(|vhost| vhost.check_upgrade())?;
+        vhosts.iter().for_each(|vhost| vhost.upgrade());
         Ok(())
     }
 
@@ -85,6 +88,9 @@ fn restore_in(vhost: &Arc<Vhost>, key: &Key, value: &[u8]) -> Restored {
         Key::Policy { kind, .. } => {
             let policy: Policy = decode(value)?;
             let checked = policy.validate(*kind);
+            if is_version_1::<Policy>(value) {
+                vhost.note_policy_from_0_1_0();
+            }
             vhost.restore_policy(*kind, policy);
             checked
         }
@@ -168,7 +174,7 @@ mod tests {
             Properties::default().encode(&mut properties);
             let draft = session.begin_message((exchange.as_bytes(), b"q"), &properties, 0, None).unwrap();
             let mut batch = vec![Publication::new(draft.finish(0))];
-            session.publish(1, &mut batch, 0).1.unwrap();
+            session.publish(1, &mut batch, true, 0).1.unwrap();
             batch[0].is_refused
         };
         assert!(!is_nacked(""));

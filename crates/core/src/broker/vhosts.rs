@@ -6,7 +6,7 @@ use leveret_codec::{Exception, ReplyCode};
 use leveret_store::Position;
 
 use super::Broker;
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::names::{check_given_name, refusal};
 use crate::stored::Key;
 use crate::{Actor, Done, Password, Pattern, PolicyKind, Vhost, VhostSpec};
@@ -61,7 +61,7 @@ impl Broker {
         let before = existing.as_ref().map_or_else(|| self.default_vhost_spec(name), |vhost| vhost.spec());
         let mut spec = before.clone();
         change(&mut spec);
-        let entry = Entry::named(name).detail(spec.to_string());
+        let entry = LogEntry::named(name).detail(spec.to_string());
         let Some(vhost) = existing else {
             let created_at = self.create_vhost(name, spec)?;
             drop(one_at_a_time);
@@ -122,7 +122,7 @@ impl Broker {
         self.close_clients(&format!("vhost '{name}' is deleted"), |client| *client.vhost == *name);
         let destroyed = vhost.destroy(vec![Key::Vhost { name: name.into() }.remove()])?;
         drop(one_at_a_time);
-        Entry::named(name).messages(destroyed.value).log(actor, "vhost deleted");
+        LogEntry::named(name).messages(destroyed.value).log(actor, "vhost deleted");
         Ok(Done { value: (), durable_at: destroyed.durable_at })
     }
 }

@@ -7,11 +7,11 @@ use leveret_codec::Exception;
 use leveret_store::Scanned;
 
 use super::{Browser, Found};
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::names::refusal;
 use crate::queue::death::revive;
 use crate::vhost::Plan;
-use crate::{Effects, Kind, Millis, Name, Publication, Queue, Right, Session};
+use crate::{Effects, Kind, Millis, Name, Publication, Queue, Session};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination<'a> {
@@ -66,7 +66,7 @@ fn plan_moves(
         };
         let mut allowed = Ok(());
         if browser.kind == Kind::Exchange {
-            allowed = session.require_cancelling(&browser.name, Some(&message.parts()));
+            allowed = session.require_cancelling(&browser.name, &message.parts());
         }
         if let Ok((_, moved)) = &address {
             allowed = allowed.and_then(|()| session.require_sending(&moved.parts()));
@@ -98,8 +98,7 @@ fn plan_moves(
 
 impl Browser {
     /// Deletes or moves messages of one batch, in order, atomically under a crash. With `is_rehearsal` it only says
-    /// what would happen. Moving needs the right to publish to the default exchange, and each message as it will
-    /// arrive.
+    /// what would happen.
     pub fn remove(
         &self,
         session: &Session,
@@ -107,18 +106,12 @@ impl Browser {
         destination: Destination<'_>,
         is_rehearsal: bool,
     ) -> Result<(Vec<Outcome>, Effects), Exception> {
-        session.require(Right::Read, self.kind, &self.name)?;
-        if self.kind == Kind::Exchange {
-            session.require_cancelling(&self.name, None)?;
-        }
+        session.require_removing(self.kind, &self.name, destination != Destination::Nowhere)?;
         if self.is_stream {
             return Err(refusal(format!(
                 "{} is a stream, which only retention removes from",
                 session.vhost.resource(self.kind, &self.name)
             )));
-        }
-        if destination != Destination::Nowhere {
-            session.require(Right::Write, Kind::Exchange, "")?;
         }
         let now = session.broker.now();
         let (mut plan, mut batch, mut outcomes) = plan_moves(self, session, chosen, destination, now);
@@ -144,7 +137,7 @@ impl Browser {
 
     fn log_removal(&self, session: &Session, destination: Destination<'_>, outcomes: &[Outcome]) {
         let count = outcomes.iter().filter(|outcome| outcome.has_left()).count() as u64;
-        let entry = Entry::in_vhost(session.vhost.name(), &self.name).messages(count);
+        let entry = LogEntry::in_vhost(session.vhost.name(), &self.name).messages(count);
         match destination {
             _ if count == 0 => {}
             Destination::Nowhere => entry.log(&session.actor, "messages deleted"),

@@ -138,7 +138,7 @@ impl<'a, 'message> Evaluation<'a, 'message> {
                 Ok(flag) if flag == decisive => return Ok(Value::Bool(decisive)),
                 Ok(_) => {}
                 Err(Fault::TooCostly) => return Err(Fault::TooCostly),
-                Err(Fault::BodyTooLarge) => undecided = Err(Fault::BodyTooLarge),
+                Err(fault) if fault.is_a_limit() => undecided = Err(fault),
                 Err(fault) => undecided = undecided.and(Err(fault)),
             }
         }

@@ -30,6 +30,8 @@ pub(super) enum Fault<'a> {
     TooCostly,
     #[error("the body is not JSON: {0}")]
     BodyNotJson(&'a str),
+    #[error("the body is JSON, but has a value that cannot be read: {0}")]
+    BodyUnreadable(&'a str),
     #[error("it reads a part of the body that has too many values or levels")]
     BodyTooLarge,
     #[error("this version cannot use the stored binding, so publishes are nacked")]
@@ -39,6 +41,6 @@ pub(super) enum Fault<'a> {
 impl Fault<'_> {
     /// Whether the fault is ours, and says nothing about the message.
     pub(super) fn is_a_limit(self) -> bool {
-        matches!(self, Self::TooCostly | Self::BodyTooLarge | Self::Unusable)
+        matches!(self, Self::TooCostly | Self::BodyTooLarge | Self::BodyUnreadable(_) | Self::Unusable)
     }
 }

@@ -22,7 +22,11 @@ pub(super) fn parse<'a>(body: &'a [u8], arena: &'a Bump) -> Outcome<'a> {
     let mut builder = Builder { arena, elements: Vec::new(), entries: Vec::new(), values: 0, level: 0 };
     let value = (&mut builder).deserialize(&mut json);
     let value = value.and_then(|value| json.end().map(|()| value));
-    value.map_err(|error| Fault::BodyNotJson(arena.alloc_str(&error.to_string())))
+    value.map_err(|error| match serde_json::from_slice::<IgnoredAny>(body) {
+        // Such as `1e999`, or half of a surrogate pair.
+        Ok(_) => Fault::BodyUnreadable(arena.alloc_str(&error.to_string())),
+        Err(_) => Fault::BodyNotJson(arena.alloc_str(&error.to_string())),
+    })
 }
 
 struct Builder<'a> {
@@ -91,7 +95,7 @@ impl<'a> Visitor<'a> for &mut Builder<'a> {
         self.level += 1;
         let list = loop {
             if !self.has_room() {
-                self.elements.truncate(start);
+                self.values -= self.elements.drain(start..).len();
                 break IgnoredAny.visit_seq(array).map(|_| Value::Skipped)?;
             }
             match array.next_element_seed(&mut *self)? {
@@ -110,7 +114,7 @@ impl<'a> Visitor<'a> for &mut Builder<'a> {
         self.level += 1;
         let map = loop {
             if !self.has_room() {
-                self.entries.truncate(start);
+                self.values -= 2 * self.entries.drain(start..).len();
                 break IgnoredAny.visit_map(object).map(|_| Value::Skipped)?;
             }
             let Some(key) = object.next_key_seed(&mut *self)? else {

@@ -235,6 +235,11 @@ fn a_large_body_is_read_around_the_parts_that_are_too_large_to_keep() {
         assert_eq!(verdict("body.missing > 1", &body), Verdict::Unsuitable);
         assert_eq!(verdict("body.missing > 1 || body.bulk == body.bulk", &body), Verdict::Unfinished);
     }
+    for unreadable in ["1e999", r#""\ud83d""#] {
+        assert_eq!(verdict("body.amount > 1000", &with(unreadable)), Verdict::Unfinished);
+    }
+    let flat = format!(r#"{{"bulk": [{}1], "order": {{"amount": 5}}}}"#, "1,".repeat(900_000));
+    assert_eq!(verdict("body.order.amount == 5", &flat), Verdict::Match);
     assert_eq!(verdict("body.bulk.exists(item, item == 1) || body.amount > 1", &with(&many)), Verdict::Match);
 }
 

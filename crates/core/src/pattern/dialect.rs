@@ -9,7 +9,8 @@ use pcre2::bytes::Regex;
 const LATIN_1_LETTERS: &str = r"\xaa\xb5\xba\xc0-\xd6\xd8-\xf6\xf8-\xff";
 const NOT_WORD: &str = r"\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\xa9\xab-\xb4\xb6-\xb9\xbb-\xbf\xd7\xf7";
 /// What each named class has in Erlang beyond ASCII.
-const NAMED_CLASSES: [(&str, &str); 9] = [
+const NAMED_CLASSES: [(&str, &str); 10] = [
+    ("ascii", r"\x80-\xff"),
     ("alpha", LATIN_1_LETTERS),
     ("alnum", LATIN_1_LETTERS),
     ("word", LATIN_1_LETTERS),
@@ -25,7 +26,15 @@ const MEANINGLESS_ESCAPES: &str = "FIJMOTYijmqy";
 pub(super) fn for_pcre2(source: &str) -> String {
     // With this, the classes are Unicode's in both.
     let has_latin_1_classes = !source.contains("(*UCP)");
-    let mut translation = Translation { rest: source, out: String::new(), is_in_class: false, has_latin_1_classes };
+    let is_bytewise = !source.contains("(*UTF");
+    let mut translation = Translation {
+        is_bytewise,
+        is_caseless: false,
+        rest: source,
+        out: String::new(),
+        is_in_class: false,
+        has_latin_1_classes,
+    };
     while !translation.rest.is_empty() {
         translation.step();
     }
@@ -37,6 +46,9 @@ struct Translation<'a> {
     out: String,
     is_in_class: bool,
     has_latin_1_classes: bool,
+    is_bytewise: bool,
+    /// From the first `(?i` on.
+    is_caseless: bool,
 }
 
 impl Translation<'_> {
@@ -58,6 +70,11 @@ impl Translation<'_> {
             }
             (Some('('), _) if !self.is_in_class && self.rest.starts_with("(?#") => self.copy_through(")"),
             (Some('{'), _) if !self.is_in_class && self.is_loose_repetition() => self.replace(1, r"\{"),
+            (Some('('), _) if !self.is_in_class && self.rest.starts_with("(?i") => {
+                self.is_caseless = true;
+                self.copy(1);
+            }
+            (Some(other), _) if !other.is_ascii() && self.is_caseless && self.is_bytewise => self.either_case(other),
             (other, _) => self.copy(other.map_or(0, char::len_utf8)),
         }
     }
@@ -93,9 +110,26 @@ impl Translation<'_> {
         }
     }
 
+    /// The first byte of a character is a letter in Latin-1, and so has another case.
+    fn either_case(&mut self, character: char) {
+        let mut bytes = String::new();
+        for byte in character.to_string().bytes() {
+            bytes += &match (byte >= 0xc0 && byte != 0xd7 && byte != 0xdf, self.is_in_class) {
+                (true, true) => format!(r"\x{:02x}\x{byte:02x}", byte ^ 0x20),
+                (true, false) => format!(r"[\x{:02x}\x{byte:02x}]", byte ^ 0x20),
+                (false, _) => format!(r"\x{byte:02x}"),
+            };
+        }
+        self.replace(character.len_utf8(), &bytes);
+    }
+
     fn named_class(&mut self) {
         let name = self.rest["[:".len()..].split(":]").next().unwrap_or_default();
-        let known = NAMED_CLASSES.iter().find(|(known, _)| *known == name.trim_start_matches('^'));
+        let class = match name.trim_start_matches('^') {
+            "upper" | "lower" if self.is_caseless => "alpha",
+            other => other,
+        };
+        let known = NAMED_CLASSES.iter().find(|(known, _)| *known == class);
         match known.filter(|_| self.has_latin_1_classes) {
             // A complement cannot be narrowed from inside a class, so it is written out.
             Some((known, beyond_ascii)) if name.starts_with('^') => {

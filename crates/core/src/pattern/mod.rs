@@ -12,8 +12,11 @@ use pcre2::bytes::Regex;
 
 use crate::names::refusal;
 
-/// A match that backtracks more than this from one position, or needs more than a mebibyte to, fails.
-const LIMITS: &str = "(*LIMIT_MATCH=20000)(*LIMIT_HEAP=1024)";
+/// How often a match may backtrack from one position. Permissions are matched for each publish, and to give up is to
+/// refuse, which loses nothing.
+const QUICK_BACKTRACKS: u32 = 20_000;
+/// Erlang's limit.
+const THOROUGH_BACKTRACKS: u32 = 10_000_000;
 
 /// PCRE cannot compile a much longer one anyway.
 const MOST_BYTES: usize = 64 * 1024;
@@ -34,6 +37,11 @@ enum Matcher {
     Invalid(Box<str>),
 }
 
+/// The memory for backtracking is bounded too, in kibibytes.
+fn compile(source: &str, backtracks: u32) -> Result<Regex, pcre2::Error> {
+    Regex::new(&format!("(*LIMIT_MATCH={backtracks})(*LIMIT_HEAP=1024){}", dialect::for_pcre2(source)))
+}
+
 impl Pattern {
     pub fn new(source: &str) -> Result<Self, Exception> {
         let pattern = Self::from_stored(source);
@@ -46,7 +54,7 @@ impl Pattern {
             ".*" | "" => Matcher::Anything,
             _ if source.len() > MOST_BYTES => Matcher::Invalid(format!("it is longer than {MOST_BYTES} bytes").into()),
             _ if source.contains("(*LIMIT_") => Matcher::Invalid("it cannot set limits of its own".into()),
-            _ => match Regex::new(&format!("{LIMITS}{}", dialect::for_pcre2(source))) {
+            _ => match compile(source, QUICK_BACKTRACKS) {
                 Ok(regex) => Matcher::Regex(Arc::new(regex)),
                 Err(error) => {
                     // What comes first is an offset in the translated pattern, which would mislead.
@@ -82,6 +90,13 @@ impl Pattern {
             Matcher::Invalid(_) => false,
         }
     }
+
+    /// Tries as hard as RabbitMQ does. This is for policies, where to give up could cost a queue its dead letters.
+    pub(crate) fn matches_thoroughly(&self, name: &str) -> bool {
+        let Matcher::Regex(quick) = &self.matcher else { return self.matches(name) };
+        let again = |_| compile(&self.source, THOROUGH_BACKTRACKS)?.is_match(name.as_bytes());
+        quick.is_match(name.as_bytes()).or_else(again).unwrap_or(false)
+    }
 }
 
 impl PartialEq for Pattern {
@@ -108,6 +123,10 @@ mod tests {
             (r"^[[:^alpha:]]+$", "é", false),
             (r"^[[:^alpha:]]+$", "1-", true),
             (r"^[^[:print:]]+$", "é", false),
+            (r"^[[:^ascii:]]", "ß", false),
+            (r"(?i)^[^é]+$", "あ", false),
+            (r"(?i)^café$", "CAFé", true),
+            (r"(?i)^[[:upper:]]+$", "ê", true),
             (r"\bcaf\b", "café", false),
             (r"^caf\B", "café", true),
             (r"^\S+$", "voilà", true),
@@ -141,6 +160,7 @@ mod tests {
     #[test]
     fn a_costly_match_gives_up_and_cannot_raise_its_limit() {
         assert!(!Pattern::new("^(a+)+$|b").unwrap().matches("a".repeat(200) + "b"));
+        assert!(Pattern::new(r"^(?!(\w+\.?)+-tmp$)").unwrap().matches_thoroughly("billing.eu.orders"));
         assert!(Pattern::new("(*LIMIT_MATCH=999999999)a").is_err());
     }
 

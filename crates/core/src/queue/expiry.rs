@@ -50,6 +50,10 @@ impl Expiry {
         payload.time().saturating_add(ttl)
     }
 
+    pub(super) fn spares_some(&self) -> bool {
+        !self.earlier_ttls.is_empty()
+    }
+
     /// Lets the messages that have arrived by `now` keep `ttl`.
     pub(super) fn spare_backlog(&mut self, ttl: Millis, now: Millis) {
         for earlier in &mut self.earlier_ttls {

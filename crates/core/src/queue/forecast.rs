@@ -1,29 +1,49 @@
 //! What other settings would do to the messages that a queue holds now.
+//!
+//! Those that a consumer holds are that consumer's to settle, and count only if they could not survive a return.
 
 use leveret_store::Tally;
 
-use super::settings::{Overflow, Settings};
+use super::limits::Limits;
+use super::settings::Settings;
+use super::state::State;
 use super::{Queue, TtlReach};
 use crate::Millis;
 
 /// What goes this soon after a change counts as going with it. Otherwise a time to live of 86 milliseconds, typed for
 /// a day, could pass while the backlog is fresh.
 const SOON_MS: Millis = 3000;
+const UNLIMITED: Tally = Tally { count: u64::MAX, weight: u64::MAX };
 
 #[derive(Default)]
 pub(crate) struct Forecast {
-    /// Those that would go without being dead-lettered, and can be counted without reading them.
+    /// Those that would go without being dead-lettered.
     pub(crate) destroyed: u64,
+    /// Those that are not ready now, and would expire when they come back.
+    pub(crate) expired_on_return: u64,
+    /// To the ready messages, which have to be read to be counted.
     pub(crate) threat: Option<Threat>,
 }
 
 /// A shorter time to live or a lower limit.
 pub(crate) struct Threat {
     pub(crate) ready: Tally,
+    /// How many wait for a retry, and will be ready again.
+    pub(crate) returning: u64,
     /// Messages that arrived before this would expire.
     pub(crate) expired_before: Millis,
     /// What is beyond this would be pushed out.
     pub(crate) most: Tally,
+}
+
+impl Forecast {
+    /// Whether anything could go, as far as that can be told without reading messages.
+    pub(crate) fn is_risky(&self) -> bool {
+        let is_real = |Threat { ready, returning, expired_before, most }: &Threat| {
+            ready.count > 0 && *expired_before > 0 || ready.count + returning > most.count || ready.weight > most.weight
+        };
+        self.destroyed + self.expired_on_return > 0 || self.threat.as_ref().is_some_and(is_real)
+    }
 }
 
 /// The new limit, if it is lower than the old one.
@@ -31,36 +51,62 @@ fn lowered(new: Option<u64>, old: Option<u64>) -> Option<u64> {
     new.filter(|new| old.is_none_or(|old| *new < old))
 }
 
+fn expired_before(age: Option<Millis>, now: Millis) -> Millis {
+    age.map_or(0, |age| (now + SOON_MS).saturating_sub(age))
+}
+
+/// A stream drops whole segments, so some of what this counts would last until more is published.
+fn of_stream(state: &State, new: &Settings, now: Millis) -> Forecast {
+    let old = &state.settings;
+    let threat = Threat {
+        ready: state.lanes.ready(),
+        returning: 0,
+        expired_before: expired_before(lowered(new.max_age, old.max_age), now),
+        most: Tally { weight: lowered(new.max_bytes, old.max_bytes).unwrap_or(u64::MAX), ..UNLIMITED },
+    };
+    Forecast { threat: Some(threat), ..Forecast::default() }
+}
+
+fn of_work_queue(state: &State, new: &Settings, reach: TtlReach, now: Millis) -> Forecast {
+    let old = &state.settings;
+    if lowered(new.unused_ttl, old.unused_ttl).is_some_and(|ttl| state.consumers.is_empty() || ttl <= SOON_MS) {
+        return Forecast { destroyed: state.message_count(), ..Forecast::default() };
+    }
+
+    let loses_dead_letters = old.dead_letter_exchange.is_some() && new.dead_letter_exchange.is_none();
+    let harmful_ttl = match reach {
+        _ if loses_dead_letters && new.message_ttl == old.message_ttl => new.message_ttl,
+        TtlReach::Backlog => lowered(new.message_ttl, old.message_ttl),
+        TtlReach::LaterMessages => None,
+    };
+    let waiting = state.retries.len() as u64;
+    let (expired_on_return, returning) = match harmful_ttl {
+        Some(..=SOON_MS) => (state.lanes.held().count, 0),
+        // Their ages are not known without reading them.
+        Some(_) => (waiting, 0),
+        None => (0, waiting),
+    };
+    let most_kept = |settings| Limits::of(settings, state.queue_type).and_then(|limits| limits.most_kept());
+    let threat = Threat {
+        ready: state.lanes.ready(),
+        returning,
+        expired_before: expired_before(harmful_ttl, now),
+        most: most_kept(new).filter(|most| Some(*most) != most_kept(old)).unwrap_or(UNLIMITED),
+    };
+    let gives_up = new.dead_letter_exchange.is_some() && !new.keeps_undeliverable_dead_letters;
+    Forecast {
+        destroyed: if gives_up { state.dead_letters.kept() } else { 0 },
+        expired_on_return,
+        threat: Some(threat),
+    }
+}
+
 impl Queue {
     pub(crate) fn forecast(&self, new: &Settings, reach: TtlReach, now: Millis) -> Forecast {
-        let inner = self.inner.lock();
-        let Some(state) = inner.as_ref().map(|inner| &inner.state).filter(|state| state.settings != *new) else {
-            return Forecast::default();
-        };
-        let (old, ready, soon) = (&state.settings, state.lanes.ready(), now + SOON_MS);
-        let expired_before = |new, old| lowered(new, old).map_or(0, |age| soon.saturating_sub(age));
-        // A stream drops whole segments, so some of these would last until more is published.
-        if state.stream.is_some() {
-            let most = Tally { count: u64::MAX, weight: lowered(new.max_bytes, old.max_bytes).unwrap_or(u64::MAX) };
-            let threat = Threat { ready, expired_before: expired_before(new.max_age, old.max_age), most };
-            return Forecast { destroyed: 0, threat: Some(threat) };
+        match self.inner.lock().as_ref().map(|inner| &inner.state).filter(|state| state.settings != *new) {
+            None => Forecast::default(),
+            Some(state) if state.stream.is_some() => of_stream(state, new, now),
+            Some(state) => of_work_queue(state, new, reach, now),
         }
-        let is_unused = state.consumers.is_empty();
-        if is_unused && lowered(new.unused_ttl, old.unused_ttl).is_some_and(|ttl| ttl <= SOON_MS) {
-            return Forecast { destroyed: state.message_count(), threat: None };
-        }
-
-        let gives_up = new.dead_letter_exchange.is_some() && !new.keeps_undeliverable_dead_letters;
-        let limit = |most: Option<u64>| most.filter(|_| new.overflow == Overflow::DropHead).unwrap_or(u64::MAX);
-        let threat = Threat {
-            ready,
-            expired_before: if reach == TtlReach::Backlog {
-                expired_before(new.message_ttl, old.message_ttl)
-            } else {
-                0
-            },
-            most: Tally { count: limit(new.max_length), weight: limit(new.max_bytes) },
-        };
-        Forecast { destroyed: if gives_up { state.dead_letters.kept() } else { 0 }, threat: Some(threat) }
     }
 }

@@ -30,6 +30,11 @@ impl Limits {
         ready.count > self.most.count || ready.weight > self.most.weight
     }
 
+    /// What is beyond this is pushed out.
+    pub(super) fn most_kept(&self) -> Option<Tally> {
+        (self.overflow == Overflow::DropHead).then_some(self.most)
+    }
+
     pub(super) fn must_drop_head(&self, ready: Tally) -> bool {
         self.overflow == Overflow::DropHead && self.is_exceeded_by(ready)
     }

@@ -160,7 +160,7 @@ fn value_of<'a>(
         (key.bounded(value), if kind == PolicyKind::Operator { Origin::OperatorPolicy } else { Origin::Policy })
     });
     match (declared, by_policy) {
-        (Some(declared), Some(by_policy)) if !key.policy_wins_on.contains(queue_type) => {
+        (Some(declared), Some(by_policy)) if !key.policy_wins_on.contains(queue_type) || policies.are_from_0_1_0 => {
             Some(key.choose(declared, by_policy))
         }
         _ => by_policy.or(declared),

@@ -156,6 +156,10 @@ impl State {
             self.counters.refused += 1;
             return;
         }
+        if self.is_dead_on_arrival(publication.sender) {
+            self.count_death(DeathReason::Expired);
+            return self.drops.record(DropReason::Expired, Some(&self.name), Some(parts), now);
+        }
         if let (Some(dedup), Some(id)) = (&mut self.dedup, id) {
             dedup.remember(id, persists);
         }
@@ -166,6 +170,19 @@ impl State {
             .for_priority(priority)
             .push(publication.message.payload().clone(), publication.body.filter(|_| persists));
         self.counters.published += 1;
+    }
+
+    /// Under a time to live of zero, a message cannot outlast a backlog that has been spared. RabbitMQ's classic queue
+    /// then never takes it in, so it pushes none of that backlog out.
+    #[inline]
+    fn is_dead_on_arrival(&self, sender: Sender) -> bool {
+        self.settings.message_ttl == Some(0)
+            && self.queue_type == QueueType::Classic
+            && !self.has_dead_letter_exchange()
+            && sender != Sender::Operator
+            && self.expiry.spares_some()
+            && self.consumers.is_empty()
+            && self.lanes.ready().count > 0
     }
 
     fn make_room(&mut self, message: &Message, now: Millis) -> bool {

@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::stamps::stamp;
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::names::refusal;
 use crate::vhost::Plan;
 use crate::{
@@ -45,8 +45,13 @@ impl Session {
         Draft::new(exchange, routing_key, &properties, &encoded, body_size as usize)
     }
 
-    pub(crate) fn route(&self, batch: &mut [Publication], plan: &mut Plan) -> Result<(), (usize, Exception)> {
-        self.vhost.route(batch, plan, |exchange| {
+    pub(crate) fn route(
+        &self,
+        batch: &mut [Publication],
+        plan: &mut Plan,
+        can_nack: bool,
+    ) -> Result<(), (usize, Exception)> {
+        self.vhost.route(batch, plan, can_nack, |exchange| {
             self.require(Right::Write, Kind::Exchange, exchange)?;
             Ok(self
                 .has_topic_permission(exchange)
@@ -57,10 +62,17 @@ impl Session {
     /// Publishes the batch, and notes in each publication what became of it.
     ///
     /// If a message is refused with an error, those before it are published, and the batch is cut down to them.
+    /// `can_nack` says whether the publisher will be told of those that are marked as refused.
     #[inline]
-    pub fn publish(&self, channel: u16, batch: &mut Vec<Publication>, now: Millis) -> (Load, Result<(), Exception>) {
+    pub fn publish(
+        &self,
+        channel: u16,
+        batch: &mut Vec<Publication>,
+        can_nack: bool,
+        now: Millis,
+    ) -> (Load, Result<(), Exception>) {
         let mut plan = Plan::for_batch(batch.len());
-        let routed = self.route(batch, &mut plan).map_err(|(index, error)| {
+        let routed = self.route(batch, &mut plan, can_nack).map_err(|(index, error)| {
             batch.truncate(index);
             error
         });
@@ -97,7 +109,7 @@ impl Session {
 
     pub fn purge_queue(&self, name: &str, now: Millis) -> Result<Done<u64>, Exception> {
         let (value, durable_at) = self.readable_queue(name)?.purge(now)?;
-        Entry::in_vhost(self.vhost.name(), name).messages(value).log(&self.actor, "queue purged");
+        LogEntry::in_vhost(self.vhost.name(), name).messages(value).log(&self.actor, "queue purged");
         Ok(Done { value, durable_at })
     }
 

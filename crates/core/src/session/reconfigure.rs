@@ -8,7 +8,7 @@ use leveret_store::Tally;
 use serde::Serialize;
 
 use super::Session;
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::browse::Browser;
 use crate::policy::Policies;
 use crate::queue::settings::{self, Settings};
@@ -80,7 +80,7 @@ impl Session {
             self.vhost.reconfigure(&self.actor, &change.policies, &revisions, change.ttl_reach)?;
         for Loss { vhost, queue, messages, dead_lettered } in losses {
             let what = if *dead_lettered { "new settings dead-letter messages" } else { "new settings drop messages" };
-            Entry::in_vhost(vhost, queue).messages(*messages).log(&self.actor, what);
+            LogEntry::in_vhost(vhost, queue).messages(*messages).log(&self.actor, what);
         }
         Ok(Done { value: (), durable_at })
     }
@@ -101,14 +101,17 @@ impl Session {
                 arguments.get(queue.name()).map_or_else(|| queue.arguments(), |revision| revision.wanted.clone());
             let applied = policies.applied_to(queue.name(), Some(queue.queue_type()));
             let settings = Settings::resolve(queue.queue_type(), &wanted, &applied);
-            let Forecast { destroyed, threat } = queue.forecast(&settings, change.ttl_reach, self.broker.now());
-            let displaced = match threat {
-                Some(threat) => count_displaced(&queue, &threat).await,
-                None => 0,
-            };
-            let (destroyed, dead_lettered) = match settings.dead_letter_exchange {
-                Some(_) => (destroyed, displaced),
-                None => (destroyed + displaced, 0),
+            let Forecast { destroyed, expired_on_return, threat } =
+                queue.forecast(&settings, change.ttl_reach, self.broker.now());
+            let displaced = expired_on_return
+                + match threat {
+                    Some(threat) => count_displaced(&queue, &threat).await,
+                    None => 0,
+                };
+            let (destroyed, dead_lettered) = if self.has_way_for_dead_letters(&settings) {
+                (destroyed, displaced)
+            } else {
+                (destroyed + displaced, 0)
             };
             for (messages, dead_lettered) in [(destroyed, false), (dead_lettered, true)] {
                 if messages > 0 {
@@ -122,6 +125,16 @@ impl Session {
             }
         }
         Ok(losses)
+    }
+
+    /// Whether a dead letter could get anywhere, as things are now.
+    fn has_way_for_dead_letters(&self, settings: &Settings) -> bool {
+        match (settings.dead_letter_exchange.as_deref(), settings.dead_letter_routing_key.as_deref()) {
+            (None, _) => false,
+            _ if settings.keeps_undeliverable_dead_letters => true,
+            (Some(""), key) => key.is_some_and(|key| self.vhost.queue(key).is_some()),
+            (Some(exchange), _) => self.vhost.leads_anywhere(exchange),
+        }
     }
 
     /// Lets applications redeclare a queue with arguments that it has had on another broker.
@@ -166,5 +179,5 @@ async fn count_displaced(queue: &Arc<Queue>, threat: &Threat) -> u64 {
             }
         }
     }
-    threat.ready.count - kept.count.min(threat.most.count)
+    threat.ready.count + threat.returning - (kept.count + threat.returning).min(threat.most.count)
 }

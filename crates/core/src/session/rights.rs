@@ -7,8 +7,8 @@ use leveret_codec::{Exception, ReplyCode};
 
 use super::Session;
 use crate::names::refusal;
-use crate::queue::settings::Settings;
-use crate::{Dropped, Kind, Parts, Queue, Right};
+use crate::queue::settings::{self, Settings};
+use crate::{Arguments, Dropped, Kind, Parts, Queue, Resource, Right};
 
 impl Session {
     #[inline]
@@ -72,16 +72,22 @@ impl Session {
         message.keys().any(|key| self.require_key(Right::Read, exchange, key).is_ok())
     }
 
-    /// To take a message away from an exchange that holds it, and so from all its queues. Over AMQP only deleting the
-    /// exchange does that. A user whose keys are limited can take only what it could have published.
-    pub(crate) fn require_cancelling(&self, exchange: &str, message: Option<&Parts<'_>>) -> Result<(), Exception> {
-        self.require(Right::Configure, Kind::Exchange, exchange)?;
-        match message {
-            Some(message) if self.limits_keys(exchange) => {
-                message.keys().try_for_each(|key| self.require_topic(Right::Write, exchange, key))
-            }
-            _ => Ok(()),
+    /// To delete or move anything from a queue, or from an exchange that delays messages. The latter takes a message
+    /// from all the exchange's queues, which over AMQP only deleting the exchange does.
+    pub(crate) fn require_removing(&self, kind: Kind, name: &str, is_move: bool) -> Result<(), Exception> {
+        self.require(Right::Read, kind, name)?;
+        if kind == Kind::Exchange {
+            self.require(Right::Configure, kind, name)?;
         }
+        if is_move { self.require(Right::Write, Kind::Exchange, "") } else { Ok(()) }
+    }
+
+    /// To take one message from an exchange. A user whose keys are limited can take only what it could have published.
+    pub(crate) fn require_cancelling(&self, exchange: &str, message: &Parts<'_>) -> Result<(), Exception> {
+        if !self.limits_keys(exchange) {
+            return Ok(());
+        }
+        message.keys().try_for_each(|key| self.require_topic(Right::Write, exchange, key))
     }
 
     /// To put a message in a queue. Its consumer will trust the exchange, the keys and the user that it names, so the
@@ -97,6 +103,13 @@ impl Session {
             return Err(self.vhost.resource(Kind::Exchange, &exchange).internal());
         }
         self.require_user_id(message.decoded().user_id)
+    }
+
+    /// Naming a dead-letter exchange is as good as consuming from the queue and publishing there.
+    pub(super) fn require_dead_lettering(&self, arguments: &Arguments, queue: Resource<'_>) -> Result<(), Exception> {
+        let Some(exchange) = settings::dead_letter_exchange(arguments, queue)? else { return Ok(()) };
+        self.require(Right::Read, Kind::Queue, queue.name)?;
+        self.require(Right::Write, Kind::Exchange, exchange)
     }
 
     /// To change a live queue's settings, which can send the messages in it to its dead-letter exchange.
@@ -121,14 +134,14 @@ impl Session {
 
     /// To learn of a drop and its routing key, as one who could have received the message.
     pub(super) fn may_see_drop(&self, dropped: &Dropped) -> bool {
-        let allowed = match (&dropped.queue, &dropped.address) {
-            (Some(queue), _) => self.require(Right::Read, Kind::Queue, queue),
-            (None, Some((exchange, key))) if exchange.is_empty() => {
-                self.require(Right::Read, Kind::Queue, &String::from_utf8_lossy(key))
-            }
-            (None, Some((exchange, key))) => self.require_key(Right::Read, &String::from_utf8_lossy(exchange), key),
-            (None, None) => return false,
-        };
-        allowed.is_ok()
+        let may_read = |queue: &str| self.require(Right::Read, Kind::Queue, queue).is_ok();
+        let could_bind = dropped.address.as_ref().is_some_and(|(exchange, key)| match &exchange[..] {
+            b"" => may_read(&String::from_utf8_lossy(key)),
+            _ => self.require_key(Right::Read, &String::from_utf8_lossy(exchange), key).is_ok(),
+        });
+        let Some(queue) = &dropped.queue else { return could_bind };
+        // No right lets a user take from another's exclusive queue, and one that is gone may have been that.
+        let is_shared = self.vhost.queue(queue).is_some_and(|queue| queue.owner().is_none());
+        may_read(queue) && (is_shared || could_bind || dropped.address.is_none())
     }
 }

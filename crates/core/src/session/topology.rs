@@ -4,10 +4,7 @@ use super::Session;
 use crate::names::{RESERVED_PREFIX, check_name, refusal};
 use crate::policy::ALTERNATE_EXCHANGE;
 use crate::queue::{Condition, settings};
-use crate::{
-    Arguments, Binding, Done, ExchangeSpec, Kind, Millis, Name, Queue, QueueSpec, QueueType, Resource, Right,
-    generate_name,
-};
+use crate::{Binding, Done, ExchangeSpec, Kind, Millis, Name, Queue, QueueSpec, QueueType, Right, generate_name};
 use leveret_codec::{Exception, ReplyCode};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -153,13 +150,6 @@ impl Session {
         resource.require_same("auto_delete", spec.auto_delete, current.auto_delete)?;
         let requested = (default_type, &spec.arguments);
         history.accepts(|arguments| settings::require_equivalent(requested, (queue.queue_type(), arguments), resource))
-    }
-
-    /// Naming a dead-letter exchange is as good as consuming from the queue and publishing there.
-    pub(super) fn require_dead_lettering(&self, arguments: &Arguments, queue: Resource<'_>) -> Result<(), Exception> {
-        let Some(exchange) = settings::dead_letter_exchange(arguments, queue)? else { return Ok(()) };
-        self.require(Right::Read, Kind::Queue, queue.name)?;
-        self.require(Right::Write, Kind::Exchange, exchange)
     }
 
     /// A passive declare.

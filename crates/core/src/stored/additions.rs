@@ -23,6 +23,7 @@ pub(crate) enum Vhost {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Policy {
+    /// Every policy has this, which also says that it is chosen by RabbitMQ's rules.
     Version2 { priority_fraction: f64 },
 }
 

@@ -59,6 +59,10 @@ pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, OpenError> {
     Ok(T::from_stored(stored, additions))
 }
 
+pub(crate) fn is_version_1<T: Stored>(bytes: &[u8]) -> bool {
+    from_bytes::<T::Version1>(bytes).is_ok()
+}
+
 /// Says which queue or exchange each log belongs to.
 pub fn describe_logs(definitions: &Definitions) -> Result<BTreeMap<LogId, String>, OpenError> {
     let mut owners = BTreeMap::new();

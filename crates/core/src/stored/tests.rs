@@ -38,7 +38,7 @@ fn additions_follow_the_bytes_of_version_1() {
     assert_eq!(read::<UserSpec>(b"\0\0\0\0").password, Password::None);
     assert_eq!(read::<UserSpec>(b"\0\0\0\0\0\x02ab").password, Password::Hashed(Hashing::Md5, b"ab".into()));
 
-    assert_eq!(read::<Policy>(b"\x01p\0\0\x02\0").priority, 1.into());
+    assert_eq!(decode::<Policy>(b"\x01p\0\0\x02\0").unwrap().priority, 1.into());
     assert_eq!(read::<Policy>(b"\x01p\0\0\x02\0\0\0\0\0\0\0\0\xe0\x3f").priority, 1.5.into());
 
     let queue = read::<QueueRecord>(b"\x01q\x01\0\0\0\0\x01\x04\x01bt\x01\x01\x04\0\x01\x04\x01at\x01\x01\x07\x09");

@@ -208,7 +208,7 @@ impl Stored for Policy {
             priority: whole,
             definition: definition.to_stored(),
         };
-        (stored, (fraction != 0.0).then_some(additions::Policy::Version2 { priority_fraction: fraction }))
+        (stored, Some(additions::Policy::Version2 { priority_fraction: fraction }))
     }
 
     fn from_stored(stored: version_1::Policy, additions: Option<additions::Policy>) -> Self {

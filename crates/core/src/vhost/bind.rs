@@ -7,7 +7,7 @@ use leveret_store::Position;
 
 use super::topology::Topology;
 use super::{Done, Vhost};
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::broker::Flaw;
 use crate::routing::{Route, Router, Target};
 use crate::{Actor, Binding, Filter, Kind, Queue};
@@ -82,7 +82,7 @@ impl Vhost {
         if *destination_kind == Kind::Exchange || self.queue(destination).is_none_or(|queue| queue.owner.is_none()) {
             let detail =
                 format!("to {} {destination}, key: {routing_key}, arguments: [{arguments}]", destination_kind.as_str());
-            Entry::in_vhost(&self.name, source).detail(detail).log(actor, what);
+            LogEntry::in_vhost(&self.name, source).detail(detail).log(actor, what);
         }
     }
 }

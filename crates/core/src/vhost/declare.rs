@@ -9,7 +9,7 @@ use leveret_store::{LogId, Position, StoreError};
 
 use super::topology::{Edit, Exchange, QueueNode, Topology};
 use super::{Done, ExchangeSpec, Vhost};
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::broker::Member;
 use crate::delay::{Delays, Span};
 use crate::names::{RESERVED_PREFIX, refusal};
@@ -123,7 +123,7 @@ impl Vhost {
         })?;
         if created.value {
             let detail = format!("type: {}, durable: {}, arguments: [{}]", spec.kind, spec.durable, spec.arguments);
-            Entry::in_vhost(&self.name, &spec.name).detail(detail).log(actor, "exchange created");
+            LogEntry::in_vhost(&self.name, &spec.name).detail(detail).log(actor, "exchange created");
         }
         Ok(created)
     }
@@ -140,7 +140,7 @@ impl Vhost {
             Ok(Some(delayed))
         })?;
         if let Some(delayed) = delayed {
-            Entry::in_vhost(&self.name, name).messages(delayed).log(actor, "exchange deleted");
+            LogEntry::in_vhost(&self.name, name).messages(delayed).log(actor, "exchange deleted");
         }
         Ok(Done { value: delayed.is_some(), durable_at })
     }
@@ -210,7 +210,7 @@ impl Vhost {
         if created.value && !spec.exclusive {
             let detail =
                 format!("type: {}, durable: {}, arguments: [{}]", queue_type.as_str(), spec.durable, spec.arguments);
-            Entry::in_vhost(&self.name, &spec.name).detail(detail).log(actor, "queue created");
+            LogEntry::in_vhost(&self.name, &spec.name).detail(detail).log(actor, "queue created");
         }
         Ok(created)
     }
@@ -242,7 +242,7 @@ impl Vhost {
                 other => other.map(Some),
             })?;
         if let Some(closed) = closed.as_ref().filter(|closed| queue.owner.is_none() || closed.all > 0) {
-            Entry::in_vhost(&self.name, queue.name()).messages(closed.all).log(actor, "queue deleted");
+            LogEntry::in_vhost(&self.name, queue.name()).messages(closed.all).log(actor, "queue deleted");
         }
         Ok(Done { value: closed.map(|closed| closed.ready), durable_at })
     }

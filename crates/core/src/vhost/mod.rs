@@ -11,6 +11,7 @@ mod reconfigure;
 mod reply;
 mod route;
 mod topology;
+mod upgrade;
 mod walk;
 
 use std::fmt;
@@ -201,6 +202,15 @@ impl Vhost {
         )
     }
 
+    /// Whether an exchange has a binding or an alternate.
+    pub(crate) fn leads_anywhere(&self, exchange: &str) -> bool {
+        self.topology
+            .read()
+            .exchanges
+            .get(exchange)
+            .is_some_and(|found| !found.outgoing.is_empty() || found.alternate.is_some())
+    }
+
     pub fn bindings_to(&self, kind: Kind, name: &str) -> Vec<Arc<Binding>> {
         let topology = self.topology.read();
         let incoming = match kind {
@@ -234,7 +244,7 @@ impl Vhost {
         drop((group, topology));
         edit.dead_logs.into_iter().for_each(Log::destroy);
         for (name, delayed) in edit.abandoned_exchanges {
-            audit::Entry::in_vhost(&self.name, &name).messages(delayed).log(&Actor::Broker, "exchange deleted");
+            audit::LogEntry::in_vhost(&self.name, &name).messages(delayed).log(&Actor::Broker, "exchange deleted");
         }
         Ok(Done { value, durable_at })
     }
@@ -252,7 +262,7 @@ impl Vhost {
                 messages += self.remove_queue(topology, edit, queue, Condition::ALWAYS)?.all;
             }
             for kind in [PolicyKind::Regular, PolicyKind::Operator] {
-                let names = std::mem::take(&mut topology.policies.0[kind as usize]).into_keys();
+                let names = std::mem::take(&mut topology.policies.by_kind[kind as usize]).into_keys();
                 edit.changes.extend(names.map(|name| Key::Policy { vhost: self.name.clone(), kind, name }.remove()));
             }
             topology.is_deleted = true;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use leveret_codec::Exception;
 use leveret_store::Change;
 
-use super::topology::Topology;
+use super::topology::{Edit, Topology};
 use super::{Done, PolicyChange, Vhost};
-use crate::audit::Entry;
+use crate::audit::LogEntry;
 use crate::names::refusal;
 use crate::policy::Policies;
 use crate::stored::Key;
@@ -30,7 +30,7 @@ fn validate(changes: &[PolicyChange]) -> Result<(), Exception> {
 
 impl Vhost {
     pub fn policies(&self, kind: PolicyKind) -> Vec<Arc<Policy>> {
-        self.topology.read().policies.0[kind as usize].values().cloned().collect()
+        self.topology.read().policies.by_kind[kind as usize].values().cloned().collect()
     }
 
     /// The policies as they would be.
@@ -74,17 +74,14 @@ impl Vhost {
                 edit.changes.extend(self.reconfigure_queue(topology, queue, Some(wanted), reach));
             }
             if !policies.is_empty() {
-                topology.apply_policies_to_exchanges();
-                for node in topology.queues.values() {
-                    edit.changes.extend(self.reconfigure_queue(topology, &node.queue, None, reach));
-                }
+                self.apply_policies(topology, edit, reach);
             }
             Ok(replaced)
         })?;
 
         for ((kind, name, policy), replaced) in policies.iter().zip(&replaced) {
             let kind = if *kind == PolicyKind::Operator { "operator policy" } else { "policy" };
-            let entry = Entry::in_vhost(&self.name, name);
+            let entry = LogEntry::in_vhost(&self.name, name);
             match policy {
                 _ if policy.as_ref() == replaced.as_deref() => {}
                 Some(policy) => entry.detail(policy.to_string()).log(actor, &format!("{kind} set")),
@@ -93,7 +90,7 @@ impl Vhost {
         }
         for Revision { queue, from, wanted } in revisions {
             let change = format!("from [{from}] to [{wanted}]");
-            Entry::in_vhost(&self.name, queue.name()).detail(change).log(actor, "queue updated");
+            LogEntry::in_vhost(&self.name, queue.name()).detail(change).log(actor, "queue updated");
         }
         Ok(Done { value: replaced.iter().any(Option::is_some), durable_at })
     }
@@ -110,8 +107,15 @@ impl Vhost {
     /// For a vhost that has no queues yet.
     pub(crate) fn restore_policy(&self, kind: PolicyKind, policy: Policy) {
         let mut topology = self.topology.write();
-        topology.policies.0[kind as usize].insert(policy.name.clone(), Arc::new(policy));
+        topology.policies.by_kind[kind as usize].insert(policy.name.clone(), Arc::new(policy));
         topology.apply_policies_to_exchanges();
+    }
+
+    pub(super) fn apply_policies(&self, topology: &mut Topology, edit: &mut Edit, reach: TtlReach) {
+        topology.apply_policies_to_exchanges();
+        for node in topology.queues.values() {
+            edit.changes.extend(self.reconfigure_queue(topology, &node.queue, None, reach));
+        }
     }
 
     /// Returns what is to be stored.

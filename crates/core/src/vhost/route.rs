@@ -35,23 +35,29 @@ struct Scratch {
 
 thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
 
+#[derive(Clone, Copy)]
+struct Manner {
+    skips_cycles: bool,
+    /// Whether there is a publisher who would learn of a refusal.
+    can_nack: bool,
+}
+
 struct Routing<'a> {
     vhost: &'a Vhost,
     topology: &'a Topology,
     scratch: &'a mut Scratch,
     plan: &'a mut Plan,
-    /// `None` for a client's messages.
-    entry: Option<Entry<'a>>,
+    manner: Manner,
 }
 
 impl Vhost {
-    fn routing<T>(&self, plan: &mut Plan, entry: Option<Entry<'_>>, route: impl FnOnce(Routing<'_>) -> T) -> T {
+    fn routing<T>(&self, plan: &mut Plan, manner: Manner, route: impl FnOnce(Routing<'_>) -> T) -> T {
         let topology = &*self.topology.read();
         SCRATCH.with_borrow_mut(|scratch| {
             let sizes = [topology.queues.slots.capacity(), topology.exchanges.slots.capacity()];
             scratch.sinks.iter_mut().zip(sizes).for_each(|(sinks, size)| sinks.resize(size.max(sinks.len()), 0));
             scratch.walk.make_room(topology);
-            route(Routing { vhost: self, topology, scratch, plan, entry })
+            route(Routing { vhost: self, topology, scratch, plan, manner })
         })
     }
 
@@ -73,9 +79,10 @@ impl Vhost {
         &self,
         batch: &mut [Publication],
         plan: &mut Plan,
+        can_nack: bool,
         admit: impl Fn(&str) -> Result<Option<Check>, Exception>,
     ) -> Result<(), (usize, Exception)> {
-        self.routing(plan, None, |mut routing| {
+        self.routing(plan, Manner { skips_cycles: false, can_nack }, |mut routing| {
             // A crash could still undo an unbind that a message is routed by, so its confirm waits for that too.
             let unsynced_change =
                 Some(routing.topology.durable_at).filter(|change| *change > self.context.store.synced());
@@ -109,7 +116,7 @@ impl Vhost {
 
     /// A message whose exchange is missing stays unrouted.
     pub(crate) fn route_internally(&self, batch: &mut [Publication], entry: Entry<'_>, plan: &mut Plan) {
-        self.routing(plan, Some(entry), |mut routing| {
+        self.routing(plan, Manner { skips_cycles: entry == Entry::DeadLetter, can_nack: false }, |mut routing| {
             for (index, publication) in batch.iter_mut().enumerate() {
                 let parts = publication.message.parts();
                 let name = if let Entry::Released(name) = entry { name.as_bytes() } else { parts.exchange };
@@ -145,10 +152,10 @@ impl Routing<'_> {
     /// Adds the message to the plan once for each sink that it reaches.
     #[inline]
     fn route(&mut self, entrance: u32, message: &Parts<'_>, index: usize) -> Routed {
-        let Self { vhost, topology, scratch, plan, entry } = self;
+        let Self { vhost, topology, scratch, plan, manner } = self;
         let (before, sinks) = (plan.deliveries(), &mut scratch.sinks);
         let mut planner =
-            Planner { vhost, topology, sinks, plan, message, index, entry: *entry, routed: Routed::default() };
+            Planner { vhost, topology, sinks, plan, message, index, manner: *manner, routed: Routed::default() };
         scratch.walk.run(topology, entrance, message, &mut planner);
         Routed { has_sink: planner.plan.deliveries() > before, ..planner.routed }
     }
@@ -162,7 +169,7 @@ struct Planner<'a> {
     plan: &'a mut Plan,
     message: &'a Parts<'a>,
     index: usize,
-    entry: Option<Entry<'a>>,
+    manner: Manner,
     routed: Routed,
 }
 
@@ -170,7 +177,7 @@ impl Observer for Planner<'_> {
     #[inline]
     fn reach(&mut self, target: Target) {
         let (topology, slot) = (self.topology, target.slot as usize);
-        if matches!(self.entry, Some(Entry::DeadLetter))
+        if self.manner.skips_cycles
             && target.kind == Kind::Queue
             && is_cycle(self.message, topology.queues.slots[slot].queue.name())
         {
@@ -183,9 +190,9 @@ impl Observer for Planner<'_> {
         });
     }
 
-    /// A dead letter or a delayed message has no publisher left to nack, and one queue too many is better than none.
+    /// With nobody to nack, one queue too many is better than none.
     fn follows_undecided(&self) -> bool {
-        self.entry.is_some()
+        !self.manner.can_nack
     }
 
     fn find_no_queue(&mut self, key: &[u8]) {

@@ -81,7 +81,7 @@ pub(crate) fn publish(call: &Call) -> Result<Reply> {
     let mut draft = session.begin_message(address, &encode_properties(&given.properties)?, body.len() as u64, None)?;
     draft.put(&body);
     let mut batch = vec![Publication::new(draft.finish(now))];
-    let (load, published) = session.publish(0, &mut batch, now);
+    let (load, published) = session.publish(0, &mut batch, true, now);
     published?;
     let Publication { is_routed, is_refused, is_undecided, durable_at, .. } = batch[0];
     session.vhost().retired.add_published(&batch, (!is_routed).into());

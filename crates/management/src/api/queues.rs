@@ -27,11 +27,14 @@ pub(crate) struct Definition {
 impl Definition {
     /// Declares the queue of a file, so that it accepts the same redeclares as the one that was exported.
     pub(crate) fn create(&self, session: &Session) -> std::result::Result<Position, Exception> {
-        let Done { value: declared, durable_at } =
-            session.declare_queue(self.spec(Source::File), session.broker().now())?;
+        let declared = session.declare_queue(self.spec(Source::File), session.broker().now())?;
+        Ok(declared.durable_at.max(self.pass_on_former_arguments(session)?))
+    }
+
+    pub(crate) fn pass_on_former_arguments(&self, session: &Session) -> std::result::Result<Position, Exception> {
         let former: Vec<_> = self.leveret_former_arguments.iter().map(|table| table.0.clone()).collect();
-        if former.is_empty() || !declared.is_new {
-            return Ok(durable_at);
+        if former.is_empty() {
+            return Ok(Position::default());
         }
         Ok(session.remember_arguments(&self.name, &former)?.durable_at)
     }

@@ -54,7 +54,7 @@ struct Target<'a> {
 }
 
 impl Target<'_> {
-    fn session(&mut self, vhost: &str) -> Applied<&Session> {
+    fn session(&mut self, vhost: &str) -> Outcome<&Session> {
         if !self.sessions.contains_key(vhost) {
             self.sessions.insert(vhost.into(), self.broker.session(None, vhost)?.on_behalf_of(self.actor.clone()));
         }
@@ -62,8 +62,8 @@ impl Target<'_> {
     }
 }
 
-type Applied<T> = std::result::Result<T, Exception>;
-type Step<'a> = Box<dyn FnOnce(&mut Target<'_>) -> Applied<Position> + 'a>;
+type Outcome<T> = std::result::Result<T, Exception>;
+type Step<'a> = Box<dyn FnOnce(&mut Target<'_>) -> Outcome<Position> + 'a>;
 
 /// An import that has been checked.
 pub(crate) struct Import<'a> {
@@ -81,7 +81,7 @@ pub(crate) struct Import<'a> {
 }
 
 /// An existing queue or exchange is kept as it is, as in RabbitMQ: it may hold messages, or be in use.
-fn unless_it_differs(declared: Applied<Position>, existed: bool) -> Applied<Position> {
+fn unless_it_differs(declared: Outcome<Position>, existed: bool) -> Outcome<Position> {
     match declared {
         Err(error) if existed && matches!(error.code, ReplyCode::PreconditionFailed | ReplyCode::ResourceLocked) => {
             tracing::warn!(difference = ?error.detail, "an import left an existing object as it is");
@@ -92,7 +92,7 @@ fn unless_it_differs(declared: Applied<Position>, existed: bool) -> Applied<Posi
 }
 
 impl<'a> Import<'a> {
-    fn then(&mut self, step: impl FnOnce(&mut Target<'_>) -> Applied<Position> + 'a) -> Result<()> {
+    fn then(&mut self, step: impl FnOnce(&mut Target<'_>) -> Outcome<Position> + 'a) -> Result<()> {
         self.steps.push(Box::new(step));
         Ok(())
     }

@@ -124,7 +124,8 @@ impl Channel {
             uncommitted.mandatory.extend(mandatory);
             uncommitted.publishes.publish(&link.session, batch)
         } else {
-            let (load, published) = link.session.publish(self.number, &mut batch, link.now);
+            let can_nack = matches!(self.mode, Mode::Confirming(_));
+            let (load, published) = link.session.publish(self.number, &mut batch, can_nack, link.now);
             link.load |= load;
             self.report_outcomes(&batch, &mandatory, link);
             published

@@ -51,7 +51,7 @@ impl Clients {
     }
 
     fn send(&self, mut batch: Vec<Publication>) -> Position {
-        self.session.publish(1, &mut batch, self.now()).1.unwrap();
+        self.session.publish(1, &mut batch, true, self.now()).1.unwrap();
         batch.iter().map(|publication| publication.durable_at).max().unwrap()
     }
 

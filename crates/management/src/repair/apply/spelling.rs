@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use leveret_core::{Arguments, intended_argument};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::http::{Error, Result};
 
-type Objects = Vec<BTreeMap<String, IgnoredAny>>;
+type Objects = Vec<BTreeMap<String, Value>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -24,6 +24,15 @@ struct Lists {
 /// Each list has the fields that an export of RabbitMQ or of Leveret can give it.
 pub(super) fn check_fields(file: &[u8]) -> Result<()> {
     let Lists { vhosts, policies, exchanges, queues, bindings } = crate::json::parse(file)?;
+    for (index, queue) in queues.iter().enumerate() {
+        let stated = queue.get("type").and_then(Value::as_str).filter(|stated| matches!(*stated, "quorum" | "stream"));
+        if stated
+            .is_some_and(|stated| queue.get("arguments").is_none_or(|arguments| arguments["x-queue-type"] != stated))
+        {
+            let reason = "`type` only describes a queue; give it as the argument x-queue-type too";
+            return Err(Error::bad_request(format!("nothing was changed: queues[{index}]: {reason}")));
+        }
+    }
     let lists = [
         ("vhosts", vhosts, "name description tags default_queue_type tracing protected_from_deletion limits metadata"),
         ("policies", policies, "vhost name pattern apply-to priority definition"),

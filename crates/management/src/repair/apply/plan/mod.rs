@@ -214,7 +214,13 @@ impl<'a> Plan<'a> {
         }
         for (name, spec) in &wanted.queues {
             match vhost.and_then(|vhost| vhost.queue(name)) {
-                Some(queue) => self.compare_queue(&queue, spec),
+                Some(queue) => {
+                    self.compare_queue(&queue, spec);
+                    let given = wanted.given_queues[name];
+                    self.step(Stage::Reconfigure, format!("queue {name}"), |session| {
+                        given.pass_on_former_arguments(session)
+                    });
+                }
                 None => {
                     let detail =
                         describe::summary(&describe::queue(spec.durable, spec.auto_delete, Some(&spec.arguments)));
