@@ -60,7 +60,7 @@ pub(crate) enum Error {
 
 enum Target {
     Local(PathBuf),
-    Remote { host: String, port: u16, prefix: String, authorization: String, tls: Option<TlsConnector> },
+    Remote { host: String, port: u16, prefix: String, authorization: Option<String>, tls: Option<TlsConnector> },
 }
 
 impl fmt::Display for Target {
@@ -87,6 +87,18 @@ pub(crate) fn encode(name: &str) -> String {
 /// The login of a URL's authority, still percent-encoded, and the address after it.
 pub(crate) fn split_login(authority: &str) -> (&str, &str) {
     authority.rsplit_once('@').unwrap_or(("guest:guest", authority))
+}
+
+/// The body at any URL. It is asked for without a login, unless the URL has one.
+pub(crate) fn download(url: &str, ca_file: Option<&Path>) -> Result<Bytes, Failure> {
+    let url: Uri = url.parse().map_err(|_| "the URL is not like https://HOST/PATH")?;
+    let (scheme, authority) = url.scheme().zip(url.authority()).ok_or("the URL names no scheme and host")?;
+    let mut client = Client::remote(&format!("{scheme}://{authority}"), ca_file)?;
+    if let Target::Remote { authorization, .. } = &mut client.target {
+        authorization.take_if(|_| !authority.as_str().contains('@'));
+    }
+    let path = url.path_and_query().map_or("/", |path| path.as_str());
+    Ok(client.send(Method::GET, path, &[], Bytes::new())?)
 }
 
 impl Client {
@@ -117,7 +129,7 @@ impl Client {
             port: url.port_u16().or((address == authority.host()).then_some(usual_port)).ok_or(malformed)?,
             host: authority.host().into(),
             prefix: url.path().trim_end_matches('/').trim_end_matches("/api").into(),
-            authorization: format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(login)))),
+            authorization: Some(format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(login))))),
             tls,
         })
     }
@@ -183,10 +195,13 @@ impl Client {
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let request = match &self.target {
             Target::Local(_) => request.uri(path).header(HOST, "localhost"),
-            Target::Remote { host, port, prefix, authorization, .. } => request
-                .uri(format!("{prefix}{path}"))
-                .header(HOST, format!("{host}:{port}"))
-                .header(AUTHORIZATION, authorization),
+            Target::Remote { host, port, prefix, authorization, .. } => {
+                let request = request.uri(format!("{prefix}{path}")).header(HOST, format!("{host}:{port}"));
+                match authorization {
+                    Some(authorization) => request.header(AUTHORIZATION, authorization),
+                    None => request,
+                }
+            }
         };
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await?)).await?;
