@@ -1,5 +1,8 @@
 //! The files of a data directory, and how a new one comes into being.
 
+use std::path::Path;
+use std::{fs, io};
+
 use crate::catalog::{Catalog, Meta};
 use crate::disk::{Directory, context};
 use crate::error::Result;
@@ -57,6 +60,26 @@ pub(crate) fn initialise(directory: &Directory) -> Result<()> {
     directory.sync_directory("")?;
 
     directory.rename(FORMAT_DRAFT, FORMAT)
+}
+
+/// Deletes every message and definition of a store that is closed, and nothing else that is in `root`. Copies of
+/// damaged files stay. The caller sees to it that no broker opens the store meanwhile.
+pub fn erase(root: &Path) -> Result<()> {
+    let erase = || {
+        // From here on the directory counts as not set up, so a crash leaves a blank store and not a damaged one.
+        unless_absent(fs::rename(root.join(FORMAT), root.join(FORMAT_DRAFT)))?;
+        fs::File::open(root)?.sync_all()?;
+        unless_absent(fs::remove_dir_all(root.join(SEGMENTS)))?;
+        for name in [CATALOG, JOURNALS[0], JOURNALS[1], RESERVE] {
+            unless_absent(fs::remove_file(root.join(name)))?;
+        }
+        fs::File::open(root)?.sync_all()
+    };
+    context(erase(), "erase", || root.into())
+}
+
+fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Keeps `bytes` of the disk in a file while there is plenty, and gives them up when there is none. Space comes back

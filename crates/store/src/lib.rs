@@ -34,6 +34,7 @@ pub use disk::{Disk, File, real::RealDisk};
 pub use error::{Damage, StoreError};
 pub use journal::record::parse_for_fuzzing;
 pub use journal::{BodyId, Change, Group, Position, SyncTimes};
+pub use layout::erase;
 pub use log::{Host, Log, LogId, Mark, Next, Scanned, Scanner, Taken, Tally};
 pub use payload::{Gather, Payload, PayloadBuilder};
 pub use scheduling::give_way;

@@ -7,7 +7,7 @@ import subprocess
 import pika.exceptions
 import pytest
 
-from harness import BINARY, FREE_PORT, clean_environment, ready_count, wait_for
+from harness import BINARY, FREE_PORT, clean_environment, publish_all, ready_count, wait_for
 from operations.tools import Ctl, run
 
 LISTENERS = [f"--{name}-listen={FREE_PORT}" for name in ("amqp", "http", "metrics")]
@@ -90,6 +90,21 @@ def test_wait_fails_when_the_process_has_ended(broker, ctl, tmp_path):
     (tmp_path / "pid").write_text(f"{broker.pid}\n")
     broker.stop()
     assert "not running" in ctl("wait", tmp_path / "pid", status=70)
+
+
+def test_reset_needs_a_stop_and_deletes_only_the_brokers_data(broker, ctl):
+    channel = broker.channel(confirm=True)
+    channel.queue_declare("orders", durable=True)
+    publish_all(channel, "orders", [b"one"])
+    ctl("add_user", "shop", "pw")
+    (broker.data_dir / "notes").write_text("mine")
+    assert "stop_app" in ctl("reset", status=64)
+    assert ready_count(channel, "orders") == 1
+
+    for command in ("stop_app", "reset", "start_app"):
+        ctl(command)
+    assert (ctl.rows("list_queues"), ctl.rows("list_users")) == ([], [["guest", "[administrator]"]])
+    assert (broker.data_dir / "notes").exists()
 
 
 def test_suspended_listeners_keep_their_connections(broker, ctl, channel, queue):

@@ -49,6 +49,20 @@ pub(super) const COMMANDS: &[Command] = &[
         run: stop,
     },
     Command {
+        name: "reset",
+        about: "After stop_app: delete every message and definition, so that start_app begins as a new broker does",
+        parameters: &[],
+        banner: "Resetting the broker",
+        run: reset,
+    },
+    Command {
+        name: "force_reset",
+        about: "The same as reset",
+        parameters: &[],
+        banner: "Forcefully resetting the broker",
+        run: reset,
+    },
+    Command {
         name: "suspend_listeners",
         about: "Refuse new AMQP connections, and keep those that are open",
         parameters: &[],
@@ -124,6 +138,15 @@ fn stop(call: &Call) -> Result<Output, Problem> {
         return Ok(Output::Success("The node is no longer running".into()));
     }
     enter(call, Phase::Exited)
+}
+
+fn reset(call: &Call) -> Result<Output, Problem> {
+    let data_dir = call.data_dir()?;
+    if !matches!(status(call)?, Status { phase: Phase::Stopped, wanted: Phase::Stopped, .. }) {
+        return Err(Problem::usage("this command requires the broker to be stopped. Stop it with stop_app"));
+    }
+    leveret_store::erase(data_dir).map_err(Problem::failed)?;
+    Ok(Output::Nothing)
 }
 
 fn suspend_listeners(call: &Call, is_suspended: bool) -> Result<Output, Problem> {
