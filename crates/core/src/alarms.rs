@@ -11,6 +11,8 @@ pub struct Resources {
     pub memory_limit: u64,
     pub disk_free: u64,
     pub disk_free_limit: u64,
+    /// If not, there is no disk alarm.
+    pub monitors_disk: bool,
 }
 
 impl Resources {
@@ -19,7 +21,7 @@ impl Resources {
     }
 
     pub fn is_low_on_disk(&self) -> bool {
-        self.disk_free < self.disk_free_limit
+        self.monitors_disk && self.disk_free < self.disk_free_limit
     }
 
     /// The text of `connection.blocked`.
@@ -46,6 +48,7 @@ impl Default for Alarms {
             memory_limit: u64::MAX,
             disk_free: u64::MAX,
             disk_free_limit: 0,
+            monitors_disk: true,
         };
         Self { is_raised: AtomicBool::new(false), resources: Mutex::new(resources) }
     }

@@ -17,11 +17,34 @@ pub struct ClientDetails {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub is_tls: bool,
+    pub tls: Option<Box<TlsDetails>>,
     pub mechanism: &'static str,
     pub properties: Arguments,
     pub frame_max: u32,
     pub channel_max: u16,
     pub heartbeat_seconds: u16,
+}
+
+/// What a TLS handshake settled, spelt as RabbitMQ shows it.
+#[derive(Clone, Debug)]
+pub struct TlsDetails {
+    /// Such as `tlsv1.3`.
+    pub protocol: String,
+    /// Such as `ecdhe_rsa`, and `any` under TLS 1.3.
+    pub key_exchange: String,
+    /// Such as `aes_256_gcm`.
+    pub cipher: String,
+    /// Such as `aead`.
+    pub hash: String,
+    pub peer_certificate: Option<PeerCertificate>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PeerCertificate {
+    pub subject: String,
+    pub issuer: String,
+    /// Such as `2026-01-01T00:00:00Z - 2027-01-01T00:00:00Z`.
+    pub validity: String,
 }
 
 pub struct Client {
@@ -53,6 +76,7 @@ pub enum Counter {
     Published,
     PublishedBytes,
     PublishedWithConfirm,
+    /// Once for each queue that a message reaches.
     Routed,
     Confirmed,
     DroppedUnroutable,
@@ -62,6 +86,11 @@ pub enum Counter {
     Got,
     GotNoAck,
     GotEmpty,
+    /// Direct replies, which are among [`Self::DeliveredNoAck`] too.
+    DeliveredReplies,
+    /// These two belong to connections, and are zero for a channel.
+    BytesReceived,
+    BytesSent,
     Redelivered,
     Acked,
 }
@@ -87,20 +116,28 @@ impl Counters {
 
     /// Counts published messages by what became of them. `returned` of the unroutable ones went back.
     pub fn add_published(&self, batch: &[Publication], returned: u64) {
-        let (mut bytes, mut routed, mut by_size) = (0, 0, [0; Counter::SIZE_BOUNDS.len() + 1]);
+        let (mut bytes, mut routed, mut copies) = (0, 0, 0);
+        let mut by_size = [0; Counter::SIZE_BOUNDS.len() + 1];
         for publication in batch {
             let size = publication.message.payload().weight();
-            (bytes, routed) = (bytes + u64::from(size), routed + u64::from(publication.is_routed));
+            bytes += u64::from(size);
+            routed += u64::from(publication.is_routed);
+            copies += u64::from(publication.copies);
             by_size[Counter::SIZE_BOUNDS.iter().take_while(|bound| size > **bound).count()] += 1;
         }
         self.add(Counter::Published, batch.len() as u64);
         self.add(Counter::PublishedBytes, bytes);
-        self.add(Counter::Routed, routed);
+        self.add(Counter::Routed, copies);
         self.add(Counter::ReturnedUnroutable, returned);
         self.add(Counter::DroppedUnroutable, batch.len() as u64 - routed - returned);
         for (total, count) in self.0[Counter::FIRST_SIZE..].iter().zip(by_size).filter(|(_, count)| *count > 0) {
             total.fetch_add(count, Relaxed);
         }
+    }
+
+    pub(crate) fn add_bytes_of(&self, client: &Client) {
+        self.add(Counter::BytesReceived, client.bytes_received.load(Relaxed));
+        self.add(Counter::BytesSent, client.bytes_sent.load(Relaxed));
     }
 
     /// Indexed by [`Counter`].
@@ -121,6 +158,9 @@ pub struct ChannelHandle {
     pub prefetch_count: AtomicU32,
     pub unacked: AtomicU32,
     pub unconfirmed: AtomicU32,
+    /// What the open transaction holds.
+    pub uncommitted_publishes: AtomicU32,
+    pub uncommitted_settlements: AtomicU32,
     pub consumers: AtomicU32,
     pub confirms: AtomicBool,
     pub is_transactional: AtomicBool,
@@ -139,6 +179,8 @@ impl ChannelHandle {
             prefetch_count: 0.into(),
             unacked: 0.into(),
             unconfirmed: 0.into(),
+            uncommitted_publishes: 0.into(),
+            uncommitted_settlements: 0.into(),
             consumers: 0.into(),
             confirms: false.into(),
             is_transactional: false.into(),

@@ -43,10 +43,11 @@ pub use alarms::{Alarms, Resources};
 pub use arguments::Arguments;
 pub use audit::Actor;
 pub use broker::{
-    Broker, Churn, Config, Deaths, DefaultUser, FirstUser, Logins, NodeLimits, OpenError, PasswordRule, VhostDefaults,
+    Broker, Churn, Config, Deaths, DefaultUser, DeletedQueues, FirstUser, Logins, NodeLimits, OpenError, PasswordRule,
+    VhostDefaults,
 };
 pub use browse::{Browser, Destination, Found, Horizon, Outcome, Place};
-pub use client::{ChannelHandle, Client, ClientDetails, ClientId, Counter, Counters};
+pub use client::{ChannelHandle, Client, ClientDetails, ClientId, Counter, Counters, PeerCertificate, TlsDetails};
 pub use drops::{DropReason, Dropped};
 pub use filter::{EvaluationError, Filter, FilterError};
 pub use leveret_codec::Exception;
@@ -58,8 +59,8 @@ pub use pattern::Pattern;
 pub use policy::{Applied, AppliesTo, Policy, PolicyKind, Priority};
 pub use queue::{
     ArgumentHistory, ConsumerKey, ConsumerReport, ConsumerSpec, DeadLetterStrategy, DeathReason, Effects, Hindrance,
-    Origin, Queue, QueueCounters, QueueReport, QueueSpec, QueueType, Return, Settlement, Subscription, Ticket,
-    TtlReach,
+    Origin, Queue, QueueCounters, QueueDetails, QueueReport, QueueSpec, QueueType, QuorumReady, Return, Settlement,
+    Subscription, Ticket, TtlReach,
 };
 pub use routing::{Binding, EXCHANGE_TYPES};
 pub use session::{Declared, Loss, Reconfiguration, Session};

@@ -22,6 +22,7 @@ use tokio::time::MissedTickBehavior;
 
 pub use crate::api::features::BUILT_IN_PLUGINS;
 use crate::http::Sessions;
+use crate::metrics::Highest;
 pub use crate::node::{Certificate, Certificates, Node, SetLogLevel};
 use crate::stats::{History, Traffic};
 
@@ -45,6 +46,7 @@ pub struct Management {
     started_at: Millis,
     sessions: Sessions,
     traffic: Traffic,
+    highest_deliveries: Highest,
     history: RwLock<History>,
     workers: Arc<Semaphore>,
 }
@@ -57,6 +59,7 @@ impl Management {
             node,
             sessions: Sessions::default(),
             traffic: Traffic::default(),
+            highest_deliveries: Highest::default(),
             history: RwLock::default(),
             workers: Arc::new(Semaphore::new(WORKERS)),
         })

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use axum::http::HeaderMap;
@@ -14,13 +15,23 @@ pub type SetLogLevel = Arc<dyn Fn(&str) -> Result<(), String> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Node {
-    /// Each with its protocol as RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
+    /// Each with its protocol as RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus` or
+    /// `https/prometheus`.
     pub listeners: Vec<(&'static str, SocketAddr)>,
+    /// Whether the AMQP listeners have been told to take no new connections.
+    pub is_suspended: Arc<AtomicBool>,
     pub certificates: Arc<Certificates>,
     /// The most AMQP connections.
     pub max_connections: Option<usize>,
     pub tags: BTreeMap<String, String>,
     pub set_log_level: Option<SetLogLevel>,
+    pub data_dir: PathBuf,
+    /// The files that settings were read from.
+    pub config_files: Vec<PathBuf>,
+    /// Where the log goes: paths, or `<stdout>`.
+    pub log_files: Vec<String>,
+    /// The SASL mechanisms that are offered, such as `PLAIN`.
+    pub auth_mechanisms: Vec<&'static str>,
 
     /// Empty, or a path such as `/rabbitmq` that the API is served under on the network.
     pub path_prefix: String,
@@ -47,10 +58,15 @@ impl Default for Node {
     fn default() -> Self {
         Self {
             listeners: Vec::new(),
+            is_suspended: Arc::default(),
             certificates: Arc::default(),
             max_connections: None,
             tags: BTreeMap::new(),
             set_log_level: None,
+            data_dir: PathBuf::new(),
+            config_files: Vec::new(),
+            log_files: Vec::new(),
+            auth_mechanisms: Vec::new(),
             path_prefix: String::new(),
             session_lifetime: Duration::from_secs(8 * 3600),
             max_body_bytes: None,

@@ -32,11 +32,14 @@ macro_rules! routes {
 pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Management    GET    "/api" => run index;
     Management    GET    "/api/overview" => run overview::show;
+    Anyone        GET    "/api/version" => run overview::version, SMALL_BODY;
     Management    GET    "/api/whoami" => run login::whoami;
     Management    GET    "/api/cluster-name" => run parameters::cluster_name;
     Administrator PUT    "/api/cluster-name" => run parameters::put_cluster_name;
     Monitoring    GET    "/api/nodes" => run nodes::list;
     Monitoring    GET    "/api/nodes/{node}" => run nodes::show;
+    Administrator DELETE "/api/reset" => run nodes::reset_history;
+    Administrator DELETE "/api/reset/{node}" => run nodes::reset_history;
 
     Management    GET    "/api/queues" => run queues::list;
     Management    GET    "/api/queues/detailed" => run queues::list;
@@ -47,6 +50,7 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Management    DELETE "/api/queues/{vhost}/{queue}/contents" => run queues::purge;
     Management    POST   "/api/queues/{vhost}/{queue}/get" => await messages::get, SMALL_BODY;
     Management    GET    "/api/queues/{vhost}/{queue}/bindings" => run bindings::to_queue;
+    Administrator POST   "/api/queues/{vhost}/{queue}/actions" => run queues::act;
 
     Management    GET    "/api/exchanges" => run exchanges::list;
     Management    GET    "/api/exchanges/{vhost}" => run exchanges::list;
@@ -85,6 +89,7 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Administrator GET    "/api/vhosts/{vhost}/topic-permissions" => run permissions::list_topics;
     Administrator POST   "/api/vhosts/{vhost}/deletion/protection" => run vhosts::set_protection::<true>;
     Administrator DELETE "/api/vhosts/{vhost}/deletion/protection" => run vhosts::set_protection::<false>;
+    Administrator POST   "/api/vhosts/{name}/start/{node}" => run vhosts::start;
 
     Administrator GET    "/api/users" => run users::list;
     Administrator GET    "/api/users/without-permissions" => run users::without_permissions;
@@ -95,16 +100,23 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Administrator GET    "/api/users/{user}/permissions" => run permissions::list;
     Administrator GET    "/api/users/{user}/topic-permissions" => run permissions::list_topics;
 
+    Anyone        GET    "/api/auth" => run login::methods, SMALL_BODY;
+    Monitoring    GET    "/api/auth/attempts/{node}" => run login::attempts;
+    Monitoring    DELETE "/api/auth/attempts/{node}" => run login::reset_attempts;
+    Monitoring    GET    "/api/auth/attempts/{node}/source" => run login::attempts_by_source;
+    Monitoring    DELETE "/api/auth/attempts/{node}/source" => run login::reset_attempts;
     Administrator GET    "/api/auth/hash_password/{password}" => run users::hash_password;
 
     Administrator GET    "/api/permissions" => run permissions::list;
     Administrator GET    "/api/permissions/{vhost}/{user}" => run permissions::show;
-    Administrator PUT    "/api/permissions/{vhost}/{user}" => run permissions::put;
+    Administrator PUT    "/api/permissions/{any_vhost}/{user}" => run permissions::put;
     Administrator DELETE "/api/permissions/{vhost}/{user}" => run permissions::delete;
     Administrator GET    "/api/topic-permissions" => run permissions::list_topics;
     Administrator GET    "/api/topic-permissions/{vhost}/{user}" => run permissions::show_topics;
-    Administrator PUT    "/api/topic-permissions/{vhost}/{user}" => run permissions::put_topic;
+    Administrator PUT    "/api/topic-permissions/{any_vhost}/{user}" => run permissions::put_topic;
     Administrator DELETE "/api/topic-permissions/{vhost}/{user}" => run permissions::delete_topics;
+    Administrator GET    "/api/topic-permissions/{vhost}/{user}/{exchange}" => run permissions::show_topics;
+    Administrator PUT    "/api/topic-permissions/{any_vhost}/{user}/{exchange}" => run permissions::put_topic;
     Administrator DELETE "/api/topic-permissions/{vhost}/{user}/{exchange}" => run permissions::delete_topics;
 
     Management    GET    "/api/vhost-limits" => run limits::of_vhosts;
@@ -154,7 +166,13 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Management    GET    "/api/health/checks/port-listener/{port}" => run health::port_listener;
     Management    GET    "/api/health/checks/protocol-listener/{protocols}" => run health::protocol_listener;
     Management    GET    "/api/health/checks/virtual-hosts" => run health::ok;
-    Management    GET    "/api/health/checks/node-is-quorum-critical" => run health::ok;
+    Management    GET    "/api/health/checks/node-is-quorum-critical" => run health::quorum_critical;
+    Management    GET    "/api/health/checks/metadata-store/initialized" => run health::ok;
+    Management    GET    "/api/health/checks/metadata-store/initialized/with-data" => run health::ok;
+    Management    GET    "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts" => run health::ok;
+    Management    GET    "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}" => run health::ok;
+    Management    GET    "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{name}" => run health::ok;
+    Management    GET    "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{name}/pattern/{pattern}" => run health::ok;
     Anyone        GET    "/api/health/checks/is-in-service" => run health::in_service, SMALL_BODY;
     Anyone        GET    "/api/health/checks/ready-to-serve-clients" => run health::ready_to_serve, SMALL_BODY;
     Anyone        GET    "/api/health/checks/below-node-connection-limit" => run health::below_connection_limit, SMALL_BODY;

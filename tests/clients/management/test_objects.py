@@ -1,8 +1,8 @@
-"""Queues, bindings, messages, policies, listings and metrics."""
+"""Queues, bindings, messages, policies, vhosts and listings."""
 
 import pytest
 
-from harness import Consumer, connection_error, publish_all, pump_until, ready_count, wait_for
+from harness import Consumer, connection_error, publish_all, pump_until, ready_count
 
 from .client import Api, path
 
@@ -131,20 +131,6 @@ def test_a_connection_is_described_and_closed(api):
         pump_until(connection, lambda: False)
 
 
-def test_rates_follow_traffic(api):
-    api.put("queues/%2F/q")
-
-    def rate():
-        api.publish("q")
-        return api.get("queues/%2F/q")["message_stats"]["publish_details"]["rate"]
-
-    wait_for(rate, timeout=20)
-    newest, *_, oldest = api.get("overview?lengths_age=60")["queue_totals"]["messages_details"][
-        "samples"
-    ]
-    assert newest["sample"] > oldest["sample"]
-
-
 @pytest.mark.parametrize(
     ("name", "label"), [("a/b%2F +?#", "a/b%2F +?#"), ('"队列"\\', r"\"队列\"\\")]
 )
@@ -161,20 +147,52 @@ def test_hostile_names_stay_text(api, name, label):
     assert not any(line.startswith("fake") for line in lines + api.broker.log.splitlines())
 
 
-def test_metrics_count_messages_even_of_deleted_vhosts(api):
-    metrics = Api(api.broker, None, "metrics")
+def test_a_publish_passes_over_an_unknown_property(api):
     api.put("queues/%2F/q")
-    api.publish("q", "x" * 101)
-    received = 'rabbitmq_global_messages_received_total{protocol="amqp091"} 1'
-    assert {
-        received,
-        "rabbitmq_queue_messages_ready 1",
-        'rabbitmq_message_size_bytes_bucket{le="100.0"} 0',
-        'rabbitmq_message_size_bytes_bucket{le="1e+06"} 1',
-    } <= set(metrics.do("GET", "/metrics").text.splitlines())
-    detailed = metrics.do("GET", "/metrics/detailed?family=queue_coarse_metrics").text
-    assert 'rabbitmq_detailed_queue_messages{vhost="/",queue="q"} 1' in detailed
-    assert "queue_consumers" not in detailed
-    assert metrics.request("GET", "overview").status == 404
-    api.do("DELETE", "vhosts/%2F")
-    assert received in metrics.do("GET", "/metrics").text
+    assert api.publish("q", properties={"unknown": 1, "type": "t"}).json == {"routed": True}
+    assert api.take("q").json[0]["properties"] == {"type": "t"}
+
+
+def test_vhost_limits_are_a_runtime_parameter_too(api):
+    target = "parameters/vhost-limits/%2F/limits"
+    assert api.put(target, {"value": {"max-queues": 1, "max-connections": 5}}) == 201
+    assert api.put(target, {"value": {"max-queues": 1}}) == 204
+    assert api.get("vhost-limits") == [{"vhost": "/", "value": {"max-queues": 1}}]
+    assert api.get(target)["value"] == {"max-queues": 1}
+    api.put("queues/%2F/first")
+    assert "limit" in api.request("PUT", "queues/%2F/second").json["reason"]
+    assert api.add_user("maker", "policymaker").request("DELETE", target).status == 401
+    api.do("DELETE", target)
+    assert api.put("queues/%2F/second") == 201
+
+
+def test_a_protected_vhost_outlasts_a_delete_a_put_and_a_restart(api):
+    api.put("vhosts/v")
+    api.do("POST", "vhosts/v/deletion/protection")
+    api.put("vhosts/v", {"description": "changed"})
+    api.broker.restart(kill=True)
+    api = Api(api.broker)
+    assert api.get("vhosts/v")["metadata"]["protected_from_deletion"]
+    assert api.request("DELETE", "vhosts/v").status == 412
+    api.do("DELETE", "vhosts/v/deletion/protection")
+    assert api.do("DELETE", "vhosts/v").status == 204
+
+
+def test_a_users_topic_permissions_in_a_vhost_are_one_resource(api):
+    target = "topic-permissions/%2F/guest"
+    assert api.put(target, {"exchange": "a", "write": "", "read": ""}) == 201
+    assert api.put(target, {"exchange": "b", "write": "", "read": ""}) == 204
+    assert api.do("DELETE", f"{target}/other").status == 204
+    api.do("DELETE", f"{target}/a")
+    assert [granted["exchange"] for granted in api.get(f"{target}/a")] == ["b"]
+    api.do("DELETE", target)
+    assert api.request("DELETE", f"{target}/a").status == 404
+
+
+@pytest.mark.parametrize("algorithm", [None, ""])
+def test_a_hash_with_a_blank_algorithm_makes_no_user(api, algorithm):
+    user = {"password_hash": api.get("auth/hash_password/secret")["ok"], "tags": "management"}
+    refused = api.request("PUT", "users/app", user | {"hashing_algorithm": algorithm})
+    assert "hashing_algorithm" in refused.json["reason"]
+    assert api.put("users/app", user) == 201
+    assert Api(api.broker).log_in("app", "secret").get("whoami")["name"] == "app"

@@ -36,6 +36,13 @@ tagged GET feature-flags deprecated-features deprecated-features/used extensions
 tagged GET health/checks/alarms health/checks/local-alarms health/checks/virtual-hosts
 tagged GET health/checks/node-is-quorum-critical
 tagged GET health/checks/certificate-expiration/{within}/{unit}
+tagged GET health/checks/metadata-store/initialized
+tagged GET health/checks/metadata-store/initialized/with-data
+tagged GET health/checks/quorum-queues-without-elected-leaders/all-vhosts
+tagged GET health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}
+tagged GET health/checks/quorum-queues-without-elected-leaders/vhost/{name}
+tagged GET health/checks/quorum-queues-without-elected-leaders/vhost/{name}/pattern/{pattern}
+anyone GET version auth
 anyone GET health/checks/is-in-service health/checks/ready-to-serve-clients
 anyone GET health/checks/below-node-connection-limit health/checks/reached-target-cluster-size
 tagged GET health/checks/port-listener/{port} health/checks/protocol-listener/{protocols}
@@ -52,6 +59,7 @@ member GET,POST bindings/{vhost}/e/{exchange}/{kind}/{destination}
 member GET,DELETE bindings/{vhost}/e/{exchange}/{kind}/{destination}/{key}
 member GET,PUT,DELETE queues/{vhost}/{queue} exchanges/{vhost}/{exchange}
 monitor GET nodes nodes/{node} /metrics /metrics/per-object /metrics/detailed
+monitor GET,DELETE auth/attempts/{node} auth/attempts/{node}/source
 monitor GET shovels shovels/{name} federation-links federation-links/{name}
 policymaker GET parameters parameters/{component}
 policymaker GET global-parameters global-parameters/{name}
@@ -84,8 +92,12 @@ member POST leveret/messages/{vhost}/{kind}/{name}/replay
 member PATCH leveret/queues/{vhost}/{queue}
 administrator PUT,DELETE vhost-limits/{vhost}/{limit} user-limits/{user}/{limit}
 administrator PUT,DELETE operator-policies/{vhost}/{name} global-parameters/{name} vhosts/{name}
-administrator DELETE topic-permissions/{vhost}/{user}/{exchange}
-administrator GET,PUT,DELETE permissions/{vhost}/{user} topic-permissions/{vhost}/{user}
+administrator POST queues/{vhost}/{queue}/actions vhosts/{name}/start/{node}
+administrator DELETE reset reset/{node}
+administrator PUT permissions/{any_vhost}/{user} topic-permissions/{any_vhost}/{user}
+administrator PUT topic-permissions/{any_vhost}/{user}/{exchange}
+administrator GET,DELETE topic-permissions/{vhost}/{user}/{exchange}
+administrator GET,DELETE permissions/{vhost}/{user} topic-permissions/{vhost}/{user}
 administrator GET,PUT,DELETE users/{user}
 anyone GET,POST,DELETE leveret/session
 anyone GET / /console/{file} /console/{folder}/{file}
@@ -153,3 +165,80 @@ def test_lists_hold_only_what_the_caller_may_see(api):
     assert [vhost["name"] for vhost in outsider.get("vhosts")] == ["other"]
     assert {exchange["vhost"] for exchange in outsider.get("exchanges")} == {"other"}
     assert outsider.get("overview")["object_totals"]["queues"] == 0
+
+
+def test_monitoring_lists_its_own_policies_and_everyones_consumers(api):
+    api.put("vhosts/other")
+    monitor = api.add_user("monitor", "monitoring", "other")
+    member = api.add_user("member")
+    for vhost in ("/", "other"):
+        api.put(path("policies", vhost, "p"), {"pattern": "", "definition": {"max-length": 1}})
+    api.put("queues/%2F/q")
+    tag = api.broker.channel().basic_consume("q", print)
+
+    assert [policy["vhost"] for policy in monitor.get("policies")] == ["other"]
+    for target in ("consumers", "consumers/%2F"):
+        assert [consumer["consumer_tag"] for consumer in monitor.get(target)] == [tag]
+        assert member.get(target) == []
+
+
+def test_the_header_x_vhost_narrows_a_list_or_an_import(api):
+    api.put("vhosts/other")
+    api.put("queues/%2F/here")
+    imported = api.request("POST", "definitions", {"queues": [{"name": "there"}]}, x_vhost="other")
+    assert imported.status == 204
+    listed = api.request("GET", "queues?columns=vhost,name", x_vhost="other").json
+    assert listed == [{"vhost": "other", "name": "there"}]
+    assert api.add_user("member").request("GET", "queues", x_vhost="other").status == 401
+
+
+def test_options_and_the_version_need_no_login_and_the_rest_names_rabbitmqs_realm(api):
+    stranger = Api(api.broker, None)
+    assert stranger.do("OPTIONS", "queues/%2F/q").headers["allow"] == "DELETE, GET, PUT"
+    assert stranger.request("OPTIONS", "nothing").status == 404
+    assert stranger.get("version") == api.get("overview")["rabbitmq_version"]
+    assert stranger.get("auth") == {"oauth_enabled": False}
+    prompt = stranger.request("GET", "overview").headers["www-authenticate"]
+    assert prompt == 'Basic realm="RabbitMQ Management"'
+
+
+def test_what_is_missing_is_answered_as_rabbitmq_does(api):
+    node = path(api.get("overview")["node"])
+    rights = {"configure": "", "write": "", "read": "", "exchange": "amq.topic"}
+    get = {"count": 1, "ackmode": "ack_requeue_true"}
+    powerless = api.add_user("powerless", configure="", write="", read="")
+    api.put("queues/%2F/q")
+    wrong = []
+    for caller, status, method, target, body in [
+        (powerless, 404, "DELETE", "queues/%2F/none", None),
+        (powerless, 404, "DELETE", "queues/%2F/none/contents", None),
+        (powerless, 404, "DELETE", "exchanges/%2F/none", None),
+        (powerless, 404, "POST", "queues/%2F/none/get", get),
+        (powerless, 404, "POST", "exchanges/%2F/none/publish", {"routing_key": "", "payload": ""}),
+        (powerless, 401, "DELETE", "queues/%2F/q", None),
+        (powerless, 401, "POST", "queues/%2F/q/get", get),
+        (api, 200, "POST", "queues/%2F/q/get", get | {"count": -1}),
+        (api, 200, "GET", "queues/%2F/none/bindings", None),
+        (api, 200, "GET", "exchanges/%2F/none/bindings/source", None),
+        (api, 200, "GET", "exchanges/%2F/none/bindings/destination", None),
+        (api, 400, "PUT", "permissions/none/guest", rights),
+        (api, 400, "PUT", "permissions/%2F/none", rights),
+        (api, 400, "PUT", "topic-permissions/%2F/none", rights),
+        (api, 400, "PUT", "user-limits/none/max-channels", {"value": 1}),
+        (api, 400, "PUT", "vhost-limits/%2F/none", {"value": 1}),
+        (api, 204, "DELETE", "vhost-limits/%2F/none", None),
+        (api, 204, "DELETE", "user-limits/guest/none", None),
+        (api, 404, "DELETE", "user-limits/none/max-channels", None),
+        (api, 404, "POST", "queues/%2F/none/actions", {"action": "sync"}),
+        (api, 400, "POST", "queues/%2F/q/actions", {"action": "sync"}),
+        (api, 204, "POST", f"vhosts/%2F/start/{node}", None),
+        (api, 400, "POST", f"vhosts/none/start/{node}", None),
+        (api, 400, "POST", "vhosts/%2F/start/none", None),
+        (api, 404, "GET", "auth/attempts/none", None),
+        (api, 404, "DELETE", "reset/none", None),
+    ]:
+        response = caller.request(method, target, body)
+        if response.status != status:
+            wrong.append((method, target, response.status, response.text))
+    assert not wrong
+    assert api.request("DELETE", "vhosts/none").json["error"] == "Object Not Found"

@@ -29,7 +29,7 @@ use crate::{
 pub use self::config::{Config, DefaultUser, NodeLimits, PasswordRule, VhostDefaults};
 pub(crate) use self::restore::Flaw;
 pub use self::seed::FirstUser;
-pub use self::totals::{Churn, Deaths, Logins};
+pub use self::totals::{Churn, Deaths, DeletedQueues, Logins};
 pub(crate) use self::totals::{Member, Population};
 
 #[derive(Debug, thiserror::Error)]

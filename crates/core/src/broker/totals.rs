@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use crate::session::count_within;
-use crate::{DeadLetterStrategy, DeathReason, QueueType};
+use crate::{DeadLetterStrategy, DeathReason, QueueCounters, QueueType};
 
 /// Totals since the start.
 #[derive(Default)]
@@ -16,6 +18,7 @@ pub struct Churn {
     pub queues_declared: AtomicU64,
     pub queues_created: AtomicU64,
     pub queues_deleted: AtomicU64,
+    pub deleted_queues: DeletedQueues,
 }
 
 /// Attempts to log in over one protocol, since the start.
@@ -31,15 +34,42 @@ impl Logins {
         total.fetch_add(1, Relaxed);
         outcome
     }
+
+    pub fn reset(&self) {
+        self.succeeded.store(0, Relaxed);
+        self.failed.store(0, Relaxed);
+    }
 }
 
 /// The messages that have died in any queue since the start, whether they were dead-lettered or dropped.
 #[derive(Default)]
-pub struct Deaths([[[AtomicU64; DeathReason::ALL.len()]; DeadLetterStrategy::ALL.len()]; QueueType::ALL.len()]);
+pub struct Deaths {
+    totals: [[[AtomicU64; DeathReason::ALL.len()]; DeadLetterStrategy::ALL.len()]; QueueType::ALL.len()],
+    confirmed: [AtomicU64; QueueType::ALL.len()],
+}
 
 impl Deaths {
     pub fn total(&self, queue_type: QueueType, strategy: DeadLetterStrategy, reason: DeathReason) -> &AtomicU64 {
-        &self.0[queue_type as usize][strategy as usize][reason as usize]
+        &self.totals[queue_type as usize][strategy as usize][reason as usize]
+    }
+
+    /// The dead letters that their targets have taken, under `at-least-once`.
+    pub fn confirmed(&self, queue_type: QueueType) -> &AtomicU64 {
+        &self.confirmed[queue_type as usize]
+    }
+}
+
+/// What the queues that no longer exist had counted, indexed by [`QueueType`].
+#[derive(Default)]
+pub struct DeletedQueues(Mutex<[QueueCounters; QueueType::ALL.len()]>);
+
+impl DeletedQueues {
+    pub(crate) fn add(&self, queue_type: QueueType, counters: &QueueCounters) {
+        self.0.lock()[queue_type as usize].add(counters);
+    }
+
+    pub fn read(&self) -> [QueueCounters; QueueType::ALL.len()] {
+        *self.0.lock()
     }
 }
 

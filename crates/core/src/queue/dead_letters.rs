@@ -4,6 +4,7 @@
 //! drainer at a time does that, so dead letters that can be delivered keep their order, and it never holds two queues' locks.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
 use leveret_store::{Load, Log, Next};
 
@@ -208,6 +209,10 @@ impl Queue {
         });
         drop(group);
 
+        if settings.keeps_undeliverable_dead_letters {
+            let taken = letters.iter().zip(&fates).filter(|(letter, fate)| letter.is_routed && **fate == Fate::Done);
+            self.context.deaths.confirmed(self.queue_type()).fetch_add(taken.count() as u64, Relaxed);
+        }
         for (letter, _) in letters.iter().zip(fates).filter(|(letter, fate)| !letter.is_routed && *fate == Fate::Done) {
             let reason = match (has_exchange, letter.is_looping) {
                 (false, _) => DropReason::MissingDeadLetterExchange,

@@ -2,10 +2,10 @@
 
 use std::sync::Weak;
 
-use leveret_store::{Host, Load, Log, LogId, Next, Position, Store, Tally};
+use leveret_store::{Host, Load, Log, LogId, Next, Payload, Position, Store, Tally};
 
 use super::QueueType;
-use crate::Millis;
+use crate::{Millis, Parts};
 
 /// Names a message that has been taken from a queue: its lane in the top byte, and its sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,14 +34,35 @@ pub(super) struct Lane {
     pub(super) log: Log,
     /// When the first message expires, once that has been looked at.
     pub(super) front_deadline: Option<Millis>,
-    /// When it arrived, likewise.
-    front_arrival: Option<Millis>,
+    /// Its times, likewise.
+    front_times: Option<Times>,
+}
+
+#[derive(Clone, Copy)]
+struct Times {
+    arrival: Millis,
+    /// The property that the publisher has set.
+    timestamp: Option<u64>,
+}
+
+fn timestamp(payload: &Payload) -> Option<u64> {
+    Parts::of(payload).decoded().timestamp
 }
 
 impl Lane {
     #[inline]
     fn forget_front(&mut self) {
-        (self.front_deadline, self.front_arrival) = (None, None);
+        (self.front_deadline, self.front_times) = (None, None);
+    }
+
+    /// A first message that is on disk is read in the background, and counts next time.
+    fn front_times(&mut self) -> Option<Times> {
+        if self.front_times.is_none()
+            && let Next::Ready((_, payload)) = self.log.peek()
+        {
+            self.front_times = Some(Times { arrival: payload.time(), timestamp: timestamp(payload) });
+        }
+        self.front_times
     }
 }
 
@@ -70,7 +91,7 @@ impl Lanes {
         let open = |id| Lane {
             log: store.open_log(LogId(id), is_stored, host.clone()),
             front_deadline: None,
-            front_arrival: None,
+            front_times: None,
         };
         Self { all: ids.map(open).collect(), turn: (queue_type == QueueType::Quorum).then_some(0) }
     }
@@ -129,17 +150,16 @@ impl Lanes {
         self.all.iter().map(|lane| lane.log.held()).sum()
     }
 
-    /// When the oldest ready message arrived. One that is on disk is read in the background, and counts next time.
+    /// When the oldest ready message arrived.
     pub(super) fn oldest_arrival(&mut self) -> Option<Millis> {
-        let arrival = |lane: &mut Lane| {
-            if lane.front_arrival.is_none()
-                && let Next::Ready((_, payload)) = lane.log.peek()
-            {
-                lane.front_arrival = Some(payload.time());
-            }
-            lane.front_arrival
-        };
-        self.all.iter_mut().filter_map(arrival).min()
+        self.all.iter_mut().filter_map(Lane::front_times).map(|times| times.arrival).min()
+    }
+
+    /// The earliest `timestamp` of the first ready and the first unsettled message of each lane.
+    pub(super) fn head_timestamp(&mut self) -> Option<u64> {
+        let ready = self.all.iter_mut().filter_map(|lane| lane.front_times()?.timestamp).min();
+        let held = self.all.iter().filter_map(|lane| timestamp(lane.log.oldest_held()?));
+        held.chain(ready).min()
     }
 
     pub(super) fn forget_deadlines(&mut self) {

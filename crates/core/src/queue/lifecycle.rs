@@ -187,6 +187,7 @@ impl Queue {
 
         let Inner { mut state, .. } = slot.take().expect("checked above");
         state.consumers.cancel_all();
+        self.context.churn.deleted_queues.add(self.queue_type(), &state.counters);
         let all = state.message_count();
         let logs =
             state.lanes.all.into_iter().map(|lane| lane.log).chain(state.dead_letters.undeliverable.map(|log| *log));

@@ -3,6 +3,7 @@
 //! [`Queue`] is a lock around [`State`]. Each change runs under it, followed by whatever the change makes possible;
 //! then what it journals and delivers leaves in one batch. A queue has no task, and never takes another queue's lock.
 
+mod activity;
 mod consumers;
 mod consuming;
 mod dead_letters;
@@ -46,7 +47,7 @@ pub use self::history::ArgumentHistory;
 pub use self::lanes::{Effects, Ticket};
 pub(crate) use self::lifecycle::{Closed, Condition};
 pub use self::queue_type::QueueType;
-pub use self::report::{ConsumerReport, QueueCounters, QueueReport};
+pub use self::report::{ConsumerReport, QueueCounters, QueueDetails, QueueReport, QuorumReady};
 pub use self::retries::Return;
 pub use self::settings::Origin;
 pub(crate) use self::spec::QueueRecord;
@@ -186,6 +187,7 @@ impl Queue {
             let (deadline, has_consumers) = (state.advance(now), !state.consumers.is_empty());
             state.lanes.all.iter_mut().for_each(|lane| effects.commit(&mut lane.log, has_consumers));
             state.dead_letters.undeliverable.iter_mut().for_each(|log| effects.commit(log, false));
+            state.activity.note_change(state.lanes.front().is_none(), now);
             self.has_dead_letters.store(state.dead_letters.next_due(now) <= now, Relaxed);
             deadline.min(state.expiry.queue_deadline(&state.settings, has_consumers))
         };

@@ -3,7 +3,8 @@
 use leveret_codec::Value;
 use leveret_store::Tally;
 
-use super::{ConsumerSpec, Origin, Queue, settings};
+use super::state::State;
+use super::{ConsumerSpec, Origin, Queue, QueueType, settings};
 use crate::{Applied, Arguments, Millis, Name};
 
 /// Totals since the broker started.
@@ -30,6 +31,21 @@ impl QueueCounters {
     pub fn handed_out(&self) -> u64 {
         self.delivered + self.delivered_no_ack + self.got + self.got_no_ack
     }
+
+    pub fn add(&mut self, other: &Self) {
+        self.published += other.published;
+        self.delivered += other.delivered;
+        self.delivered_no_ack += other.delivered_no_ack;
+        self.got += other.got;
+        self.got_no_ack += other.got_no_ack;
+        self.got_empty += other.got_empty;
+        self.redelivered += other.redelivered;
+        self.acked += other.acked;
+        self.refused += other.refused;
+        for (total, count) in self.died.iter_mut().zip(other.died) {
+            *total += count;
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,8 +57,6 @@ pub struct QueueReport {
     pub all_messages: u64,
     pub waiting_for_retry: u64,
     pub dead_letters: u64,
-    /// When the oldest ready message arrived. Streams do not say.
-    pub oldest_arrival: Option<Millis>,
     pub consumers: usize,
     pub exclusive_consumer_tag: Option<Name>,
     pub single_active_consumer_tag: Option<Name>,
@@ -50,6 +64,46 @@ pub struct QueueReport {
     pub delivery_limit: Option<i64>,
     pub counters: QueueCounters,
     pub policies: Applied,
+    /// Empty in a brief report.
+    pub details: QueueDetails,
+}
+
+/// The figures that cost more to work out. Each is `None` for the queues that it means nothing for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueDetails {
+    /// What its messages take in memory. A body that several queues share counts in each.
+    pub memory_bytes: u64,
+    /// The messages that a restart would keep. A durable classic queue holds both kinds, and does not count them apart.
+    pub persistent: Option<Tally>,
+    /// When the oldest ready message arrived.
+    pub oldest_arrival: Option<Millis>,
+    /// The `timestamp` property of the first message, which may be unsettled.
+    pub head_timestamp: Option<u64>,
+    /// From 0 to 1: for how much of the last seconds its consumers took every message at once.
+    pub consumer_capacity: Option<f64>,
+    pub last_active: Option<Millis>,
+    pub quorum_ready: Option<QuorumReady>,
+    pub stream_segments: Option<u64>,
+}
+
+/// A quorum queue's ready messages: those that have come back, and the others by priority.
+#[derive(Clone, Copy, Debug)]
+pub struct QuorumReady {
+    pub returned: u64,
+    pub normal: u64,
+    pub high: u64,
+}
+
+impl QuorumReady {
+    fn of(state: &State) -> Option<Self> {
+        // Under order per key, messages are also set aside that have never been out.
+        if state.queue_type != QueueType::Quorum || state.groups.is_some() {
+            return None;
+        }
+        let returned = |lane: usize| state.lanes.all[lane].log.aside().len() as u64;
+        let fresh = |lane: usize| state.lanes.all[lane].log.ready().count.saturating_sub(returned(lane));
+        Some(Self { returned: returned(0) + returned(1), normal: fresh(0), high: fresh(1) })
+    }
 }
 
 pub struct ConsumerReport {
@@ -64,12 +118,12 @@ impl Queue {
         self.describe(true)
     }
 
-    /// A report without `oldest_arrival`, which can cost a read from the disk.
+    /// A report without details, which can cost a read from the disk.
     pub fn brief_report(&self) -> Option<QueueReport> {
         self.describe(false)
     }
 
-    fn describe(&self, with_age: bool) -> Option<QueueReport> {
+    fn describe(&self, with_details: bool) -> Option<QueueReport> {
         let mut inner = self.inner.lock();
         let (state, policies) = inner.as_mut().map(|inner| (&mut inner.state, inner.policies.clone()))?;
         let exclusive = state.consumers.iter().next().filter(|(consumer, _)| consumer.spec.exclusive);
@@ -83,12 +137,35 @@ impl Queue {
             all_messages: state.message_count(),
             waiting_for_retry: state.retries.len() as u64,
             dead_letters: state.dead_letters.len(),
-            oldest_arrival: (with_age && state.stream.is_none()).then(|| state.lanes.oldest_arrival()).flatten(),
             consumers: state.consumers.len(),
             delivery_limit: state.settings.delivery_limit,
             counters: state.counters,
             policies,
+            details: if with_details { self.details(state) } else { QueueDetails::default() },
         })
+    }
+
+    fn details(&self, state: &mut State) -> QueueDetails {
+        let persistent = match self.queue_type() {
+            _ if !self.is_stored() => Some(Tally::default()),
+            QueueType::Classic => None,
+            QueueType::Quorum | QueueType::Stream => Some([state.lanes.ready(), state.lanes.held()].into_iter().sum()),
+        };
+        let memory_bytes = state.lanes.all.iter().map(|lane| lane.log.resident_bytes() as u64).sum();
+        let common = QueueDetails { memory_bytes, persistent, ..QueueDetails::default() };
+        if state.stream.is_some() {
+            return QueueDetails { stream_segments: Some(state.lanes.all[0].log.segment_count() as u64), ..common };
+        }
+        let has_consumers = !state.consumers.is_empty();
+        let capacity = if has_consumers { state.activity.consumer_capacity(self.context.clock.now()) } else { 0.0 };
+        QueueDetails {
+            oldest_arrival: state.lanes.oldest_arrival(),
+            head_timestamp: state.lanes.head_timestamp(),
+            consumer_capacity: Some(capacity),
+            last_active: Some(state.activity.last_change()),
+            quorum_ready: QuorumReady::of(state),
+            ..common
+        }
     }
 
     /// The value that counts for each setting, under its argument's name, given these arguments and policies.

@@ -6,6 +6,7 @@ use std::task::Poll;
 
 use leveret_store::{Log, Mark, Next, Position, Taken, Tally};
 
+use super::activity::Activity;
 use super::consumers::{ConsumerKey, Consumers};
 use super::dead_letters::{Corpse, DeadLetters};
 use super::death::DeathReason;
@@ -53,6 +54,7 @@ pub(super) struct State {
     pub(super) dedup: Option<Box<Dedup>>,
     pub(super) sync_gate: Option<Box<SyncGate>>,
     pub(super) counters: QueueCounters,
+    pub(super) activity: Activity,
     limits: Option<Limits>,
     counts_returns: bool,
     /// Whether something other than a publish may have left messages that are expired or over the limit. Those go
@@ -86,6 +88,7 @@ impl State {
             dead_letters: DeadLetters::default(),
             stream: None,
             counters: QueueCounters::default(),
+            activity: Activity::new(now),
             limits: None,
             counts_returns: false,
             is_untidy: false,

@@ -100,6 +100,7 @@ impl Drop for Session {
         client.channels().iter().for_each(|channel| self.close_channel(channel.number));
         self.vhost.delete_exclusive_queues(client.id);
         self.broker.clients.remove(&client.id);
+        self.vhost.retired.add_bytes_of(client);
         self.vhost.connections.fetch_sub(1, Relaxed);
         client.user.connections.fetch_sub(1, Relaxed);
         self.vhost.context.churn.connections_closed.fetch_add(1, Relaxed);

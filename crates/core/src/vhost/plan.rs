@@ -14,6 +14,8 @@ use crate::{Effects, Kind, Message, Millis, Queue};
 pub struct Publication {
     pub message: Message,
     pub is_routed: bool,
+    /// How many queues it was routed to.
+    pub(crate) copies: u32,
     /// A full queue would not take it, or it is undecided. Other queues may have taken it.
     pub is_refused: bool,
     /// A binding's filter reached one of our limits, so it is not known whether the message belongs in that queue.
@@ -50,6 +52,7 @@ impl Publication {
         Self {
             message,
             is_routed: false,
+            copies: 0,
             is_refused: false,
             is_undecided: false,
             durable_at,

@@ -131,7 +131,7 @@ impl Vhost {
 /// How one message's walk ended.
 #[derive(Default)]
 struct Routed {
-    has_sink: bool,
+    copies: u32,
     /// A queue was left out for closing a loop.
     is_looping: bool,
     is_undecided: bool,
@@ -141,7 +141,8 @@ impl Routed {
     #[inline]
     fn record(self, publication: &mut Publication) {
         // An undecided message is not known to be unroutable, so it is nacked and not returned.
-        publication.is_routed = self.has_sink || self.is_undecided;
+        publication.is_routed = self.copies > 0 || self.is_undecided;
+        publication.copies = self.copies;
         publication.is_looping = self.is_looping;
         publication.is_undecided = self.is_undecided;
         publication.is_refused |= self.is_undecided;
@@ -157,7 +158,7 @@ impl Routing<'_> {
         let mut planner =
             Planner { vhost, topology, sinks, plan, message, index, manner: *manner, routed: Routed::default() };
         scratch.walk.run(topology, entrance, message, &mut planner);
-        Routed { has_sink: planner.plan.deliveries() > before, ..planner.routed }
+        Routed { copies: (planner.plan.deliveries() - before) as u32, ..planner.routed }
     }
 }
 

@@ -126,16 +126,17 @@ pub(crate) fn list(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn to_queue(call: &Call) -> Result<Reply> {
-    answer_in_vhost(call, leading_to(&*call.vhost()?, Kind::Queue, queues::find(call)?.name()))
+    answer_in_vhost(call, leading_to(&*call.vhost()?, Kind::Queue, call.parameter("queue")))
 }
 
 pub(crate) fn to_exchange(call: &Call) -> Result<Reply> {
-    answer_in_vhost(call, leading_to(&*call.vhost()?, Kind::Exchange, &exchanges::find(call)?.spec.name))
+    answer_in_vhost(call, leading_to(&*call.vhost()?, Kind::Exchange, exchanges::name(call)))
 }
 
 pub(crate) fn from_exchange(call: &Call) -> Result<Reply> {
-    let (vhost, source) = (call.vhost()?, exchanges::find(call)?.spec.name);
-    answer_in_vhost(call, if source.is_empty() { all_implicit(&vhost) } else { vhost.bindings_from(Some(&source)) })
+    let vhost = call.vhost()?;
+    let source = exchanges::name(call);
+    answer_in_vhost(call, if source.is_empty() { all_implicit(&vhost) } else { vhost.bindings_from(Some(source)) })
 }
 
 fn between_ends(call: &Call) -> Result<Vec<Arc<Binding>>> {
@@ -168,5 +169,6 @@ pub(crate) fn create(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
-    Ok(Reply::changed(call.session()?.unbind(Binding::clone(&*find(call)?))?.durable_at))
+    let binding = Binding::clone(&*find(call)?);
+    Ok(Reply::changed(call.session()?.unbind(binding)?.durable_at))
 }

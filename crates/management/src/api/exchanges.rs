@@ -39,7 +39,7 @@ pub(crate) fn name(call: &Call) -> &str {
     Some(call.parameter("exchange")).filter(|name| *name != "amq.default").unwrap_or_default()
 }
 
-pub(super) fn find(call: &Call) -> Result<ExchangeReport> {
+fn find(call: &Call) -> Result<ExchangeReport> {
     call.vhost()?.exchange(name(call)).ok_or_else(Error::not_found)
 }
 
@@ -77,7 +77,10 @@ pub(crate) fn list(call: &Call) -> Result<Reply> {
 
 pub(crate) fn show(call: &Call) -> Result<Reply> {
     let report = find(call)?;
-    call.one(|row| write(call, call.parameter("vhost"), &report, row))
+    call.one(|row| {
+        write(call, call.parameter("vhost"), &report, row);
+        super::write_no_breakdown(row, ["incoming", "outgoing"]);
+    })
 }
 
 pub(crate) fn put(call: &Call) -> Result<Reply> {
@@ -88,5 +91,6 @@ pub(crate) fn put(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
+    find(call)?;
     Reply::deleted(call.session()?.delete_exchange(name(call), call.flag("if-unused"))?)
 }

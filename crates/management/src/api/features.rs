@@ -14,16 +14,20 @@ pub const BUILT_IN_PLUGINS: [&str; 7] = [
 ];
 
 /// RabbitMQ's flags for behaviour that Leveret always has.
-const FLAGS: [(&str, &str); 9] = [
+const FLAGS: [(&str, &str); 13] = [
     ("detailed_queues_endpoint", "Queues are listed at /api/queues/detailed too"),
     ("drop_unroutable_metric", "Unroutable messages that are dropped are counted"),
     ("empty_basic_get_metric", "Each basic.get that finds nothing is counted"),
     ("implicit_default_bindings", "Every queue is bound to the default exchange"),
     ("quorum_queue", "Queues of type quorum"),
+    ("rabbit_exchange_type_local_random", "Exchanges of type x-local-random"),
+    ("stream_filtering", "Consumers of a stream can filter it"),
     ("stream_queue", "Queues of type stream, over AMQP 0-9-1"),
     ("user_limits", "Limits on a user's connections and channels"),
     ("virtual_host_metadata", "Descriptions and tags of vhosts"),
     ("rabbitmq_4.0.0", "The behaviour of RabbitMQ 4"),
+    ("rabbitmq_4.1.0", "The behaviour of RabbitMQ 4.1"),
+    ("rabbitmq_4.2.0", "The behaviour of RabbitMQ 4.2"),
 ];
 
 pub(crate) fn flags(call: &Call) -> Result<Reply> {
@@ -36,6 +40,8 @@ pub(crate) fn flags(call: &Call) -> Result<Reply> {
                 .put("doc_url", "")
                 .put("state", "enabled")
                 .put("stability", "required")
+                .put("require_level", "hard")
+                .put("experiment_level", "supported")
                 .put("provided_by", "leveret");
         },
     )

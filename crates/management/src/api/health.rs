@@ -1,5 +1,7 @@
 //! Health checks. Those about clusters and vhost processes hold whenever the one node answers.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
@@ -18,6 +20,10 @@ fn verdict(is_healthy: bool, reason: &str, mut details: Value) -> Result<Reply> 
 
 pub(crate) fn ok(_: &Call) -> Result<Reply> {
     verdict(true, "", Value::Null)
+}
+
+pub(crate) fn quorum_critical(_: &Call) -> Result<Reply> {
+    Ok(Reply::json(json!({ "status": "ok", "reason": "single node cluster" })))
 }
 
 pub(crate) fn in_service(call: &Call) -> Result<Reply> {
@@ -42,7 +48,9 @@ pub(crate) fn below_connection_limit(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn ready_to_serve(call: &Call) -> Result<Reply> {
-    let has_listener = call.management.node.listeners.iter().any(|(protocol, _)| protocol.starts_with("amqp"));
+    let node = &call.management.node;
+    let has_listener =
+        node.listeners.iter().any(|(protocol, _)| protocol.starts_with("amqp")) && !node.is_suspended.load(Relaxed);
     match (call.broker().is_stopping(), has_listener) {
         (true, _) => in_service(call),
         (_, false) => verdict(false, "no active listeners for AMQP/AMQPS", Value::Null),
@@ -93,19 +101,25 @@ pub(crate) fn alarms(call: &Call) -> Result<Reply> {
 pub(crate) fn port_listener(call: &Call) -> Result<Reply> {
     let port: u16 = call.parameter("port").parse().map_err(|_| Error::bad_request("Invalid port"))?;
     let ports: Vec<_> = call.management.node.listeners.iter().map(|(_, address)| address.port()).collect();
-    verdict(ports.contains(&port), "No active listener", json!({ "missing": port, "ports": ports }))
+    if ports.contains(&port) {
+        return Ok(Reply::json(json!({ "status": "ok", "port": port })));
+    }
+    verdict(false, "No active listener", json!({ "missing": port, "ports": ports }))
 }
 
 pub(crate) fn protocol_listener(call: &Call) -> Result<Reply> {
-    let protocols: Vec<_> = call.management.node.listeners.iter().map(|(protocol, _)| *protocol).collect();
+    let protocols: BTreeSet<_> = call.management.node.listeners.iter().map(|(protocol, _)| *protocol).collect();
     let wanted = call.parameter("protocols").to_ascii_lowercase();
     let wanted = wanted.split(',').map(|name| match name {
-        "amqp091" | "amqp0-9-1" | "amqp0.9.1" => "amqp",
+        "amqp091" | "amqp0-9-1" | "amqp0.9.1" | "amqp0_9_1" => "amqp",
         "amqps" => "amqp/ssl",
-        "management" | "http_api" => "http",
+        "management" | "management_ui" | "ui" | "http_api" | "http1" | "http1.1" => "http",
         "prometheus" => "http/prometheus",
         other => other,
     });
     let missing: Vec<_> = wanted.filter(|name| !protocols.contains(name)).collect();
-    verdict(missing.is_empty(), "No active listener", json!({ "missing": missing, "protocols": protocols }))
+    if missing.is_empty() {
+        return Ok(Reply::json(json!({ "status": "ok", "protocols": protocols })));
+    }
+    verdict(false, "No active listener", json!({ "missing": missing, "protocols": protocols }))
 }

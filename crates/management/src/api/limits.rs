@@ -12,6 +12,11 @@ use crate::json::Integer;
 pub(crate) trait Limits: Copy + Default {
     fn by_name(&mut self) -> [(&'static str, &mut Option<u64>); 2];
 
+    /// Whether there is a limit of this name, set or not.
+    fn has(mut self, name: &str) -> bool {
+        self.by_name().iter().any(|(known, _)| *known == name)
+    }
+
     /// Those that are set.
     fn to_map(mut self) -> BTreeMap<&'static str, u64> {
         self.by_name().into_iter().filter_map(|(name, value)| Some((name, (*value)?))).collect()
@@ -102,9 +107,20 @@ pub(crate) fn put(call: &Call) -> Result<Reply> {
     struct Limit {
         value: Integer,
     }
+    if call.optional("user").is_some() {
+        users::find_for_change(call)?;
+    }
     set(call, call.json::<Limit>()?.value).map(Reply::changed)
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
+    let name = call.parameter("limit");
+    let is_known = match call.optional("user") {
+        Some(_) => users::find(call)?.spec().limits.has(name),
+        None => VhostLimits::default().has(name),
+    };
+    if !is_known {
+        return Ok(Reply::no_content());
+    }
     set(call, Integer(-1)).map(Reply::changed)
 }

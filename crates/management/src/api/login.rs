@@ -1,11 +1,13 @@
-//! Logging in and out of the console, and checking a password.
+//! Logging in and out of the console, checking a password, and the counts of logins.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_core::{Pattern, Permission};
+use leveret_core::{Broker, Logins, Pattern, Permission};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::{features, nodes};
 use crate::http::{Access, Call, Caller, Reply, Result};
 
 #[derive(Deserialize)]
@@ -53,5 +55,46 @@ pub(crate) fn close_session(call: &Call) -> Result<Reply> {
 pub(crate) async fn authenticate(call: Arc<Call>) -> Result<Reply> {
     let Credentials { username, password } = call.json()?;
     call.broker().check_login(&username, password.as_bytes(), true).await?;
+    Ok(Reply::no_content())
+}
+
+/// How a page should log in.
+pub(crate) fn methods(_: &Call) -> Result<Reply> {
+    Ok(Reply::json(json!({ "oauth_enabled": false })))
+}
+
+/// Each under the name that RabbitMQ gives its protocol.
+pub(crate) fn by_protocol(broker: &Broker) -> [(&'static str, &Logins); 2] {
+    [("amqp091", &broker.amqp_logins), ("http", &broker.http_logins)]
+}
+
+pub(crate) fn attempts(call: &Call) -> Result<Reply> {
+    nodes::require_this(call)?;
+    let counts = by_protocol(call.broker())
+        .map(|(protocol, logins)| (protocol, logins.succeeded.load(Relaxed), logins.failed.load(Relaxed)));
+    call.list(
+        counts.into_iter().filter(|(_, succeeded, failed)| succeeded + failed > 0),
+        |(protocol, ..)| (*protocol).into(),
+        |(protocol, succeeded, failed), row| {
+            row.put("protocol", protocol)
+                .put("auth_attempts", succeeded + failed)
+                .put("auth_attempts_succeeded", succeeded)
+                .put("auth_attempts_failed", failed);
+        },
+    )
+}
+
+/// Strangers could make counts by address and name grow without bound. The log has each refusal.
+pub(crate) fn attempts_by_source(call: &Call) -> Result<Reply> {
+    nodes::require_this(call)?;
+    features::none(call)
+}
+
+pub(crate) fn reset_attempts(call: &Call) -> Result<Reply> {
+    nodes::require_this(call)?;
+    for (_, logins) in by_protocol(call.broker()) {
+        logins.reset();
+    }
+    tracing::info!(user = ?call.caller.name(), "counts of logins reset");
     Ok(Reply::no_content())
 }

@@ -7,11 +7,11 @@ use std::task::Poll;
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_codec::{FRAME_OVERHEAD_BYTES, Properties, Value};
-use leveret_core::{Broker, ConsumerId, Counter, Delivery, Effects, Publication, Queue, Return, Settlement};
+use leveret_core::{Broker, ConsumerId, Counter, Delivery, Effects, Kind, Publication, Queue, Return, Settlement};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::exchanges;
+use super::{exchanges, require_exists};
 use crate::http::{Call, Error, Reply, Result};
 use crate::json::{Entries, GivenTable, Integer, Row, Shown};
 
@@ -69,6 +69,7 @@ pub(crate) fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn publish(call: &Call) -> Result<Reply> {
+    require_exists(call, Kind::Exchange, exchanges::name(call))?;
     let (session, given, now) = (call.session()?, call.json::<Publish<'_>>()?, call.broker().now());
     if let Some(shortage) = call.broker().alarms.resources().shortage() {
         return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, format!("an alarm holds publishers: {shortage}")));
@@ -163,10 +164,11 @@ impl Get {
 
 pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
     const GETTER: ConsumerId = ConsumerId { channel: 0, slot: 0 };
+    require_exists(&call, Kind::Queue, call.parameter("queue"))?;
     let (session, broker) = (call.session()?, call.broker());
     let (queue, request) = (session.readable_queue(call.parameter("queue"))?, call.json::<Get>()?);
-    if !(0..=MOST_MESSAGES).contains(&request.count.0) {
-        return Err(Error::bad_request(format!("count must be from 0 to {MOST_MESSAGES}")));
+    if request.count.0 > MOST_MESSAGES {
+        return Err(Error::bad_request(format!("count must be at most {MOST_MESSAGES}")));
     }
     let (mut taken, mut bytes) = (Taken { broker: broker.clone(), queue: queue.clone(), messages: Vec::new() }, 0);
     while (taken.messages.len() as i64) < request.count.0 && bytes < MOST_BYTES {
@@ -174,7 +176,10 @@ pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
             Ok(next) => next.map(Ok),
             Err(error) => Poll::Ready(Err(error)),
         });
-        let Some((delivery, left)) = next.await? else { break };
+        let Some((delivery, left)) = next.await? else {
+            session.vhost().retired.add(Counter::GotEmpty, 1);
+            break;
+        };
         if session.vhost().is_tracing() {
             session.trace_delivery(&queue, &delivery, broker.now());
         }
@@ -190,7 +195,8 @@ pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
         AckMode::RejectRequeueFalse => Settlement::Discard,
     };
     counters.add(if how == Settlement::Ack { Counter::GotNoAck } else { Counter::Got }, count);
-    counters.add(Counter::GotEmpty, (count == 0).into());
+    let redelivered = taken.messages.iter().filter(|(delivery, _)| delivery.redelivered);
+    counters.add(Counter::Redelivered, redelivered.count() as u64);
     let render = move |call: &Call| (call.all(&taken.messages, |message, row| request.write(message, row)), taken);
     let (reply, mut taken) = call.work(render).await?;
     Ok(reply.after(taken.settle(how)))

@@ -3,11 +3,39 @@
 use serde::Deserialize;
 
 use super::features::BUILT_IN_PLUGINS;
-use super::overview::write_versions;
+use super::overview::{write_contexts, write_exchange_types, write_versions};
 use crate::http::{Call, Error, Reply, Result};
 use crate::json::Row;
 use crate::process;
-use crate::stats::{Subject, figures};
+use crate::stats::{History, Subject, figures};
+
+macro_rules! with_details {
+    ($($name:literal),*) => { [$(($name, concat!($name, "_details"))),*] };
+}
+
+/// RabbitMQ no longer counts these. It gives them as 0, since collectors stop at a field that is missing.
+#[rustfmt::skip]
+const RETIRED_FIGURES: &[(&str, &str)] = &with_details![
+    "sockets_used", "io_read_count", "io_read_bytes", "io_read_avg_time", "io_write_count", "io_write_bytes",
+    "io_write_avg_time", "io_sync_count", "io_sync_avg_time", "io_seek_count", "io_seek_avg_time", "io_reopen_count",
+    "msg_store_read_count", "msg_store_write_count", "queue_index_read_count", "queue_index_write_count"
+];
+
+fn write_settings(call: &Call, row: &mut Row<'_>) {
+    let node = &call.management.node;
+    row.put("db_dir", node.data_dir.to_string_lossy())
+        .put("config_files", Vec::from_iter(node.config_files.iter().map(|file| file.to_string_lossy())))
+        .put("log_files", &node.log_files)
+        .put("max_message_size", call.broker().config().max_message_bytes)
+        .put("mem_calculation_strategy", "rss")
+        .put("rates_mode", "basic")
+        .put("enabled_plugins", BUILT_IN_PLUGINS)
+        .list("auth_mechanisms", &node.auth_mechanisms, |name, row| {
+            row.put("name", name).put("description", format_args!("SASL {name}")).put("enabled", true);
+        });
+    write_exchange_types(call, row);
+    write_contexts(call, row);
+}
 
 fn write(call: &Call, row: &mut Row<'_>) {
     let resources = call.broker().alarms.resources();
@@ -18,23 +46,23 @@ fn write(call: &Call, row: &mut Row<'_>) {
         .put("os_pid", std::process::id().to_string())
         .put("uptime", call.management.uptime())
         .put("processors", std::thread::available_parallelism().map_or(1, usize::from))
-        .put("mem_used", resources.memory_used)
         .put("mem_total", resources.memory_total)
         .put("mem_limit", resources.memory_limit)
         .put("mem_alarm", resources.is_low_on_memory())
-        .put("disk_free", resources.disk_free)
         .put("disk_free_limit", resources.disk_free_limit)
         .put("disk_free_alarm", resources.is_low_on_disk())
-        .put("fd_used", process::open_descriptors())
-        .put("fd_total", process::descriptor_limit())
-        .put("max_message_size", call.broker().config().max_message_bytes)
-        .put("rates_mode", "basic")
-        .put("enabled_plugins", BUILT_IN_PLUGINS);
+        .put("fd_total", process::descriptor_limit());
+    write_settings(call, row);
     // Tools require these, which describe Erlang and clusters.
     row.put("run_queue", 0).put("proc_used", 0).put("proc_total", 0);
     for name in ["partitions", "cluster_links", "applications"] {
         row.put(name, [(); 0]);
     }
+    row.put("sockets_total", 0);
+    for (name, details) in RETIRED_FIGURES {
+        row.put(name, 0).object(details, |row| _ = row.put("rate", 0.0));
+    }
+    call.put_figures(row, &[Subject::Broker], figures::resources(call.broker()));
     call.put_figures(row, &[Subject::Broker], figures::churn(call.broker()));
 }
 
@@ -50,6 +78,13 @@ pub(super) fn require_this(call: &Call) -> Result<()> {
 pub(crate) fn show(call: &Call) -> Result<Reply> {
     require_this(call)?;
     call.one(|row| write(call, row))
+}
+
+/// Forgets the samples that rates come from. Counts stay.
+pub(crate) fn reset_history(call: &Call) -> Result<Reply> {
+    require_this(call)?;
+    *call.management.history.write() = History::default();
+    Ok(Reply::no_content())
 }
 
 pub(crate) fn put_log_level(call: &Call) -> Result<Reply> {
@@ -70,6 +105,7 @@ struct Limits {
     memory_fraction: Option<f64>,
     disk_free_limit: Option<u64>,
     disk_free_fraction: Option<f64>,
+    monitors_disk: Option<bool>,
 }
 
 pub(crate) fn put_limits(call: &Call) -> Result<Reply> {
@@ -85,6 +121,7 @@ pub(crate) fn put_limits(call: &Call) -> Result<Reply> {
     call.broker().update_resources(|resources| {
         resources.memory_limit = memory.unwrap_or(resources.memory_limit);
         resources.disk_free_limit = disk.unwrap_or(resources.disk_free_limit);
+        resources.monitors_disk = given.monitors_disk.unwrap_or(resources.monitors_disk);
     });
     Ok(Reply::no_content())
 }

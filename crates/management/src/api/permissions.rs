@@ -1,6 +1,8 @@
 //! Permissions and topic permissions.
 
-use leveret_core::{Done, Grants, Name, Pattern, Permission, TopicPermission};
+use std::sync::Arc;
+
+use leveret_core::{Done, Grants, Name, Pattern, Permission, TopicPermission, Vhost};
 use serde::Deserialize;
 
 use super::users;
@@ -91,14 +93,18 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
     call.one(|row| write(&granted, row))
 }
 
+/// The vhost and the user that a PUT names. As in RabbitMQ, it is a bad request if either is missing.
+fn grantee(call: &Call) -> Result<(Arc<Vhost>, &str)> {
+    let (vhost, user) = (call.parameter("any_vhost"), call.parameter("user"));
+    let found = call.broker().vhost(vhost).ok_or_else(|| Error::bad_request(format!("no vhost '{vhost}'")))?;
+    users::find_for_change(call)?;
+    Ok((found, user))
+}
+
 pub(crate) fn put(call: &Call) -> Result<Reply> {
+    let (vhost, user) = grantee(call)?;
     let permission = call.json::<Definition>()?.permission()?;
-    let existed = call.broker().set_permission(
-        &call.caller.actor(),
-        call.parameter("vhost"),
-        call.parameter("user"),
-        Some(permission),
-    )?;
+    let existed = call.broker().set_permission(&call.caller.actor(), vhost.name(), user, Some(permission))?;
     Ok(Reply::stored(!existed.value, existed.durable_at))
 }
 
@@ -119,24 +125,24 @@ pub(crate) fn show_topics(call: &Call) -> Result<Reply> {
     if all_topics(call)?.is_empty() { Err(Error::not_found()) } else { list_topics(call) }
 }
 
+/// What a PUT creates, and a DELETE needs to find, is the user's set of topic permissions in the vhost.
 pub(crate) fn put_topic(call: &Call) -> Result<Reply> {
-    let (vhost, user, given) = (call.parameter("vhost"), call.parameter("user"), call.json::<TopicDefinition>()?);
-    let existed = call.broker().set_topic_permission(
-        &call.caller.actor(),
-        vhost,
-        user,
-        &given.exchange,
-        Some(given.permission()),
-    )?;
-    Ok(Reply::stored(!existed.value, existed.durable_at))
+    let (vhost, user) = grantee(call)?;
+    let given = call.json::<TopicDefinition>()?;
+    let is_first = vhost.grants().get(user).is_none_or(|grants| grants.topics.is_empty());
+    let (actor, permission) = (call.caller.actor(), Some(given.permission()));
+    let stored = call.broker().set_topic_permission(&actor, vhost.name(), user, &given.exchange, permission)?;
+    Ok(Reply::stored(is_first, stored.durable_at))
 }
 
 /// For the exchange in the path, or else for all.
 pub(crate) fn delete_topics(call: &Call) -> Result<Reply> {
-    let mut existed = Done::default();
-    for Granted { vhost, user, what: (exchange, _) } in all_topics(call)? {
+    let granted = all_topics(call)?;
+    let mut existed = Done { value: !granted.is_empty(), ..Done::default() };
+    for Granted { vhost, user, what: (exchange, _) } in granted {
         if call.optional("exchange").is_none_or(|chosen| *chosen == *exchange) {
-            existed = call.broker().set_topic_permission(&call.caller.actor(), &vhost, &user, &exchange, None)?;
+            let cleared = call.broker().set_topic_permission(&call.caller.actor(), &vhost, &user, &exchange, None)?;
+            existed.durable_at = cleared.durable_at;
         }
     }
     Reply::deleted(existed)

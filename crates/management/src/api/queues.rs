@@ -1,16 +1,22 @@
 //! Queues.
 
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use leveret_codec::{Exception, Value};
-use leveret_core::{Done, Name, Origin, Position, Queue, QueueReport, QueueSpec, QueueType, Session, Vhost};
+use leveret_core::{
+    Done, Kind, Millis, Name, Origin, Position, Queue, QueueReport, QueueSpec, QueueType, Session, Vhost,
+};
 use serde::Deserialize;
 
-use super::Source;
 use super::connections::{self, Clients, consumers};
+use super::{Source, require_exists};
 use crate::http::{Call, Error, Reply, Result};
 use crate::json::{Entries, Flag, GivenTable, Row, Shown};
 use crate::stats::{Subject, figures};
+
+/// After this long without a change, a queue counts as idle.
+const IDLE_AFTER_MS: Millis = 1000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -83,7 +89,6 @@ pub(crate) fn write_export(queue: &Queue, row: &mut Row<'_>) {
 fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport, row: &mut Row<'_>) {
     let (vhost, policies) = (queue.resource().vhost, &report.policies);
     let by_policy = || policies.merged_definition().into_iter().map(|(name, value)| (name, Shown(value)));
-    let age = report.oldest_arrival.map(|arrival| call.broker().now().saturating_sub(arrival));
     write_definition(queue, row);
     row.put("vhost", vhost)
         .put("type", queue.queue_type().as_str())
@@ -101,11 +106,12 @@ fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport
         .put("message_bytes_unacknowledged", report.held.weight)
         .put("messages_delayed", report.waiting_for_retry)
         .put("messages_dlx", report.dead_letters)
-        .put("oldest_message_age_ms", age)
-        .put_some("delivery_limit", report.delivery_limit);
-    if report.delivery_limit.is_none() && queue.queue_type() == QueueType::Quorum {
-        row.put("delivery_limit", "unlimited");
-    }
+        .put_some("delivery_limit", report.delivery_limit)
+        // Only plugins make internal queues.
+        .put("internal", false)
+        .put("internal_owner", false);
+    write_details(call, report, row);
+    write_for_type(call, queue.queue_type(), report, row);
     if let Some(owner) = queue.owner().and_then(|owner| clients.get(owner)) {
         row.put("owner_pid", format_args!("{}", connections::pid(call, owner)))
             .object("owner_pid_details", |row| connections::write_address(owner, row));
@@ -113,6 +119,44 @@ fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport
     let subject = Subject::Queue(vhost, queue.name());
     call.put_figures(row, &[subject], figures::lengths(figures::lengths_of(report)));
     call.put_message_stats(row, subject, figures::queue_traffic(report));
+}
+
+/// As RabbitMQ writes times.
+fn time_text(time: Millis) -> String {
+    let utc = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time)).to_string();
+    format!("{}+00:00", utc.trim_end_matches('Z'))
+}
+
+fn write_details(call: &Call, QueueReport { details, .. }: &QueueReport, row: &mut Row<'_>) {
+    let now = call.broker().now();
+    let idle_since = details.last_active.filter(|time| now.saturating_sub(*time) >= IDLE_AFTER_MS);
+    row.put("memory", details.memory_bytes)
+        .put("oldest_message_age_ms", details.oldest_arrival.map(|arrival| now.saturating_sub(arrival)))
+        .put("head_message_timestamp", details.head_timestamp)
+        .put_some("consumer_capacity", details.consumer_capacity)
+        .put_some("consumer_utilisation", details.consumer_capacity)
+        .put_some("idle_since", idle_since.map(time_text));
+    if let Some(persistent) = details.persistent {
+        row.put("messages_persistent", persistent.count).put("message_bytes_persistent", persistent.weight);
+    }
+}
+
+fn write_for_type(call: &Call, queue_type: QueueType, report: &QueueReport, row: &mut Row<'_>) {
+    let node = call.node_name();
+    if queue_type != QueueType::Classic {
+        row.put("leader", node).put("members", [node]).put("online", [node]);
+    }
+    if queue_type == QueueType::Quorum && report.delivery_limit.is_none() {
+        row.put("delivery_limit", "unlimited");
+    }
+    if let Some(ready) = report.details.quorum_ready {
+        row.put("messages_ready_returned", ready.returned)
+            .put("messages_ready_normal", ready.normal)
+            .put("messages_ready_high", ready.high);
+    }
+    if let Some(segments) = report.details.stream_segments {
+        row.put("segments", segments).put("readers", Entries(|| [(node, report.consumers)]));
+    }
 }
 
 pub(crate) fn origin_name(origin: Origin) -> &'static str {
@@ -123,7 +167,7 @@ pub(crate) fn origin_name(origin: Origin) -> &'static str {
     }
 }
 
-pub(super) fn find(call: &Call) -> Result<Arc<Queue>> {
+fn find(call: &Call) -> Result<Arc<Queue>> {
     call.vhost()?.queue(call.parameter("queue")).ok_or_else(Error::not_found)
 }
 
@@ -143,6 +187,7 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
     let settings = queue.effective_settings(&arguments, &report.policies);
     call.one(|row| {
         write(call, &Clients::new(call), &queue, &report, row);
+        super::write_no_breakdown(row, ["incoming", "deliveries"]);
         row.list("consumer_details", consumers::of_queue(&queue), |consumer, row| consumer.write(call, row));
         row.list("effective_settings", settings, |(name, value, origin), row| {
             row.put("name", name).put("value", Shown(value)).put("origin", origin_name(origin));
@@ -160,11 +205,19 @@ pub(crate) fn put(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
+    find(call)?;
     let (if_unused, if_empty) = (call.flag("if-unused"), call.flag("if-empty"));
     let deleted = call.session()?.delete_queue(call.parameter("queue"), if_unused, if_empty)?;
     Reply::deleted(Done { value: deleted.value.is_some(), durable_at: deleted.durable_at })
 }
 
 pub(crate) fn purge(call: &Call) -> Result<Reply> {
+    require_exists(call, Kind::Queue, call.parameter("queue"))?;
     Ok(Reply::changed(call.session()?.purge_queue(call.parameter("queue"), call.broker().now())?.durable_at))
+}
+
+/// RabbitMQ has kept this route, and none of its actions.
+pub(crate) fn act(call: &Call) -> Result<Reply> {
+    require_exists(call, Kind::Queue, call.parameter("queue"))?;
+    Err(Error::bad_request("unknown action: the only ones were for mirrored queues"))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_codec::Exception;
 use leveret_core::{Actor, Broker, Done, Hashing, Name, Password, Permission, User, UserLimits, UserSpec};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::limits::{GivenLimits, Limits};
 use super::permissions;
@@ -30,6 +30,8 @@ pub(crate) struct Definition {
     pub(crate) name: Name,
     password: Option<Secret>,
     password_hash: Option<Secret>,
+    /// Empty if it is null.
+    #[serde(deserialize_with = "null_as_empty")]
     hashing_algorithm: Option<String>,
     tags: Option<Tags>,
     /// An old way to give the tags.
@@ -44,6 +46,10 @@ pub(crate) struct Definition {
 #[serde(untagged, expecting = "a password must be a string")]
 enum Secret {
     Text(String),
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>>(given: D) -> std::result::Result<Option<String>, D::Error> {
+    Ok(Some(Option::deserialize(given)?.unwrap_or_default()))
 }
 
 impl Definition {
@@ -65,6 +71,10 @@ impl Definition {
                 // MD5 is for hashes that exist already.
                 let named = self.hashing()?.filter(|hashing| *hashing != Hashing::Md5);
                 Password::hash(named.unwrap_or(broker.config().hashing), password.as_bytes())
+            }
+            // RabbitMQ stores such a hash, and lets nobody in with it.
+            (None | Some(""), Some(_)) if self.hashing_algorithm.as_deref() == Some("") => {
+                return Err(Error::bad_request("hashing_algorithm is null or empty: name one, or leave it out"));
             }
             (None | Some(""), Some(hash)) => {
                 let hash =
@@ -152,6 +162,11 @@ pub(crate) fn write(user: &Arc<User>, row: &mut Row<'_>) {
 
 pub(super) fn find(call: &Call) -> Result<Arc<User>> {
     call.broker().user(call.parameter("user")).ok_or_else(Error::not_found)
+}
+
+/// For a PUT of something that belongs to the user, where RabbitMQ calls a missing one a bad request.
+pub(super) fn find_for_change(call: &Call) -> Result<Arc<User>> {
+    find(call).map_err(|_| Error::bad_request(format!("no user '{}'", call.parameter("user"))))
 }
 
 pub(crate) fn list(call: &Call) -> Result<Reply> {

@@ -110,6 +110,7 @@ fn write(call: &Call, (vhost, counts): &(Arc<Vhost>, Counts), row: &mut Row<'_>)
         .put("cluster_state", Entries(|| [(call.node_name(), "running")]));
     let subject = Subject::Vhost(vhost.name());
     call.put_figures(row, &[subject], figures::lengths(lengths(vhost).0));
+    call.put_figures(row, &[subject], figures::vhost_bytes(counts));
     call.put_message_stats(row, subject, figures::traffic(counts));
 }
 
@@ -147,14 +148,29 @@ pub(crate) fn patch(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
+    // The broker's totals take in what the vhost has counted since the last sample.
+    call.management.traffic.total(call.broker());
     match call.broker().delete_vhost(&call.caller.actor(), call.parameter("name")) {
         Err(protected) if protected.code == ReplyCode::PreconditionFailed => {
             Err(Error::new(StatusCode::PRECONDITION_FAILED, protected.detail))
         }
+        Err(missing) if missing.code == ReplyCode::NotFound => Err(Error::not_found()),
         deleted => Ok(Reply::changed(deleted?.durable_at)),
     }
 }
 
 pub(crate) fn set_protection<const IS_PROTECTED: bool>(call: &Call) -> Result<Reply> {
     change(call, |spec| spec.is_protected = IS_PROTECTED)
+}
+
+/// A vhost runs for as long as the broker does, so this only checks the names.
+pub(crate) fn start(call: &Call) -> Result<Reply> {
+    let (name, node) = (call.parameter("name"), call.parameter("node"));
+    if node != call.node_name() {
+        return Err(Error::bad_request(format!("no node '{node}'")));
+    }
+    if call.broker().vhost(name).is_none() {
+        return Err(Error::bad_request(format!("no vhost '{name}'")));
+    }
+    Ok(Reply::no_content())
 }

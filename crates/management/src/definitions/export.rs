@@ -5,6 +5,7 @@ use std::sync::Arc;
 use leveret_core::{Kind, PolicyKind, RABBITMQ_VERSION, Vhost};
 
 use super::import::is_built_in;
+use crate::api::limits::Limits;
 use crate::api::overview::write_versions;
 use crate::api::parameters::{self, Parameter};
 use crate::api::{bindings, exchanges, permissions, policies, queues, users, vhosts};
@@ -76,6 +77,7 @@ pub(crate) fn export_all(call: &Call) -> Result<Reply> {
     call.one(|row| {
         row.put("rabbitmq_definition_format", "cluster")
             .put("original_cluster_name", broker.cluster_name())
+            .put("explanation", format_args!("Definitions of cluster '{}'", broker.cluster_name()))
             .list("users", &broker.users(), users::write)
             .list("vhosts", &vhosts, |vhost, row| vhosts::write_definition(vhost, row.put("name", vhost.name())))
             .list("permissions", &granted, permissions::write)
@@ -88,8 +90,10 @@ pub(crate) fn export_all(call: &Call) -> Result<Reply> {
 pub(crate) fn export_vhost(call: &Call) -> Result<Reply> {
     let vhost = call.vhost()?;
     call.one(|row| {
-        row.put("rabbitmq_definition_format", "single_virtual_host").put("original_vhost_name", vhost.name());
-        vhosts::write_definition(&vhost, row);
+        row.put("rabbitmq_definition_format", "single_virtual_host")
+            .put("original_vhost_name", vhost.name())
+            .put("explanation", format_args!("Definitions of virtual host '{}'", vhost.name()));
+        vhosts::write_definition(&vhost, row.put("limits", vhost.spec().limits.to_map()));
         Contents { vhosts: &[vhost], names_vhosts: false }.write(row);
     })
 }

@@ -19,14 +19,14 @@ impl Call {
 
     pub(crate) fn one(&self, fill: impl FnOnce(&mut Row<'_>)) -> Result<Reply> {
         let mut out = Vec::new();
-        Row::write(&mut out, &self.columns(), false, fill);
+        Row::write(&mut out, &self.columns(), 1, fill);
         Ok(Reply::json_bytes(out))
     }
 
     /// Every item, whatever the query says.
     pub(crate) fn all<T>(&self, items: &[T], fill: impl Fn(&T, &mut Row<'_>)) -> Reply {
         let mut out = Vec::new();
-        Row::write_all(&mut out, &self.columns(), true, items, fill);
+        Row::write_all(&mut out, &self.columns(), items, fill);
         Reply::json_bytes(out)
     }
 
@@ -56,7 +56,7 @@ impl Call {
             Some("name") => items.sort_by_cached_key(|item| name(item)),
             Some(path) => {
                 let columns = Columns::parse(path);
-                items.sort_by_cached_key(|item| SortKey::of(path, &columns, &|row| fill(item, row)));
+                items.sort_by_cached_key(|item| SortKey::of(path, &columns, total_count, &|row| fill(item, row)));
             }
             None => {}
         }
@@ -66,14 +66,14 @@ impl Call {
 
         let (mut out, columns) = (Vec::new(), self.columns());
         let Some((page, page_size)) = page else {
-            Row::write_all(&mut out, &columns, true, items, fill);
+            Row::write_all(&mut out, &columns, items, fill);
             return Ok(Reply::json_bytes(out));
         };
         let Some(shown) = items.chunks(page_size).nth(page - 1).or((page == 1).then_some(&[])) else {
             let reason = format!("page {page} is past the end: there are {} items", items.len());
             return Err(Error::bad_request(reason).called("page_out_of_range"));
         };
-        Row::write(&mut out, &Columns::default(), false, |row| {
+        Row::write(&mut out, &Columns::default(), 1, |row| {
             row.put("page", page)
                 .put("page_size", page_size)
                 .put("page_count", items.len().div_ceil(page_size))
@@ -100,9 +100,9 @@ impl Call {
 struct SortKey(Option<String>, f64);
 
 impl SortKey {
-    fn of(path: &str, columns: &Columns, fill: &dyn Fn(&mut Row<'_>)) -> Self {
+    fn of(path: &str, columns: &Columns, list_len: usize, fill: &dyn Fn(&mut Row<'_>)) -> Self {
         let mut out = Vec::new();
-        Row::write(&mut out, columns, true, fill);
+        Row::write(&mut out, columns, list_len, fill);
         let row: Value = serde_json::from_slice(&out).unwrap_or_default();
         match Columns::steps(path).fold(&row, |value, step| &value[step]) {
             Value::Null => Self(None, 0.0),

@@ -40,27 +40,28 @@ impl Columns {
 pub(crate) struct Row<'a> {
     out: &'a mut Vec<u8>,
     columns: &'a Columns,
-    /// Whether this is one of an unbounded number of rows.
-    pub(crate) is_bulk: bool,
+    /// How many rows its list has, and 1 if it stands alone.
+    pub(crate) list_len: usize,
 }
 
 impl<'a> Row<'a> {
-    pub(super) fn write(out: &mut Vec<u8>, columns: &Columns, is_bulk: bool, fill: impl FnOnce(&mut Row<'_>)) {
+    pub(super) fn write(out: &mut Vec<u8>, columns: &Columns, list_len: usize, fill: impl FnOnce(&mut Row<'_>)) {
         out.push(b'{');
-        fill(&mut Row { out, columns, is_bulk });
+        fill(&mut Row { out, columns, list_len });
         close(out, b'}');
     }
 
     pub(super) fn write_all<T>(
         out: &mut Vec<u8>,
         columns: &Columns,
-        is_bulk: bool,
         items: impl IntoIterator<Item = T>,
         fill: impl Fn(T, &mut Row<'_>),
     ) {
+        let items = items.into_iter();
+        let (list_len, _) = items.size_hint();
         out.push(b'[');
         for item in items {
-            Self::write(out, columns, is_bulk, |row| fill(item, row));
+            Self::write(out, columns, list_len, |row| fill(item, row));
             out.push(b',');
         }
         close(out, b']');
@@ -98,8 +99,8 @@ impl<'a> Row<'a> {
     }
 
     pub(crate) fn object(&mut self, name: &'static str, fill: impl FnOnce(&mut Row<'_>)) -> &mut Self {
-        let is_bulk = self.is_bulk;
-        self.field(name, |out, columns| Self::write(out, columns, is_bulk, fill))
+        let list_len = self.list_len;
+        self.field(name, |out, columns| Self::write(out, columns, list_len, fill))
     }
 
     pub(crate) fn list<T>(
@@ -108,12 +109,12 @@ impl<'a> Row<'a> {
         items: impl IntoIterator<Item = T>,
         fill: impl Fn(T, &mut Row<'_>),
     ) -> &mut Self {
-        self.field(name, |out, columns| Self::write_all(out, columns, true, items, fill))
+        self.field(name, |out, columns| Self::write_all(out, columns, items, fill))
     }
 
     /// The items of a page, whose own fields are all written while `columns` applies to each item.
     pub(super) fn page<T>(&mut self, columns: &Columns, items: &[T], fill: impl Fn(&T, &mut Row<'_>)) {
-        self.field("items", |out, _| Self::write_all(out, columns, false, items, fill));
+        self.field("items", |out, _| Self::write_all(out, columns, items, fill));
     }
 }
 

@@ -1,23 +1,29 @@
 //! Prometheus metrics under RabbitMQ's names, read when they are scraped.
 
+mod clients;
+mod exchanges;
+mod messages;
 mod node;
-mod objects;
+mod queues;
+mod scrape;
 mod text;
 
-use self::objects::Detail;
-use self::text::Text;
+pub(crate) use self::messages::Highest;
+use self::scrape::{Detail, Scrape};
 use crate::http::{Call, Reply, Result};
 
 fn scrape(call: &Call, endpoint: &str, detail: Detail) -> Result<Reply> {
-    let mut text = Text::default();
-    node::write_identity(call, endpoint, &mut text);
-    if detail == Detail::Chosen {
-        text.prefix = "rabbitmq_detailed_";
-    } else {
-        node::write(call, &mut text);
+    let mut scrape = Scrape::new(call, detail);
+    node::write(&mut scrape, endpoint);
+    // Deleted queues are read first. One that is deleted meanwhile is then missed once, but never counted twice.
+    let mut by_queue_type = call.broker().churn().deleted_queues.read();
+    queues::write(&mut scrape, &mut by_queue_type);
+    exchanges::write(&mut scrape);
+    clients::write(&mut scrape);
+    if detail != Detail::Chosen {
+        messages::write(&mut scrape, &by_queue_type);
     }
-    objects::write(call, detail, &mut text);
-    Ok(Reply::new("text/plain; version=0.0.4; charset=utf-8", text.into_bytes()))
+    Ok(Reply::new("text/plain; version=0.0.4; charset=utf-8", scrape.text.into_bytes()))
 }
 
 pub(crate) fn configured(call: &Call) -> Result<Reply> {

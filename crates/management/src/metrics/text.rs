@@ -20,60 +20,116 @@ impl Labels {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Value {
+    Whole(u64),
+    Fraction(f64),
+    /// The metric means nothing for this object, which gets no series.
+    Absent,
+}
+
+impl Value {
+    pub(super) fn seconds(milliseconds: u64) -> Self {
+        if milliseconds == 0 { Self::Whole(0) } else { Self::Fraction(milliseconds as f64 / 1000.0) }
+    }
+
+    pub(super) fn or_zero(self) -> f64 {
+        match self {
+            Self::Whole(whole) => whole as f64,
+            Self::Fraction(fraction) => fraction,
+            Self::Absent => 0.0,
+        }
+    }
+}
+
+macro_rules! from_whole {
+    ($($whole:ty),*) => {$(
+        impl From<$whole> for Value {
+            fn from(whole: $whole) -> Self {
+                Self::Whole(whole as u64)
+            }
+        }
+    )*};
+}
+from_whole!(u64, u32, usize, bool);
+
+impl From<f64> for Value {
+    fn from(fraction: f64) -> Self {
+        Self::Fraction(fraction)
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Absent, Into::into)
+    }
+}
+
 pub(super) struct Text {
     out: String,
-    /// Goes before every name that does not start with `leveret_`.
-    pub(super) prefix: &'static str,
+    /// Goes before every name but ours, which start with `leveret_`, and those that start with `/`.
+    prefix: &'static str,
     /// The full name of the current metric.
     name: String,
 }
 
-impl Default for Text {
-    fn default() -> Self {
-        Self { out: String::new(), prefix: "rabbitmq_", name: String::new() }
-    }
-}
-
 impl Text {
+    pub(super) fn new(prefix: &'static str) -> Self {
+        Self { out: String::new(), prefix, name: String::new() }
+    }
+
     /// Starts a metric: a counter if its name ends in `_total`, and otherwise a gauge.
     pub(super) fn metric(&mut self, name: &str, help: &str) -> &mut Self {
         self.begin(name, help, if name.ends_with("_total") { "counter" } else { "gauge" })
     }
 
     fn begin(&mut self, name: &str, help: &str, kind: &str) -> &mut Self {
-        self.name = [if name.starts_with("leveret_") { "" } else { self.prefix }, name].concat();
+        self.name = match name.strip_prefix('/') {
+            Some(whole) => whole.into(),
+            None if name.starts_with("leveret_") => name.into(),
+            None => [self.prefix, name].concat(),
+        };
         self.out.extend(["# HELP ", &self.name, " ", help, "\n# TYPE ", &self.name, " ", kind, "\n"]);
         self
     }
 
     #[inline]
-    fn line(&mut self, suffix: &str, labels: &Labels, value: &str) {
-        self.out.extend([&self.name, suffix, &labels.0, " ", value, "\n"]);
-    }
-
-    /// A metric in seconds takes its value in milliseconds.
-    #[inline]
-    pub(super) fn sample(&mut self, labels: &Labels, value: u64) {
-        if value > 0 && self.name.ends_with("_seconds") {
-            self.line("", labels, &(value as f64 / 1000.0).to_string());
-        } else {
-            self.line("", labels, itoa::Buffer::new().format(value));
+    pub(super) fn sample(&mut self, labels: &Labels, value: Value) {
+        if matches!(value, Value::Absent) {
+            return;
+        }
+        self.out.push_str(&self.name);
+        self.out.push_str(&labels.0);
+        match value {
+            // Among thousands of objects, most values are zero.
+            Value::Whole(0) | Value::Fraction(0.0) => self.out.push_str(" 0\n"),
+            Value::Whole(whole) => self.out.extend([" ", itoa::Buffer::new().format(whole), "\n"]),
+            _ => self.out.extend([" ", &value.or_zero().to_string(), "\n"]),
         }
     }
 
-    /// `counts` has one for each bound, of what is above the bound before, and one more for the rest.
-    pub(super) fn histogram(&mut self, (name, help): (&str, &str), bounds: &[String], counts: &[u64], sum: f64) {
-        self.begin(name, help, "histogram");
+    pub(super) fn histogram(&mut self, name: &str, help: &str, labels: &[(&str, &str)], histogram: Histogram<'_>) {
+        let name = self.begin(name, help, "histogram").name.clone();
         let mut total = 0;
-        for (bound, count) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(counts) {
+        self.name = format!("{name}_bucket");
+        for (bound, count) in histogram.bounds.iter().map(String::as_str).chain(["+Inf"]).zip(histogram.counts) {
             total += count;
-            self.line("_bucket", &Labels::new(&[("le", bound)]), &total.to_string());
+            self.sample(&Labels::new(&[labels, &[("le", bound)]].concat()), total.into());
         }
-        self.line("_sum", &Labels::default(), &sum.to_string());
-        self.line("_count", &Labels::default(), &total.to_string());
+        for (suffix, value) in [("sum", histogram.sum.into()), ("count", total.into())] {
+            self.name = format!("{name}_{suffix}");
+            self.sample(&Labels::new(labels), value);
+        }
     }
 
     pub(super) fn into_bytes(self) -> Vec<u8> {
         self.out.into_bytes()
     }
+}
+
+pub(super) struct Histogram<'a> {
+    pub(super) bounds: &'a [String],
+    /// One for each bound, of what is above the bound before, and one more for the rest.
+    pub(super) counts: &'a [u64],
+    pub(super) sum: f64,
 }

@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use leveret_core::{Broker, Client, Counter, ExchangeReport, Millis, QueueReport};
 
 use super::Counts;
+use crate::process;
 
 /// The query parameters that ask for samples: how far back, and how far apart, in seconds.
 type Query = [&'static str; 2];
 const LENGTHS: Query = ["lengths_age", "lengths_incr"];
 const MESSAGE_RATES: Query = ["msg_rates_age", "msg_rates_incr"];
 const DATA_RATES: Query = ["data_rates_age", "data_rates_incr"];
+const NODE_STATS: Query = ["node_stats_age", "node_stats_incr"];
 
 pub(super) type Sample<const N: usize> = (Millis, [u64; N]);
 
@@ -24,8 +26,8 @@ pub(crate) struct Figures<const N: usize> {
 impl<const N: usize> Figures<N> {
     /// For each second, to one decimal place.
     pub(super) fn rates_between(&self, (start, before): &Sample<N>, (end, after): &Sample<N>) -> [f64; N] {
-        // Lengths fall, but a total does so only when its object has been replaced by another of the same name.
-        let least = if self.query == LENGTHS { f64::MIN } else { 0.0 };
+        // Lengths and resources fall, but a total does so only when its object has been replaced by another of the same name.
+        let least = if matches!(self.query, LENGTHS | NODE_STATS) { f64::MIN } else { 0.0 };
         std::array::from_fn(|index| match end.saturating_sub(*start) {
             0 => 0.0,
             span => ((after[index] as f64 - before[index] as f64) * 10_000.0 / span as f64).round().max(least) / 10.0,
@@ -51,9 +53,14 @@ pub(crate) fn lengths([all, ready, unacknowledged]: [u64; 3]) -> Figures<3> {
     }
 }
 
-pub(crate) fn queue_traffic(QueueReport { counters, .. }: &QueueReport) -> Figures<4> {
+pub(crate) fn queue_traffic(QueueReport { counters, .. }: &QueueReport) -> Figures<9> {
     figures! { MESSAGE_RATES;
         "publish": counters.published,
+        "deliver": counters.delivered,
+        "deliver_no_ack": counters.delivered_no_ack,
+        "get": counters.got,
+        "get_no_ack": counters.got_no_ack,
+        "get_empty": counters.got_empty,
         "deliver_get": counters.handed_out(),
         "redeliver": counters.redelivered,
         "ack": counters.acked,
@@ -90,6 +97,22 @@ pub(crate) fn bytes(client: &Client) -> Figures<2> {
     figures! { DATA_RATES;
         "recv_oct": client.bytes_received.load(Relaxed),
         "send_oct": client.bytes_sent.load(Relaxed),
+    }
+}
+
+pub(crate) fn vhost_bytes(counts: &Counts) -> Figures<2> {
+    figures! { DATA_RATES;
+        "recv_oct": counts[Counter::BytesReceived as usize],
+        "send_oct": counts[Counter::BytesSent as usize],
+    }
+}
+
+pub(crate) fn resources(broker: &Broker) -> Figures<3> {
+    let resources = broker.alarms.resources();
+    figures! { NODE_STATS;
+        "mem_used": resources.memory_used,
+        "disk_free": resources.disk_free,
+        "fd_used": process::open_descriptors(),
     }
 }
 

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use leveret_core::{ClientId, Millis};
 
-use super::add;
 use super::figures::{Figures, Sample};
+use super::{SAMPLE_INTERVAL, add};
 
 /// Counts the times that samples were taken, from 1.
 type Tick = u64;
@@ -25,6 +25,10 @@ pub(crate) enum Subject<'a> {
 }
 
 impl Subject<'_> {
+    pub(crate) fn seconds_kept(self) -> u64 {
+        self.ticks_kept() * SAMPLE_INTERVAL.as_secs()
+    }
+
     /// The more of a kind there can be, the shorter their history.
     fn ticks_kept(self) -> Tick {
         match self {
@@ -108,16 +112,19 @@ impl History {
         ends.map_or([0.0; N], |(before, after)| figures.rates_between(&before, &after))
     }
 
-    /// Newest first.
+    /// Newest first, and further apart than `step` if there would otherwise be more than `most`.
     pub(super) fn samples<const N: usize>(
         &self,
         subjects: &[Subject<'_>],
         figures: &Figures<N>,
         age: Tick,
         step: Tick,
+        most: u64,
     ) -> Vec<Sample<N>> {
         let age = subjects.iter().map(|subject| subject.ticks_kept()).fold(age, Tick::min);
-        (0..=age).step_by(step.max(1) as usize).map_while(|age| self.sample(subjects, figures, age)).collect()
+        let age = age.min((self.times.len() as Tick).saturating_sub(1));
+        let step = step.max(age.div_ceil(most.saturating_sub(1).max(1))).max(1);
+        (0..=age).step_by(step as usize).map_while(|age| self.sample(subjects, figures, age)).collect()
     }
 }
 
@@ -145,11 +152,22 @@ mod tests {
     #[test]
     fn a_long_history_keeps_just_what_can_be_asked_for() {
         let history = after((0..200).map(|tick| tick * 10));
-        let samples = history.samples(&[SUBJECT], &lengths([0; 3]), 1000, 1);
+        let samples = history.samples(&[SUBJECT], &lengths([0; 3]), 1000, 1, 100);
         let expected: Vec<_> = (187..200).rev().map(|tick| (tick * 5000, [tick * 10; 3])).collect();
         assert_eq!(samples, expected);
         assert_eq!(history.rates(&[SUBJECT], &lengths([0; 3])), [2.0; 3]);
         assert_eq!(words(&history), 13 * 4);
+    }
+
+    #[test]
+    fn samples_are_spread_out_to_stay_within_their_number() {
+        let history = after(0..200);
+        let values = |most| {
+            let samples = history.samples(&[SUBJECT], &lengths([0; 3]), 1000, 1, most);
+            Vec::from_iter(samples.iter().map(|(_, values)| values[0]))
+        };
+        assert_eq!(values(5), [199, 196, 193, 190, 187]);
+        assert_eq!(values(0), [199, 187]);
     }
 
     #[test]

@@ -14,6 +14,8 @@ use crate::http::Call;
 use crate::json::Row;
 
 pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+/// The rows of one list share this many samples of each figure, though each gets at least two.
+const MOST_SAMPLES_IN_LIST: u64 = 50_000;
 
 pub(crate) fn sample(management: &Management) {
     let (broker, clients) = (&management.broker, management.broker.clients());
@@ -21,6 +23,7 @@ pub(crate) fn sample(management: &Management) {
     let mut history = management.history.write();
     history.begin(broker.now());
     history.record(Subject::Broker, figures::churn(broker));
+    history.record(Subject::Broker, figures::resources(broker));
     for (vhost, counts) in vhosts {
         let (name, mut lengths) = (&**vhost.name(), [0; 3]);
         for queue in vhost.queues() {
@@ -34,6 +37,7 @@ pub(crate) fn sample(management: &Management) {
         }
         history.record(Subject::Vhost(name), figures::lengths(lengths));
         history.record(Subject::Vhost(name), figures::traffic(&counts));
+        history.record(Subject::Vhost(name), figures::vhost_bytes(&counts));
     }
     for client in clients {
         history.record(Subject::Connection(client.id), figures::bytes(&client));
@@ -50,8 +54,8 @@ impl Call {
         let history = self.management.history.read();
         let rates = history.rates(subjects, &figures);
         let [age, step] = figures.query.map(|name| Some(self.number::<u64>(name)? / SAMPLE_INTERVAL.as_secs()));
-        let samples =
-            age.filter(|_| !row.is_bulk).map(|age| history.samples(subjects, &figures, age, step.unwrap_or(1)));
+        let most = MOST_SAMPLES_IN_LIST / row.list_len.max(1) as u64;
+        let samples = age.map(|age| history.samples(subjects, &figures, age, step.unwrap_or(1), most));
         drop(history);
         for (index, (name, details)) in figures.names.iter().enumerate() {
             row.put(name, figures.values[index]).object(details, |row| {

@@ -1,6 +1,7 @@
 //! Message totals for vhosts and the broker, which never fall: Prometheus would take that for a restart.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use leveret_core::{Broker, Counter, Vhost};
@@ -32,7 +33,10 @@ impl Traffic {
         let mut vhosts: Vec<_> = broker.vhosts().into_iter().map(read_closed).collect();
         for client in broker.clients() {
             if let Ok(index) = vhosts.binary_search_by(|(vhost, _)| vhost.name().cmp(&client.vhost)) {
-                client.channels().iter().for_each(|channel| add(&mut vhosts[index].1, channel.counters.read()));
+                let (_, counts) = &mut vhosts[index];
+                counts[Counter::BytesReceived as usize] += client.bytes_received.load(Relaxed);
+                counts[Counter::BytesSent as usize] += client.bytes_sent.load(Relaxed);
+                client.channels().iter().for_each(|channel| add(counts, channel.counters.read()));
             }
         }
         let Seen { highest, total } = &mut *self.0.lock();

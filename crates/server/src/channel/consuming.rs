@@ -250,6 +250,9 @@ impl Channel {
                 self.unacked.push(outstanding(delivery, delivery_tag, link.now));
             }
         }
+        if source.is_none() {
+            self.handle.counters.add(Counter::DeliveredReplies, count);
+        }
         if let Some(source) = source.filter(|_| needs_ack) {
             source.unsettled += count as u32;
             link.timeout_check =

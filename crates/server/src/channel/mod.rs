@@ -224,6 +224,7 @@ impl Channel {
         if !self.settlements.is_empty() {
             self.flush_settlements(link);
         }
+        self.report_uncommitted();
         Ok(())
     }
 

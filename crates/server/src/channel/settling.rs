@@ -114,7 +114,18 @@ impl Channel {
     }
 
     fn take_uncommitted(&mut self) -> Option<Uncommitted> {
-        if let Mode::Transactional(uncommitted) = &mut self.mode { Some(std::mem::take(uncommitted)) } else { None }
+        let Mode::Transactional(uncommitted) = &mut self.mode else { return None };
+        let taken = std::mem::take(&mut **uncommitted);
+        self.report_uncommitted();
+        Some(taken)
+    }
+
+    #[inline]
+    pub(super) fn report_uncommitted(&self) {
+        if let Mode::Transactional(uncommitted) = &self.mode {
+            self.handle.uncommitted_publishes.store(uncommitted.mandatory.len() as u32, Relaxed);
+            self.handle.uncommitted_settlements.store(uncommitted.settlements.len() as u32, Relaxed);
+        }
     }
 }
 

@@ -99,6 +99,7 @@ impl<'b> Handshake<'_, 'b> {
             peer: ends.peer,
             local: ends.local,
             is_tls,
+            tls: None,
             mechanism,
             properties,
             frame_max: tuned.frame_max,

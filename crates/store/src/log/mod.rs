@@ -186,6 +186,20 @@ impl Log {
         self.taken.held
     }
 
+    /// What the entries in memory cost.
+    pub fn resident_bytes(&self) -> usize {
+        self.resident
+    }
+
+    pub fn segment_count(&self) -> usize {
+        self.chain.segments.len()
+    }
+
+    /// The payload of the first taken entry, if it is held and in memory.
+    pub fn oldest_held(&self) -> Option<&Payload> {
+        self.taken.iter().next().filter(|entry| entry.state == State::Held)?.payload.as_ref()
+    }
+
     /// Adds an entry. It is persistent if it comes with a `body`: that of `payload`, in a group that stays open until
     /// after the next [`Log::commit`].
     #[inline]

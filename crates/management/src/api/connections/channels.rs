@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use leveret_core::{ChannelHandle, Client};
 
 use super::consumers;
+use crate::api::write_no_breakdown;
 use crate::http::{Access, Call, Error, Reply, Result};
 use crate::json::Row;
 use crate::stats::{Subject, figures};
@@ -21,6 +22,7 @@ fn write(call: &Call, channel: &ChannelHandle, row: &mut Row<'_>) {
         .put("node", call.node_name())
         .put("vhost", &client.vhost)
         .put("user", &client.user.name)
+        .put("user_who_performed_action", &client.user.name)
         .put("state", "running")
         .object("connection_details", |row| super::write_address(client, row))
         .put("confirm", channel.confirms.load(Relaxed))
@@ -29,7 +31,9 @@ fn write(call: &Call, channel: &ChannelHandle, row: &mut Row<'_>) {
         .put("global_prefetch_count", channel.global_prefetch_count())
         .put("consumer_count", channel.consumers.load(Relaxed))
         .put("messages_unacknowledged", channel.unacked.load(Relaxed))
-        .put("messages_unconfirmed", channel.unconfirmed.load(Relaxed));
+        .put("messages_unconfirmed", channel.unconfirmed.load(Relaxed))
+        .put("messages_uncommitted", channel.uncommitted_publishes.load(Relaxed))
+        .put("acks_uncommitted", channel.uncommitted_settlements.load(Relaxed));
     call.put_message_stats(
         row,
         Subject::Channel(client.id, channel.number),
@@ -59,6 +63,7 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
     consumers.retain(|consumer| Arc::ptr_eq(&consumer.report.spec.channel, &channel));
     call.one(|row| {
         write(call, &channel, row);
+        write_no_breakdown(row, ["publishes", "deliveries"]);
         row.list("consumer_details", consumers, |consumer, row| consumer.write(call, row));
     })
 }

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_core::{Client, ClientId};
+use leveret_core::{Client, ClientId, TlsDetails};
 
 use crate::http::{Access, Call, Error, Reply, Result};
 use crate::json::{Row, Shown};
@@ -38,6 +38,18 @@ pub(super) fn write_address(client: &Client, row: &mut Row<'_>) {
     row.put("name", client.name()).put("peer_host", peer.ip()).put("peer_port", peer.port());
 }
 
+/// Each field is null where it does not apply.
+fn write_tls(tls: Option<&TlsDetails>, row: &mut Row<'_>) {
+    let certificate = tls.and_then(|tls| tls.peer_certificate.as_ref());
+    row.put("ssl_protocol", tls.map(|tls| &tls.protocol))
+        .put("ssl_key_exchange", tls.map(|tls| &tls.key_exchange))
+        .put("ssl_cipher", tls.map(|tls| &tls.cipher))
+        .put("ssl_hash", tls.map(|tls| &tls.hash))
+        .put("peer_cert_subject", certificate.map(|certificate| &certificate.subject))
+        .put("peer_cert_issuer", certificate.map(|certificate| &certificate.issuer))
+        .put("peer_cert_validity", certificate.map(|certificate| &certificate.validity));
+}
+
 fn write(call: &Call, client: &Client, row: &mut Row<'_>) {
     let details = &client.details;
     let state = match (client.is_blocked.load(Relaxed), call.broker().alarms.is_raised()) {
@@ -50,6 +62,7 @@ fn write(call: &Call, client: &Client, row: &mut Row<'_>) {
         .put("node", call.node_name())
         .put("vhost", &client.vhost)
         .put("user", &client.user.name)
+        .put("user_who_performed_action", &client.user.name)
         .put("state", state)
         .put("type", "network")
         .put("protocol", "AMQP 0-9-1")
@@ -64,6 +77,7 @@ fn write(call: &Call, client: &Client, row: &mut Row<'_>) {
         .put("channels", client.channels().len())
         .put_some("user_provided_name", details.properties.get("connection_name").map(Shown))
         .put("client_properties", Shown::table(&details.properties));
+    write_tls(details.tls.as_deref(), row);
     call.put_figures(row, &[Subject::Connection(client.id)], figures::bytes(client));
 }
 
