@@ -1,6 +1,8 @@
 """Which clients' certificates are let in, and whom the EXTERNAL mechanism takes them for."""
 
+import json
 import os
+import re
 import signal
 import ssl
 
@@ -223,6 +225,21 @@ def test_external_logs_in_the_user_that_is_named(start_broker, etc, pki, source,
     assert connect(broker, pki.context()).is_open
     with pytest.raises(pika.exceptions.AuthenticationError):
         connect(broker, pki.context(), credentials=external)
+
+
+@pytest.mark.parametrize(
+    ("version", "protocol", "exchange"),
+    [(VERSIONS[0], "tlsv1.2", "ecdhe_ecdsa"), (VERSIONS[1], "tlsv1.3", "any")],
+)
+def test_api_shows_what_the_handshake_settled(start_broker, etc, pki, version, protocol, exchange):
+    broker = start_broker(env=etc({"rabbitmq.conf": rabbitmq_conf(pki)}))
+    connect(broker, pki.context("ca-client", version=version))
+    (shown,) = json.loads(http_get(port(broker, "http"), "/api/connections")[1])
+    fields = ["ssl_protocol", "ssl_key_exchange", "ssl_cipher", "ssl_hash"]
+    assert [shown[field] for field in fields] == [protocol, exchange, "aes_256_gcm", "aead"]
+    assert shown["peer_cert_subject"] == "CN=ca-client,O=Shop"
+    assert shown["peer_cert_issuer"] == "CN=ca,O=Shop"
+    assert re.fullmatch(r"[-\d]+T[:\d]+Z - [-\d]+T[:\d]+Z", shown["peer_cert_validity"])
 
 
 def test_certificate_without_the_name_is_refused_with_the_reason(start_broker, etc, pki):

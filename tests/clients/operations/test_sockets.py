@@ -22,6 +22,23 @@ def test_api_needs_a_login_and_the_metrics_port_does_not(broker):
     assert http_get(port(broker, "metrics"), "/api/overview")[0] == 404
 
 
+def test_api_knows_the_files_and_the_mechanisms(start_broker):
+    broker = start_broker('log_file = "own.log"\n[login]\nmechanisms = ["PLAIN"]')
+    (node,) = json.loads(http_get(port(broker, "http"), "/api/nodes")[1])
+    assert node["db_dir"] == str(broker.data_dir)
+    assert node["config_files"] == [str(broker.directory / "leveret.toml")]
+    assert node["log_files"] == [str(broker.directory / "own.log"), "<stdout>"]
+    assert [mechanism["name"] for mechanism in node["auth_mechanisms"]] == ["PLAIN"]
+
+
+def test_broker_with_suspended_listeners_is_not_ready(broker, ctl):
+    path = "/api/health/checks/ready-to-serve-clients"
+    for command, status in [("suspend_listeners", 503), ("resume_listeners", 200)]:
+        ctl(command)
+        assert http_get(port(broker, "http"), path)[0] == status
+    assert broker.channel().is_open
+
+
 def test_process_is_not_reachable_from_the_network(broker):
     assert http_get(port(broker, "http"), "/api/leveret/process")[0] == 404
 

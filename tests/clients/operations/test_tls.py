@@ -1,5 +1,7 @@
 """TLS for AMQP and HTTP: the forms of keys and certificates, the handshake, and renewal."""
 
+import functools
+import http.server
 import itertools
 import json
 import os
@@ -7,6 +9,7 @@ import shutil
 import signal
 import socket
 import ssl
+import threading
 
 import pytest
 
@@ -247,6 +250,34 @@ def test_client_that_must_try_another_key_exchange(start_broker, pki):
     context.set_ecdh_curve("prime256v1")
     with pytest.raises(REFUSED):
         connect(broker, context)
+
+
+def test_definitions_are_downloaded_from_a_server_that_is_verified(
+    start_broker, etc, pki, tmp_path
+):
+    (tmp_path / "all.json").write_text('{"vhosts": [{"name": "store"}]}')
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pki / "server.pem", pki / "server.key")
+    with http.server.HTTPServer((HOST, 0), handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+        def variables(authority):
+            conf = f"""
+                definitions.import_backend = https
+                definitions.https.url = https://{HOST}:{server.server_port}/all.json?key=hunter2
+                definitions.tls.cacertfile = {pki}/{authority}.pem
+            """
+            return etc({"rabbitmq.conf": conf})
+
+        line = refusal(tmp_path, **variables("stranger"))
+        broker = start_broker(env=variables("ca"))
+        server.shutdown()
+    assert "certificate" in line
+    assert Ctl(broker).rows("list_vhosts") == [["store"]]
+    assert Ctl(broker).rows("list_users") == []
+    assert "hunter2" not in line + broker.log
 
 
 def test_metrics_over_tls_behind_a_login(start_broker, etc, pki):

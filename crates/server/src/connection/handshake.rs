@@ -14,7 +14,7 @@ use tokio_util::codec::Framed;
 use super::login::Offer;
 use super::{Ending, Ends, Shared, Socket};
 use crate::listener::is_disconnection;
-use crate::tls::Stream;
+use crate::tls::{self, Stream};
 
 /// The greeting of AMQP 0-9, which clients of 0-9-1 have sent too.
 const EARLIER_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
@@ -68,6 +68,7 @@ impl<'b> Handshake<'_, 'b> {
         let Shared { broker, limits, admissions } = shared;
         expect_protocol_header(socket).await?;
         let is_tls = matches!(socket, Stream::Right(_));
+        let tls = tls::details(socket).map(Box::new);
         let offer = Offer::new(limits, socket);
         let frame_max = Some(limits.initial_frame_max).filter(|bytes| *bytes > 0).unwrap_or(LARGE_INITIAL_FRAME_BYTES);
         let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max }, 512);
@@ -99,7 +100,7 @@ impl<'b> Handshake<'_, 'b> {
             peer: ends.peer,
             local: ends.local,
             is_tls,
-            tls: None,
+            tls,
             mechanism,
             properties,
             frame_max: tuned.frame_max,

@@ -29,15 +29,7 @@ impl<'a> Offer<'a> {
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
-        let mechanisms = self.limits.mechanisms;
-        [
-            ("AMQPLAIN", mechanisms.amqplain),
-            ("PLAIN", mechanisms.plain),
-            ("EXTERNAL", self.certified.is_some()),
-            ("ANONYMOUS", mechanisms.anonymous && self.limits.anonymous_user.is_some()),
-        ]
-        .into_iter()
-        .filter_map(|(name, is_offered)| is_offered.then_some(name))
+        self.limits.mechanism_names().filter(|name| *name != "EXTERNAL" || self.certified.is_some())
     }
 
     fn credentials(&'a self, mechanism: &str, response: &'a [u8]) -> Option<Credentials<'a>> {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::StatusCode;
 use axum::routing::put;
@@ -61,7 +62,8 @@ impl AmqpListeners {
         Ok(())
     }
 
-    pub(super) fn router(self: Arc<Self>) -> Router {
+    /// `is_suspended` is where the health checks learn of a change.
+    pub(super) fn router(self: Arc<Self>, is_suspended: Arc<AtomicBool>) -> Router {
         let change = async move |Json(Wish { suspended }): Json<Wish>| {
             tracing::info!(suspended, "the operator changes the AMQP listeners");
             if suspended {
@@ -69,6 +71,7 @@ impl AmqpListeners {
             } else if let Err(error) = self.reopen().await {
                 return Err((StatusCode::CONFLICT, Json(json!({ "error": "conflict", "reason": error.to_string() }))));
             }
+            is_suspended.store(suspended, Ordering::Relaxed);
             Ok(StatusCode::NO_CONTENT)
         };
         Router::new().route(PATH, put(change))

@@ -7,8 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_core::{Actor, Broker};
 use sha2::{Digest, Sha256};
 
-use crate::Failure;
-use crate::settings::{Boot, Settings, files_in, has_extension, read_text};
+use crate::settings::{Boot, Download, Settings, files_in, has_extension, read_text};
+use crate::{Failure, api_client};
 
 /// The global parameter that remembers what was last imported. It and the next two have RabbitMQ's names.
 const IMPORTED_HASH: &str = "imported_definition_hash";
@@ -29,7 +29,7 @@ pub(super) async fn prepare(broker: &Arc<Broker>, settings: &Settings) -> Result
         .into());
     }
     seed(broker, boot)?;
-    if !boot.definitions.is_empty() {
+    if boot.has_definitions() {
         import(broker, boot).await?;
         broker.skip_defaults();
     }
@@ -55,7 +55,7 @@ fn seed(broker: &Broker, boot: &Boot) -> Result<(), Failure> {
     }
     let mut default_vhost = boot.default_vhost.as_deref();
     // Definitions take the place of `guest` and `/`. What the operator names is made first, so they can refer to it.
-    if !boot.definitions.is_empty() {
+    if boot.has_definitions() {
         if first_user.is_none() && default_vhost.is_none() && boot.vhosts.is_empty() {
             return Ok(());
         }
@@ -67,20 +67,45 @@ fn seed(broker: &Broker, boot: &Boot) -> Result<(), Failure> {
     broker.seed(default_vhost, &boot.vhosts, first_user).map_err(|error| error.detail.into_string().into())
 }
 
+/// Definitions, and how to name them in the log.
+struct Document {
+    origin: String,
+    text: String,
+}
+
 async fn import(broker: &Arc<Broker>, boot: &Boot) -> Result<(), Failure> {
-    let files = boot.definitions.iter().map(|path| files_at(path, boot)).collect::<Result<Vec<_>, _>>()?.concat();
-    let texts = files.iter().map(|file| read_text(file)).collect::<Result<Vec<_>, _>>()?;
-    let hash = || format!("{:?}", BASE64_STANDARD.encode(Sha256::digest(texts.concat())));
-    let hash = boot.skip_unchanged_definitions.then(hash);
+    let mut documents = Vec::new();
+    for path in &boot.definitions {
+        for file in files_at(path, boot)? {
+            documents.push(Document { origin: file.display().to_string(), text: read_text(&file)? });
+        }
+    }
+    if let Some(source) = boot.download.clone() {
+        documents.push(tokio::task::spawn_blocking(move || download(&source)).await??);
+    }
+    let hash = boot.skip_unchanged_definitions.then(|| {
+        let digest = documents.iter().fold(Sha256::new(), |digest, own| digest.chain_update(&own.text));
+        format!("{:?}", BASE64_STANDARD.encode(digest.finalize()))
+    });
     if hash.is_some() && broker.global_parameters().get(IMPORTED_HASH) == hash.as_ref() {
-        tracing::info!(?files, "definitions are unchanged, and not imported again");
+        tracing::info!("definitions are unchanged, and not imported again");
         return Ok(());
     }
-    for (file, text) in files.iter().zip(texts) {
-        import_file(broker, file, &text).await?;
+    for Document { origin, text } in documents {
+        let imported = leveret_management::import_definitions(broker, text.as_bytes()).await;
+        imported.map_err(|error| format!("cannot import {origin}: {error}"))?;
+        tracing::info!(from = origin, "definitions imported");
     }
     let _ = broker.set_global_parameter(&Actor::Settings, IMPORTED_HASH, hash);
     Ok(())
+}
+
+fn download(source: &Download) -> Result<Document, Failure> {
+    let origin = "definitions.https.url";
+    let bytes = api_client::download(&source.url, source.ca_file.as_deref());
+    let bytes = bytes.map_err(|error| format!("cannot download {origin}: {error}"))?;
+    let text = String::from_utf8(bytes.into()).map_err(|_| format!("what {origin} points to is not UTF-8"))?;
+    Ok(Document { origin: origin.into(), text })
 }
 
 /// `path` itself, or a folder's files of definitions. RabbitMQ takes those whatever their names.
@@ -92,11 +117,4 @@ fn files_at(path: &Path, boot: &Boot) -> Result<Vec<PathBuf>, Failure> {
     let is_wanted =
         |file: &PathBuf| has_extension(file, "json") || boot.are_definitions_rabbitmqs && holds_object(file);
     Ok(files_in(path)?.into_iter().filter(is_wanted).collect())
-}
-
-async fn import_file(broker: &Arc<Broker>, file: &Path, text: &str) -> Result<(), Failure> {
-    let imported = leveret_management::import_definitions(broker, text.as_bytes()).await;
-    imported.map_err(|error| format!("cannot import {}: {error}", file.display()))?;
-    tracing::info!(?file, "definitions imported");
-    Ok(())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::routing::get;
 use leveret_core::Broker;
-use leveret_management::Management;
+use leveret_management::{Management, Node};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
@@ -43,11 +43,11 @@ impl Services {
         control: &Control,
     ) -> Result<Self, Failure> {
         let mut tasks = JoinSet::new();
-        let mut node = settings.node.clone();
+        let mut node = describe_node(settings)?;
         let access_log = settings.http.access_log_dir.as_deref().map(AccessLog::open).transpose()?.map(Arc::new);
         let ports = Ports::open(settings, &mut node, &mut tasks)?;
         node.max_connections = Some(ports.max_connections);
-        node.set_log_level = Some(Arc::new(logging::set_level));
+        let is_suspended = node.is_suspended.clone();
         let management = Management::new(broker.clone(), node);
 
         let connections = TaskTracker::new();
@@ -66,7 +66,7 @@ impl Services {
             let router = backup::router(broker.clone(), settings.data_dir.clone(), router);
             let log_file =
                 get(async || Json(serde_json::json!({ "path": logging::file().map(Path::to_string_lossy) })));
-            let router = amqp.clone().router().route(LOG_FILE_PATH, log_file).fallback_service(router);
+            let router = amqp.clone().router(is_suspended).route(LOG_FILE_PATH, log_file).fallback_service(router);
             tasks.spawn(server.clone().serve_operator(socket.listener()?, control.router(router)));
         }
         tasks.spawn(management.sample());
@@ -84,6 +84,21 @@ impl Services {
         self.http.finish();
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.connections.wait()).await;
     }
+}
+
+/// All but the listeners, which are not open yet.
+fn describe_node(settings: &Settings) -> Result<Node, Failure> {
+    let console = if settings.log.uses_standard_error { "<stderr>" } else { "<stdout>" };
+    let file = logging::file().map(|path| path.display().to_string());
+    let console = (settings.log.wants_console || file.is_none()).then(|| console.into());
+    Ok(Node {
+        data_dir: std::path::absolute(&settings.data_dir)?,
+        config_files: settings.files.clone(),
+        log_files: file.into_iter().chain(console).collect(),
+        auth_mechanisms: settings.connection.mechanism_names().collect(),
+        set_log_level: Some(Arc::new(logging::set_level)),
+        ..settings.node.clone()
+    })
 }
 
 async fn drive_timers(broker: Arc<Broker>) {

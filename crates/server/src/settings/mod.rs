@@ -98,12 +98,29 @@ pub(crate) struct Boot {
     pub(crate) is_user_only_a_default: bool,
     /// Definitions files, or folders of them, to import at each start.
     pub(crate) definitions: Vec<PathBuf>,
+    /// It is imported after those.
+    pub(crate) download: Option<Download>,
     pub(crate) skip_unchanged_definitions: bool,
     /// Whether RabbitMQ's settings name them. They then take the place of its default user and vhost.
     pub(crate) are_definitions_rabbitmqs: bool,
     pub(crate) cluster_tags: BTreeMap<String, String>,
     /// Whether to refuse a start on a data directory that has been used, and is blank again.
     pub(crate) refuses_reset: bool,
+}
+
+impl Boot {
+    pub(crate) fn has_definitions(&self) -> bool {
+        !self.definitions.is_empty() || self.download.is_some()
+    }
+}
+
+/// Definitions on a web server.
+#[derive(Clone)]
+pub(crate) struct Download {
+    /// It may hold a secret, so it is never shown.
+    pub(crate) url: String,
+    /// `None` to trust the system's authorities.
+    pub(crate) ca_file: Option<PathBuf>,
 }
 
 pub(crate) fn host_name() -> String {

@@ -114,6 +114,20 @@ impl Default for ConnectionLimits {
     }
 }
 
+impl ConnectionLimits {
+    /// The ways to log in that are switched on.
+    pub(crate) fn mechanism_names(&self) -> impl Iterator<Item = &'static str> {
+        [
+            ("AMQPLAIN", self.mechanisms.amqplain),
+            ("PLAIN", self.mechanisms.plain),
+            ("EXTERNAL", self.mechanisms.external),
+            ("ANONYMOUS", self.mechanisms.anonymous && self.anonymous_user.is_some()),
+        ]
+        .into_iter()
+        .filter_map(|(name, is_on)| is_on.then_some(name))
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct HttpLimits {
     /// For the API. The metrics ports have a quarter as many.

@@ -1,6 +1,7 @@
 //! TLS, for listeners and for the commands that connect to a broker.
 
 mod certificate;
+mod details;
 mod flight;
 mod identity;
 mod key;
@@ -21,6 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
+pub(crate) use self::details::details;
 pub(crate) use self::names::user_name;
 pub(crate) use self::server::Tls;
 pub(crate) use self::suites::cipher_suite_names;

@@ -18,6 +18,8 @@ const RENAMED: &[(&str, &str)] = &[
     ("local_random_exchange_enabled", "exchange_types.local_random.enabled"),
     ("quorum_relaxed_checks_on_redeclaration", "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration"),
     ("permit_deprecated_features", "deprecated_features.permit"),
+    ("definitions.url", "definitions.https.url"),
+    ("definitions.ssl_options", "definitions.tls"),
     ("definitions.local_path", "definitions.local.path"),
     (
         "message_interceptors.rabbit_msg_interceptor_routing_node",

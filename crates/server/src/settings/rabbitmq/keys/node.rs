@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::super::source::Source;
 use crate::Failure;
 use crate::settings::placement::Place;
-use crate::settings::{Boot, Settings, override_option, override_with, read_text};
+use crate::settings::{Boot, Download, Settings, override_option, override_with, read_text};
 
 pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
     definitions(source, &mut settings.boot)?;
@@ -40,12 +40,39 @@ fn definitions(source: &mut Source, boot: &mut Boot) -> Result<(), Failure> {
         let path = source.parse::<PathBuf>(key)?;
         paths.extend(path.filter(|path| path.as_os_str() != "none" && !paths.contains(path)));
     }
-    if !paths.is_empty() {
+    let download = download(source)?;
+    if !paths.is_empty() || download.is_some() {
         boot.definitions = paths;
+        boot.download = download;
         boot.are_definitions_rabbitmqs = true;
     }
     override_with(&mut boot.skip_unchanged_definitions, source.flag("definitions.skip_if_unchanged")?);
     Ok(())
+}
+
+fn download(source: &mut Source) -> Result<Option<Download>, Failure> {
+    let Some(backend) = source.take("definitions.import_backend") else { return Ok(None) };
+    let name = backend.value.trim_start_matches("rabbit_definitions_import_");
+    match name.trim_start_matches("rabbitmq_definitions_import_") {
+        "local" | "local_filesystem" => return Ok(None),
+        "http" | "https" => {}
+        _ => return Err(backend.cannot_honour("it reads definitions from files, or from a URL")),
+    }
+    let mut limits = source.take_all("definitions.tls.ciphers");
+    limits.extend(source.take("definitions.tls.depth"));
+    limits.extend(source.take("definitions.tls.crl_check").filter(|entry| entry.value != "false"));
+    let versions = source.take_all("definitions.tls.versions");
+    if versions.iter().all(|entry| entry.value != "tlsv1.2") {
+        limits.extend(versions);
+    }
+    if let Some(entry) = limits.first() {
+        return Err(
+            entry.cannot_honour("it downloads over TLS 1.2 or 1.3, from any server that the CA file vouches for")
+        );
+    }
+    let url =
+        source.parse("definitions.https.url")?.ok_or_else(|| backend.error("definitions.https.url is not set"))?;
+    Ok(Some(Download { url, ca_file: source.parse("definitions.tls.cacertfile")? }))
 }
 
 fn table(source: &mut Source, group: &str) -> BTreeMap<String, String> {

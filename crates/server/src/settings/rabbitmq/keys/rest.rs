@@ -9,12 +9,6 @@ use crate::Failure;
 use crate::settings::Settings;
 
 const OWN_USERS: &[&str] = &["internal", "rabbit_auth_backend_internal"];
-const LOCAL_FILES: &[&str] = &[
-    "local",
-    "local_filesystem",
-    "rabbit_definitions_import_local_filesystem",
-    "rabbitmq_definitions_import_local_filesystem",
-];
 const ONE_LOG: &str = "it has one log, for the console and a file";
 
 /// Keys that ask for what Leveret lacks, the values that ask for nothing, and what it does instead.
@@ -24,7 +18,6 @@ const LACKING: &[(&str, &[&str], &str)] = &[
     ("management.oauth_enabled", &["false"], "only its own users can log in"),
     ("management.disable_basic_auth", &["false"], "its HTTP API has no other way to log in"),
     ("trust_store.**", &[], "it trusts client certificates by their authority"),
-    ("definitions.import_backend", LOCAL_FILES, "it reads definitions only from files"),
     ("log.exchange|syslog", &["false"], ONE_LOG),
     ("log.*.file", &["false"], ONE_LOG),
     ("tcp_listen_options.ip|ifaddr|bind_to_device|netns|fd", &[], "the address of a listener is in listeners.*"),
@@ -57,7 +50,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "vm_memory_calculation_strategy|vm_memory_high_watermark_paging_ratio",
     "classic_queue.default_version",
     "credentials_obfuscation|erlang|metadata_store|socket_writer|sysmon_handler.**",
-    "definitions.hashing|https|tls.**",
+    "definitions.hashing|hashing_algorithm|https|tls.**",
     "deprecated_features.permit.*",
     "num_acceptors.ssl|tcp",
     "tcp_listen_options",

@@ -187,7 +187,7 @@ fn a_protection_that_cannot_be_honoured_stops_the_start_with_its_name() {
         "management.disable_basic_auth = true",
         "trust_store.directory = /t",
         "credential_validator.validation_backend = my_module",
-        "definitions.import_backend = https",
+        "definitions.import_backend = my_module",
         "default_pass = encrypted:abc",
         "ssl_options.password = encrypted:abc",
         "ssl_options.crl_check = true",
