@@ -11,6 +11,7 @@ mod connection;
 mod ctl;
 mod daemon;
 mod detach;
+mod encryption;
 mod foreign_data;
 mod http;
 mod listener;

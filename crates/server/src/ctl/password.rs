@@ -1,19 +1,27 @@
-//! Reads a password from standard input.
+//! Reads a password, or another secret, from standard input.
 
 use std::io::{self, IsTerminal, Read};
 
 use rustix::process::{Signal, getpid, kill_process};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 
+use super::call::{Call, Problem};
+
 /// The longest line that a terminal passes on.
 const LINE_BYTES: usize = 4096;
 
-pub(super) fn read() -> io::Result<String> {
-    if io::stdin().is_terminal() { prompt() } else { io::stdin().lines().next().unwrap_or(Ok(String::new())) }
+/// The argument `name`, or else the next line of standard input, for which a terminal shows `label`.
+pub(super) fn given_or_read(call: &Call, name: &str, label: &str) -> Result<String, Problem> {
+    if let Some(given) = call.optional(name) {
+        return Ok(given.into());
+    }
+    let line = if io::stdin().is_terminal() { Some(prompt(label)) } else { io::stdin().lines().next() };
+    let line = line.transpose().map_err(Problem::data)?.filter(|line| !line.is_empty());
+    line.ok_or_else(|| Problem::usage(format!("give a {name} as an argument or on standard input")))
 }
 
 /// Echo is off before the prompt shows, so that nothing is echoed however soon it is typed.
-fn prompt() -> io::Result<String> {
+fn prompt(label: &str) -> io::Result<String> {
     let usual = tcgetattr(io::stdin())?;
     let interrupt = usual.special_codes[SpecialCodeIndex::VINTR];
     let mut hidden = usual.clone();
@@ -25,7 +33,7 @@ fn prompt() -> io::Result<String> {
     hidden.special_codes[SpecialCodeIndex::VEOL] = interrupt;
     tcsetattr(io::stdin(), OptionalActions::Now, &hidden)?;
 
-    eprint!("Password: ");
+    eprint!("{label}: ");
     let mut buffer = [0; LINE_BYTES];
     let length = io::stdin().read(&mut buffer);
     tcsetattr(io::stdin(), OptionalActions::Now, &usual)?;

@@ -10,6 +10,7 @@ mod plugins;
 mod policies;
 mod process;
 mod resources;
+mod secrets;
 mod single_node;
 mod topology;
 mod users;
@@ -30,6 +31,7 @@ pub(super) const CTL: &[&[Command]] = &[
     permissions::COMMANDS,
     vhosts::COMMANDS,
     policies::COMMANDS,
+    secrets::COMMANDS,
     single_node::COMMANDS,
 ];
 pub(super) const PLUGINS: &[&[Command]] = &[plugins::COMMANDS];

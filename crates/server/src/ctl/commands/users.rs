@@ -79,11 +79,7 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 fn password(call: &Call) -> Result<String, Problem> {
-    if let Some(password) = call.optional("password") {
-        return Ok(password.into());
-    }
-    let line = Some(crate::ctl::password::read().map_err(Problem::data)?).filter(|line| !line.is_empty());
-    line.ok_or_else(|| Problem::usage("give a password as an argument or on standard input"))
+    crate::ctl::password::given_or_read(call, "password", "Password")
 }
 
 fn add(call: &Call) -> Result<Output, Problem> {

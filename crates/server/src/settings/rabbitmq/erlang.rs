@@ -172,7 +172,7 @@ impl Writer<'_> {
         match term {
             Term::Word(value) | Term::Text(value) => self.add(key, value),
             _ if let Some(("encrypted", Term::Text(sealed))) = term.property() => {
-                self.add(key, &format!("{}{sealed}", encrypted::MARK));
+                self.add(key, &format!("{}{sealed}", crate::encryption::MARK));
             }
             _ if let Some((name, value)) = term.property() => self.flatten(child(&key, name), value),
             _ if let Some(text) = ip_address(term).or_else(|| cipher_suite(term)) => self.add(key, &text),
