@@ -97,6 +97,7 @@ def test_permissions(broker, ctl):
     assert ctl.rows("list_permissions", "-p", vhost) == []
     ctl("set_permissions_globally", "shop", "", "", "")
     assert len(ctl.rows("list_user_permissions", "shop")) == 2
+    assert "does not exist" in ctl("set_permissions", "nobody", "", "", "", status=69)
 
 
 def test_vhosts_and_limits(ctl):
@@ -136,6 +137,8 @@ def test_policies_and_parameters(ctl, channel, queue):
     ctl("clear_operator_policy", "cap")
     ctl("set_vhost_limits", '{"max-queues":5}')
     assert ctl.rows("list_parameters") == [["vhost-limits", "limits", '{"max-queues":5}']]
+    ctl("set_parameter", "vhost-limits", "limits", '{"max-queues":6}')
+    assert ctl.json("list_vhost_limits") == {"max-queues": 6}
     assert "shovel" in ctl("set_parameter", "shovel", "s", "{}", status=65)
     assert "does not exist" in ctl("clear_parameter", "shovel", "s", status=69)
 

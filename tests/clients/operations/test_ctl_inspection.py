@@ -4,8 +4,10 @@ import json
 
 import pika
 import pika.exceptions
+import pytest
 
 from harness import numbered, publish_all, ready_count, wait_until_ready
+from operations.tools import log_in
 
 HOSTILE = "=a\u009b2J\u202eb"
 
@@ -66,6 +68,18 @@ def test_list_policies_that_match(ctl, queue):
     matching = ctl.json("list_policies_that_match", "amq.topic", "--object-type", "exchange")
     assert [policy["name"] for policy in matching["policies"]] == ["for-streams", "low"]
     ctl("list_policies_that_match", "none", status=65)
+
+
+def test_login_attempts(broker, ctl):
+    def failed():
+        attempts = ctl.json("list_node_auth_attempt_stats")["attempts"]
+        return sum(own["auth_attempts_failed"] for own in attempts)
+
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        log_in(broker, "guest", "wrong")
+    assert failed() == 1
+    ctl("reset_node_auth_attempt_metrics")
+    assert failed() == 0
 
 
 def test_vhost_metadata(ctl):

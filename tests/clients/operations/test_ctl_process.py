@@ -114,3 +114,11 @@ def test_suspended_listeners_keep_their_connections(broker, ctl, channel, queue)
     assert ready_count(channel, queue) == 0
     ctl("resume_listeners")
     assert broker.connect().is_open
+
+
+def test_disk_monitoring_can_be_switched_off(ctl):
+    ctl("set_disk_free_limit", "1000000GB")
+    ctl("deactivate_free_disk_space_monitoring")
+    assert "reported no alarms" in ctl("check_alarms")
+    ctl("activate_free_disk_space_monitoring")
+    ctl("check_alarms", status=69)

@@ -1,6 +1,6 @@
 //! The listings whose columns the caller chooses.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::policies;
 use crate::api_client::encode;
@@ -27,7 +27,7 @@ const QUEUES: Listing = Listing {
     others: "type durable auto_delete exclusive arguments policy operator_policy effective_policy_definition state \
         messages_ready messages_unacknowledged messages_ram messages_persistent message_bytes message_bytes_ready \
         message_bytes_unacknowledged head_message_timestamp consumers consumer_utilisation memory \
-        exclusive_consumer_tag owner_pid=owner_pid_details.name leader=node members=node online=node pid \
+        exclusive_consumer_tag owner_pid=owner_pid_details.name leader=node members online pid \
         exclusive_consumer_pid consumer_capacity messages_ready_ram messages_unacknowledged_ram message_bytes_ram \
         message_bytes_persistent disk_reads disk_writes",
 };
@@ -158,14 +158,8 @@ fn table(call: &Call, path: &str, columns: &[&str]) -> Result<Output, Problem> {
     // The API leaves out what never varies.
     for object in objects.iter_mut().filter(|object| object.is_object()) {
         object["source_kind"] = "exchange".into();
-        object["nodes"] = json!([object["node"]]);
     }
-    let in_a_list = |column: &&str| match header(column) {
-        name @ ("members" | "online") => format!("{name}=nodes"),
-        _ => column.to_string(),
-    };
-    let columns = Vec::from_iter(columns.iter().map(in_a_list));
-    Ok(Output::table(&objects, &Vec::from_iter(columns.iter().map(String::as_str))))
+    Ok(Output::table(&objects, columns))
 }
 
 /// Every listing with a title, for the whole broker and then for each vhost.

@@ -26,7 +26,7 @@ pub(super) const COMMANDS: &[Command] = &[
         about: "Set a user's permissions in a vhost",
         parameters: &[USERNAME, CONFIGURE, WRITE, READ],
         banner: "Setting permissions for user \"{username}\" in vhost \"{vhost}\"",
-        run: |call| call.put("permissions/{vhost}/{username}", fields(call, &RIGHTS)),
+        run: |call| set(call, "permissions/{vhost}/{username}", &RIGHTS),
     },
     Command {
         name: "set_permissions_globally",
@@ -66,7 +66,7 @@ pub(super) const COMMANDS: &[Command] = &[
             ("read", "A pattern for the keys that it may bind with"),
         ],
         banner: "Setting topic permissions on \"{exchange}\" for user \"{username}\" in vhost \"{vhost}\"",
-        run: |call| call.put("topic-permissions/{vhost}/{username}", fields(call, &["exchange", "write", "read"])),
+        run: |call| set(call, "topic-permissions/{vhost}/{username}", &["exchange", "write", "read"]),
     },
     Command {
         name: "clear_topic_permissions",
@@ -94,11 +94,16 @@ fn list(call: &Call, path: &str, columns: &[&str]) -> Result<Output, Problem> {
     Ok(Output::table(&call.list(path)?, columns))
 }
 
+fn set(call: &Call, path: &str, names: &[&str]) -> Result<Output, Problem> {
+    call.user().and_then(|_| call.vhost()).and_then(|_| call.put(path, fields(call, names)))
+}
+
 fn clear(call: &Call, path: &str) -> Result<Output, Problem> {
     call.user().and_then(|_| call.vhost()).and_then(|_| call.clear(path))
 }
 
 fn set_globally(call: &Call) -> Result<Output, Problem> {
+    call.user()?;
     for vhost in call.list("vhosts?columns=name")? {
         let vhost = crate::api_client::encode(vhost["name"].as_str().unwrap_or_default());
         call.put(&format!("permissions/{vhost}/{{username}}"), fields(call, &RIGHTS))?;
