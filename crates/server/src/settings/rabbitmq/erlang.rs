@@ -3,7 +3,6 @@
 
 use std::net::IpAddr;
 
-use super::encrypted;
 use super::source::{Entry, Source, is_within};
 use super::terms::{Parser, Term, parse_list};
 use crate::Failure;
