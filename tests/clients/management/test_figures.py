@@ -73,7 +73,7 @@ def test_capacity_falls_behind_a_stuck_consumer_and_the_queue_goes_idle(api):
     publish_all(channel, "q", numbered(2))
     idle_since = wait_for(lambda: api.get(QUEUE).get("idle_since"))
     assert datetime.datetime.fromisoformat(idle_since) >= before
-    assert 0 < api.get(QUEUE)["consumer_capacity"] <= 0.5
+    assert api.get(QUEUE)["consumer_capacity"] <= 0.5
 
 
 def test_a_quorum_queue_describes_its_members_and_ready_messages(api):
@@ -117,6 +117,7 @@ def test_a_channel_shows_its_open_transaction(api):
     publish_all(channel, "q", numbered(2))
     channel.basic_ack(get(channel, "q").method.delivery_tag)
     wait_for(lambda: uncommitted() == (2, 1))
+    wait_for(lambda: api.get("channels")[0]["messages_unacknowledged"] == 0)
     channel.tx_commit()
     assert uncommitted() == (0, 0)
 

@@ -55,7 +55,8 @@ def test_messages_go_in_and_out_unchanged(api):
         properties,
         1,
     )
-    assert [message["payload"] for message in api.take("q").json] == ["/wA=", second["payload"]]
+    everything = api.take("q", count=-1).json
+    assert [message["payload"] for message in everything] == ["/wA=", second["payload"]]
     assert api.take("q").json == []
     assert api.publish("nowhere").json == {"routed": False}
     assert api.take("q", count=10_001).status == 400
@@ -108,6 +109,7 @@ def test_lists_are_filtered_sorted_and_paged(api):
     assert api.get("queues/%2F?page=1&use_regex=true&name=4$")["item_count"] == 3
     assert api.get("queues?page=1&name=none")["page_count"] == 0
     assert api.request("GET", "queues?page=2").json["error"] == "page_out_of_range"
+    assert api.request("GET", "queues?page=one").json["error"] == "bad_request"
     for query in ["page=0", "page=x", "page=1&page_size=501", "name=(&use_regex=true"]:
         assert api.request("GET", f"queues?{query}").status == 400
 

@@ -206,6 +206,7 @@ def test_what_is_missing_is_answered_as_rabbitmq_does(api):
     node = path(api.get("overview")["node"])
     rights = {"configure": "", "write": "", "read": "", "exchange": "amq.topic"}
     get = {"count": 1, "ackmode": "ack_requeue_true"}
+    policy = {"pattern": "", "apply-to": "all", "definition": {"max-length": 1}}
     powerless = api.add_user("powerless", configure="", write="", read="")
     api.put("queues/%2F/q")
     wrong = []
@@ -217,7 +218,7 @@ def test_what_is_missing_is_answered_as_rabbitmq_does(api):
         (powerless, 404, "POST", "exchanges/%2F/none/publish", {"routing_key": "", "payload": ""}),
         (powerless, 401, "DELETE", "queues/%2F/q", None),
         (powerless, 401, "POST", "queues/%2F/q/get", get),
-        (api, 200, "POST", "queues/%2F/q/get", get | {"count": -1}),
+        (api, 400, "PUT", "parameters/policy/%2F/p", {"value": policy}),
         (api, 200, "GET", "queues/%2F/none/bindings", None),
         (api, 200, "GET", "exchanges/%2F/none/bindings/source", None),
         (api, 200, "GET", "exchanges/%2F/none/bindings/destination", None),
@@ -242,3 +243,17 @@ def test_what_is_missing_is_answered_as_rabbitmq_does(api):
             wrong.append((method, target, response.status, response.text))
     assert not wrong
     assert api.request("DELETE", "vhosts/none").json["error"] == "Object Not Found"
+
+
+def test_only_a_named_origin_may_use_the_api_from_its_pages(start_broker):
+    origin = "https://dashboard.example"
+    api = Api(start_broker(f'[http]\ncors_origins = ["{origin}"]')).add_user("app")
+    asked = api.request("OPTIONS", "queues/%2F/q", origin=origin)
+    assert asked.headers["access-control-allow-origin"] == origin
+    assert "access-control-allow-credentials" not in asked.headers
+    assert api.request("PUT", "queues/%2F/q", origin=origin).status == 201
+    assert api.request("DELETE", "queues/%2F/q", origin="https://other.example").status == 403
+    get, target = {"count": 1, "ackmode": "ack_requeue_true"}, "queues/%2F/q/get"
+    for content_type, status in [("application/json", 200), ("text/plain", 403)]:
+        response = api.request("POST", target, get, origin=origin, content_type=content_type)
+        assert response.status == status

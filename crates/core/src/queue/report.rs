@@ -161,7 +161,8 @@ impl Queue {
         QueueDetails {
             oldest_arrival: state.lanes.oldest_arrival(),
             head_timestamp: state.lanes.head_timestamp(),
-            consumer_capacity: Some(capacity),
+            // It only ever nears 0, and would be written with hundreds of digits.
+            consumer_capacity: Some((capacity * 1000.0).round() / 1000.0),
             last_active: Some(state.activity.last_change()),
             quorum_ready: QuorumReady::of(state),
             ..common

@@ -170,8 +170,10 @@ pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
     if request.count.0 > MOST_MESSAGES {
         return Err(Error::bad_request(format!("count must be at most {MOST_MESSAGES}")));
     }
+    // In RabbitMQ a negative count means all.
+    let wanted = if request.count.0 < 0 { MOST_MESSAGES } else { request.count.0 };
     let (mut taken, mut bytes) = (Taken { broker: broker.clone(), queue: queue.clone(), messages: Vec::new() }, 0);
-    while (taken.messages.len() as i64) < request.count.0 && bytes < MOST_BYTES {
+    while (taken.messages.len() as i64) < wanted && bytes < MOST_BYTES {
         let next = std::future::poll_fn(|context| match queue.get(GETTER, false, broker.now(), context.waker()) {
             Ok(next) => next.map(Ok),
             Err(error) => Poll::Ready(Err(error)),

@@ -115,12 +115,12 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 
 /// Sets or removes the parameter in the path. Returns whether there was one.
 fn set(call: &Call, value: Option<&[u8]>) -> Result<Done<bool>> {
-    let set_policy = |kind| {
-        policies::set(call, kind, value.map(|value| policies::Definition::from_parameter(value, kind)).transpose()?)
-    };
     match call.parameter("component") {
-        POLICY => set_policy(PolicyKind::Regular),
-        OPERATOR_POLICY => set_policy(PolicyKind::Operator),
+        POLICY => Err(Error::bad_request("policies are changed at /api/policies, and only read here")),
+        OPERATOR_POLICY => {
+            let kind = PolicyKind::Operator;
+            policies::set(call, kind, value.map(|value| policies::Definition::from_parameter(value, kind)).transpose()?)
+        }
         LIMITS => {
             // As at their own route: limits exist to bind the vhost's users.
             call.caller.require(Access::Administrator)?;

@@ -90,6 +90,7 @@ impl Call {
         let Some(page) = self.query("page") else { return Ok(None) };
         match (page.parse(), self.query("page_size").map_or(Ok(DEFAULT_PAGE_SIZE), str::parse)) {
             (Ok(page @ 1..), Ok(size @ 1..=MOST_PAGE_SIZE)) => Ok(Some((page, size))),
+            (Err(_), _) | (_, Err(_)) => Err(Error::bad_request("page and page_size must be whole numbers")),
             _ => Err(Error::bad_request(format!("page must be 1 or more, and page_size from 1 to {MOST_PAGE_SIZE}"))
                 .called("invalid_pagination_parameters")),
         }

@@ -125,6 +125,7 @@ impl Channel {
         if let Mode::Transactional(uncommitted) = &self.mode {
             self.handle.uncommitted_publishes.store(uncommitted.mandatory.len() as u32, Relaxed);
             self.handle.uncommitted_settlements.store(uncommitted.settlements.len() as u32, Relaxed);
+            self.handle.unacked.store(self.unacked.len() as u32, Relaxed);
         }
     }
 }
