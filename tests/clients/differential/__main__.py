@@ -28,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--scripts", type=int, default=2000, help="how many scripts to play")
     parser.add_argument("--kind", action="append", choices=SHARES, help="play only this kind")
     parser.add_argument("--seed", type=int, default=1, help="the first seed of each kind")
-    parser.add_argument("--jobs", type=int, default=6, help="how many scripts to play at once")
+    parser.add_argument("--jobs", type=int, default=8, help="how many scripts to play at once")
     parser.add_argument("--examples", type=int, default=1, help="scripts to print per difference")
     parser.add_argument(
         "--shrink", action="store_true", help="leave out the steps that a difference does not need"

@@ -108,7 +108,7 @@ class Take(Action):
                 session.send(spec.Basic.Nack(tags[-1], multiple=True, requeue=requeue))
             session.call(spec.Basic.Qos())
         except RefusedError as refusal:
-            return {"messages": refusal.reply_code}
+            return {"messages": [f"refused with {refusal.reply_code}"]}
         return {"messages": messages}
 
 
@@ -135,14 +135,14 @@ class ReadStream(Action):
                 while not (name := session.receive()[2].decode().strip()).startswith(self.until):
                     names.append(name)
             except RefusedError as refusal:
-                return {"messages": refusal.reply_code}
+                return {"messages": [f"refused with {refusal.reply_code}"]}
         return {"messages": names}
 
     def compare(self, rabbitmq: Table, leveret: Table) -> Iterable[Mismatch]:
         if rabbitmq == leveret:
             return []
         kept, ours = rabbitmq["messages"], leveret["messages"]
-        is_lost = not (isinstance(kept, list) and isinstance(ours, list) and set(kept) <= set(ours))
+        is_lost = not set(kept) <= set(ours)
         return [Mismatch(("lost" if is_lost else "retained",), kept, ours)]
 
 

@@ -1,6 +1,6 @@
 """Fields of the HTTP API that Leveret leaves out, or fills in another way."""
 
-from ..matching import ABSENT
+from ..matching import ABSENT, ITEM
 from .evidence import Allowance, Evidence
 
 ERLANG_FIELDS = {
@@ -43,7 +43,19 @@ def _is_argon2(evidence: Evidence) -> bool:
     return _is_value("hashing_algorithm", *modules, evidence)
 
 
+def _is_plain_form(evidence: Evidence) -> bool:
+    """RabbitMQ exports an imported placeholder as it came, and Leveret what it stands for."""
+    mismatch = evidence.mismatch
+    if mismatch.field == ITEM and mismatch.leveret is ABSENT:
+        return (mismatch.rabbitmq.get("name"), mismatch.rabbitmq.get("value")) == ("limits", [])
+    if mismatch.field == "hashing_algorithm":
+        return '"password_hash": ""' in evidence.story and mismatch.leveret is not ABSENT
+    is_default_type = mismatch.rabbitmq == "undefined" and mismatch.leveret in ("classic", "quorum")
+    return is_default_type or _is_value("description", None, "", evidence)
+
+
 ALLOWANCES = [
+    Allowance("a placeholder in a definitions file", _is_plain_form),
     Allowance("fields that describe Erlang", _is_about_erlang),
     Allowance("an empty object", _is_empty_object),
     Allowance("a reason that is an Erlang term", _is_reason_as_text),

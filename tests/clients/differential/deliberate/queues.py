@@ -1,9 +1,11 @@
 """Where policies work in another way."""
 
+import itertools
+
 from ..actions.api import Request
-from ..actions.messages import Count
+from ..actions.messages import Count, Publish, Take
 from ..matching import ABSENT
-from ..script import Table
+from ..script import Action, Table
 from .evidence import Allowance, Evidence
 
 # Ends the name of a policy that differs from another in nothing else.
@@ -26,21 +28,46 @@ def adapt_definition(definition: Table, apply_to: str | None, may_reach_quorum: 
 def _is_tie(evidence: Evidence) -> bool:
     mismatch = evidence.mismatch
     is_policy = mismatch.field in ("policy", "operator_policy")
-    return is_policy and mismatch.leveret == f"{mismatch.rabbitmq}{TWIN}"
+    names = {str(name).removesuffix(TWIN) for name in (mismatch.rabbitmq, mismatch.leveret)}
+    return is_policy and len(names) == 1
 
 
-def _is_backlog_kept(evidence: Evidence) -> bool:
-    """A policy has changed, and a classic queue of RabbitMQ's has dropped its head just once."""
+def _is_policy_change(action: Action) -> bool:
+    return isinstance(action, Request) and "policies/" in action.path and not action.is_repeatable
+
+
+def _keeps_more(evidence: Evidence) -> bool:
+    """Leveret's queues have all that RabbitMQ's have, and more."""
+    if isinstance(evidence.action, Take):
+        return set(evidence.mismatch.rabbitmq) < set(evidence.mismatch.leveret)
     if not isinstance(evidence.action, Count):
-        return False
-    change = next(action for action in reversed(evidence.played) if not action.is_repeatable)
-    if not (isinstance(change, Request) and "policies/" in change.path):
         return False
     rabbitmq, leveret = evidence.rabbitmq["counts"], evidence.leveret["counts"]
     # The sinks differ by what RabbitMQ has dead-lettered.
     queues = [name for name in rabbitmq if not name.startswith("sink")]
     surplus = [(leveret[name] or 0) - (rabbitmq[name] or 0) for name in queues]
-    return min(surplus, default=0) >= 0 and any(surplus) and "reject-publish" in evidence.story
+    return min(surplus, default=0) >= 0 and any(surplus)
+
+
+def _is_backlog_kept(evidence: Evidence) -> bool:
+    """RabbitMQ's classic queues apply a policy's new length before its new overflow."""
+    changes = [action for action in evidence.played if not action.is_repeatable]
+    is_new_policy = bool(changes) and _is_policy_change(changes[-1])
+    return is_new_policy and _keeps_more(evidence) and "reject-publish" in evidence.story
+
+
+def _is_lifted_ttl(evidence: Evidence) -> bool:
+    """A message was to expire on reaching the front, and a later policy has spared it."""
+    if not _keeps_more(evidence):
+        return False
+    changes = [str(action) for action in evidence.played if _is_policy_change(action)]
+    return any('"message-ttl": 0' in change for change in changes[:-1])
+
+
+def _is_lifted_retention(evidence: Evidence) -> bool:
+    """A stream's limit was raised before Leveret had written the segments that it would drop."""
+    later = itertools.dropwhile(lambda action: not isinstance(action, Publish), evidence.played)
+    return evidence.mismatch.field == "retained" and any(map(_is_policy_change, later))
 
 
 def _is_one_more_segment(evidence: Evidence) -> bool:
@@ -59,6 +86,8 @@ def _is_operator_policy_for_nothing(evidence: Evidence) -> bool:
 ALLOWANCES = [
     Allowance("an operator policy without apply-to", _is_operator_policy_for_nothing),
     Allowance("a stream's size limit", _is_one_more_segment),
+    Allowance("a stream's limit that is raised", _is_lifted_retention),
+    Allowance("a time to live that is raised", _is_lifted_ttl, ends_script=True),
     Allowance("policies of equal priority", _is_tie),
     Allowance("a lower limit with reject-publish", _is_backlog_kept, ends_script=True),
 ]

@@ -32,7 +32,12 @@ def _is_lenient(evidence: Evidence) -> bool:
 
 
 def _is_exclusive_queue(evidence: Evidence) -> bool:
-    return evidence.request.label == "PUT /queues/:vhost/:name (exclusive=True)"
+    """RabbitMQ lets `exclusive` decide a queue's type, and in a PUT also its life."""
+    if evidence.request.label == "PUT /queues/:vhost/:name (exclusive=True)":
+        return True
+    mismatch = evidence.mismatch
+    is_classic = mismatch.field == "x-queue-type" and mismatch.rabbitmq == "classic"
+    return is_classic and '"exclusive": true' in evidence.story
 
 
 def _is_hash_of_arguments(evidence: Evidence) -> bool:
@@ -45,7 +50,7 @@ def _is_hash_of_arguments(evidence: Evidence) -> bool:
 
 ALLOWANCES = [
     Allowance("input that only Leveret accepts", _is_lenient, ends_script=True),
-    Allowance("an exclusive queue over HTTP", _is_exclusive_queue),
+    Allowance("an exclusive queue over HTTP", _is_exclusive_queue, ends_script=True),
     Allowance("the properties_key of a binding with arguments", _is_hash_of_arguments),
     Allowance("routes for Erlang, clusters and other protocols", _is_unserved),
     Allowance("a refusal in place of status 500", _is_crash),

@@ -14,8 +14,9 @@ from .policy_values import HOUR_MS, Values
 MESSAGE_BYTES = 70_000
 SMALL_SEGMENT_BYTES = 65_536
 SHORT_AGE = "1s"
-# Longer than `SHORT_AGE`, and than Leveret takes to look at a stream's limits again.
-RETENTION_SECONDS = 1.3
+AGEING_SECONDS = 1.3
+# Leveret drops only segments that a checkpoint has written, which takes up to five seconds.
+CHECKPOINT_SECONDS = 6
 SIZE: Values = {"max-length-bytes": [250_000, 10**9]}
 AGE: Values = {"max-age": [SHORT_AGE, "30D"]}
 SEGMENT: Values = {"stream-max-segment-size-bytes": [SMALL_SEGMENT_BYTES, 500_000_000]}
@@ -41,12 +42,11 @@ def generate(seed: int) -> Script:
     actions += _publish("early", 6)
     # Lifting a limit races with what that limit has begun to drop.
     if dice.chance(0.5) and not may_have_aged:
-        actions += [Pause(RETENTION_SECONDS), _policy(dice, retention, priorities.pop())]
+        actions += [Pause(AGEING_SECONDS), _policy(dice, retention, priorities.pop())]
     if has_ages:
-        actions.append(Pause(RETENTION_SECONDS))
-    # RabbitMQ applies retention when a segment is full. That can leave a reader waiting.
-    actions += [*_publish("late", 2), Publish("", "log", "late end"), Pause(RETENTION_SECONDS)]
-    # Leveret applies it at the first publish after it has written the segment.
+        actions.append(Pause(AGEING_SECONDS))
+    # RabbitMQ applies retention when a segment is full.
+    actions += [*_publish("late", 2), Publish("", "log", "late end"), Pause(CHECKPOINT_SECONDS)]
     actions += [Publish("", "log", "late again"), ReadStream("log", until="late"), *policy_lists()]
     return Script(actions, [f"/vhosts/{VHOST}"])
 
