@@ -17,6 +17,7 @@ GENERATORS: dict[str, Callable[[int], Script]] = {
     "permissions": permissions.generate,
     "routes": routes.generate,
 }
+# With these, 2,000 scripts have one for every route.
 SHARES = {
     METHODS: 7,
     "policies": 6,

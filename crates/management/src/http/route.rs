@@ -36,7 +36,7 @@ impl Route {
         let parameter = match self.path.strip_prefix("/api/")? {
             "consumers" | "vhost-limits" => "any_vhost",
             "queues" | "queues/detailed" | "exchanges" | "bindings" | "connections" | "channels" | "policies"
-            | "operator-policies" | "parameters" | "definitions" | "all-configuration" => "vhost",
+            | "operator-policies" | "parameters/{component}" | "definitions" | "all-configuration" => "vhost",
             _ => return None,
         };
         let vhost = String::from_utf8_lossy(headers.get("x-vhost")?.as_bytes());

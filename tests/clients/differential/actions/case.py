@@ -28,7 +28,9 @@ class Case(Action):
 
     def compare(self, rabbitmq: Table, leveret: Table) -> Iterable[Mismatch]:
         found = list(self.request.compare(rabbitmq | {"effect": None}, leveret | {"effect": None}))
-        if self.after and rabbitmq["status"] == leveret["status"]:
+        are_alike = (rabbitmq["status"] < 400) == (leveret["status"] < 400)
+        # A request that has crashed RabbitMQ's handler may have done half of its work.
+        if self.after and are_alike and rabbitmq["status"] != 500:
             effects = self.after.compare(rabbitmq["effect"], leveret["effect"])
             found += [replace(effect, path=("effect", *effect.path)) for effect in effects]
         return found

@@ -3,6 +3,7 @@
 import re
 
 from ..actions.access import Attempt
+from ..actions.api import Request
 from ..matching import ABSENT, ITEM
 from ..script import Table
 from .evidence import Allowance, Evidence
@@ -52,9 +53,13 @@ def _is_negative_limit(evidence: Evidence) -> bool:
     )
 
 
-def _users(evidence: Evidence) -> list[Table]:
+def _is_empty_set_of_limits(evidence: Evidence) -> bool:
+    is_empty = evidence.request.label == "PUT /parameters/vhost-limits/:vhost/limits (value={})"
+    return is_empty and evidence.mismatch.path == ("effect", "status")
+
+
+def _users_in(request: Request) -> list[Table]:
     """The users in a PUT or in a definitions file."""
-    request = evidence.request
     if not isinstance(request.body, dict):
         return []
     if request.method == "PUT" and request.path.startswith("/users/"):
@@ -65,7 +70,7 @@ def _users(evidence: Evidence) -> list[Table]:
 def _is_user_without_tags(evidence: Evidence) -> bool:
     return evidence.only_leveret_accepts and any(
         user.keys() & {"password", "password_hash"} and not user.keys() & {"tags", "administrator"}
-        for user in _users(evidence)
+        for user in _users_in(evidence.request)
     )
 
 
@@ -76,11 +81,15 @@ def _is_empty_credential(evidence: Evidence) -> bool:
         given = [user[key] for key in ("password", "password_hash") if key in user]
         return None in given or (len(given) == 2 and "" in given)
 
-    return evidence.only_leveret_accepts and any(map(has_one, _users(evidence)))
+    return evidence.only_leveret_accepts and any(map(has_one, _users_in(evidence.request)))
 
 
 def _is_unknown_hashing(evidence: Evidence) -> bool:
-    named = [user["hashing_algorithm"] for user in _users(evidence) if "hashing_algorithm" in user]
+    named = [
+        user["hashing_algorithm"]
+        for user in _users_in(evidence.request)
+        if "hashing_algorithm" in user
+    ]
     return evidence.only_leveret_refuses and not HASHING_MODULES.issuperset(named)
 
 
@@ -92,6 +101,14 @@ def _is_chosen_hashing(evidence: Evidence) -> bool:
         rf'"password": "[^"]*", "hashing_algorithm": "{modules[1]}"', evidence.story
     )
     return (mismatch.rabbitmq, mismatch.leveret) == modules and bool(is_asked_for)
+
+
+def _is_limit_without_password(evidence: Evidence) -> bool:
+    """RabbitMQ ignores the `limits` of an existing user that comes without password or hash."""
+    changes = (action for action in reversed(evidence.played) if isinstance(action, Request))
+    user = next((user for change in changes for user in _users_in(change)), {})
+    is_ignored = "limits" in user and not user.keys() & {"password", "password_hash"}
+    return is_ignored and evidence.mismatch.path[-2:-1] == ("limits",)
 
 
 def _is_bulk_deletion_of_protected_user(evidence: Evidence) -> bool:
@@ -109,10 +126,14 @@ ALLOWANCES = [
     Allowance("settings that only an administrator changes", _is_setting_by_policymaker),
     Allowance("the limits of other users", _is_limit_of_another_user),
     Allowance("a negative limit", _is_negative_limit),
+    Allowance("an empty set of limits", _is_empty_set_of_limits),
+    Allowance("limits without a password", _is_limit_without_password, ends_script=True),
     Allowance("a user without tags", _is_user_without_tags, ends_script=True),
     Allowance("an empty password or hash", _is_empty_credential, ends_script=True),
     Allowance("an unknown hashing algorithm", _is_unknown_hashing, ends_script=True),
     Allowance("a hashing algorithm for a new password", _is_chosen_hashing),
-    Allowance("bulk deletion of a protected user", _is_bulk_deletion_of_protected_user, True),
+    Allowance(
+        "bulk deletion of a protected user", _is_bulk_deletion_of_protected_user, ends_script=True
+    ),
     Allowance("bad properties from a user without the right", _is_bad_property_without_right),
 ]

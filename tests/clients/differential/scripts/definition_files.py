@@ -6,8 +6,7 @@ from ..names import PREFIX
 from ..script import Dice, Table
 from ..side import VHOST
 from .policy_values import HOUR_MS, Values
-from .routes.scene import rights
-from .users import user_fields
+from .users import rights, user_fields
 
 USER = f"{PREFIX}user"
 GLOBAL_PARAMETER = f"{PREFIX}global"

@@ -6,8 +6,7 @@ from ..broker import Login
 from ..names import PREFIX
 from ..script import Action, Dice, Script, Table
 from ..side import VHOST
-from .routes.scene import rights
-from .users import PROTECTED_TAGS, logins, user_fields
+from .users import PROTECTED_TAGS, logins, rights, user_fields
 
 CHANGES = 4
 NAMES = [f"{PREFIX}user", f"{PREFIX}user", f"{PREFIX}Üser 1"]

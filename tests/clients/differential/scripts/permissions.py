@@ -10,7 +10,7 @@ from ..side import VHOST
 from .passwords import hashed
 from .patterns import NAMES, pattern
 from .policies import declare_queue
-from .routes.scene import rights
+from .users import rights
 
 PATTERN_ROUNDS = 3
 NAMES_PER_PROBE = 14
@@ -134,7 +134,11 @@ class _Generator:
         )
 
     def any_request(self) -> Request:
-        message = {"payload": "", "payload_encoding": "string", "routing_key": self.any_key()}
+        message: Table = {
+            "payload": "",
+            "payload_encoding": "string",
+            "routing_key": self.any_key(),
+        }
         copies = {"headers": {self.dice.choice(["CC", "BCC"]): [self.any_key()]}}
         message["properties"] = self.dice.choice([{"priority": 1}, copies])
         ackmode = self.dice.choice(["ack_requeue_true", "ack_requeue_false"])

@@ -49,6 +49,7 @@ class _Generator:
         kinds = ["classic", "classic", "quorum", "quorum", "stream"]
         self.types = {name: dice.choice(kinds) for name in names}
         self.queues = [name for name in names if self.types[name] != "stream"]
+        self.settings = {name: self.any_settings(self.types[name]) for name in names}
         self.policies: list[str] = []
         self.priorities = dice.sample(range(-3, 12), 15)
         self.published = 0
@@ -60,11 +61,11 @@ class _Generator:
         for _ in range(self.dice.randint(0, 2)):
             self.put_policy()
         for name, queue_type in self.types.items():
-            chosen = self.dice.table(values.ARGUMENTS[queue_type], 0, 3)
-            chosen = adapt_definition(chosen, "", queue_type == "quorum")
-            arguments = {f"x-{key}": value for key, value in chosen.items()}
+            arguments = {f"x-{key}": value for key, value in self.settings[name].items()}
             self.actions.append(declare_queue(name, arguments | {"x-queue-type": queue_type}))
         self.actions += policy_lists()
+        if self.dice.chance(0.6):
+            self.contradict_arguments()
         self.publish()
 
         weights = {
@@ -86,6 +87,13 @@ class _Generator:
         if self.dice.chance(0.3):
             self.put_odd_policy()
         return Script(self.actions, [f"/vhosts/{VHOST}"])
+
+    def any_settings(self, queue_type: str) -> Table:
+        """A queue's arguments, without their `x-`."""
+        settings = self.dice.table(values.ARGUMENTS[queue_type], 0, 3)
+        if "overflow" in settings:
+            settings.setdefault("max-length", 2)
+        return adapt_definition(settings, None, queue_type == "quorum")
 
     def declare(self, method: str, **fields: object) -> None:
         self.actions.append(Declare(Call(method, fields)))
@@ -130,6 +138,23 @@ class _Generator:
         body: Table = {"pattern": self.dice.choice(PATTERNS)}
         if self.dice.chance(0.85):
             body["apply-to"] = self.dice.choice([*values.APPLY_TO, "all", "queues", "queues"])
+        self.add_policy(is_operator, body, definition)
+
+    def contradict_arguments(self) -> None:
+        """Gives each of a queue's arguments another value in a policy, and then fills the queue."""
+        queue = self.dice.choice(list(self.types))
+        is_operator = self.dice.chance(0.3)
+        allowed = values.OPERATOR_KEYS if is_operator else values.POLICY_KEYS
+        definition = {
+            key: self.dice.choice([other for other in allowed[key] if other != value])
+            for key, value in self.settings[queue].items()
+            if key in allowed
+        }
+        if definition:
+            self.add_policy(is_operator, {"pattern": "", "apply-to": "queues"}, definition)
+            self.publish(queue)
+
+    def add_policy(self, is_operator: bool, body: Table, definition: Table) -> None:
         body["definition"] = adapt_definition(definition, body.get("apply-to"), bool(self.fence))
         if priority := self.priorities.pop():
             body["priority"] = priority
@@ -159,8 +184,8 @@ class _Generator:
             self.actions.append(Request("PUT", path, body, oddity=f"{key}={value!r}"))
             self.actions.append(Request("GET", path))
 
-    def publish(self) -> None:
-        queue = self.dice.choice(list(self.types))
+    def publish(self, queue: str | None = None) -> None:
+        queue = queue or self.dice.choice(list(self.types))
         for _ in range(self.dice.randint(2, 5)):
             self.published += 1
             self.actions.append(Publish("", queue, f"m{self.published}"))

@@ -11,7 +11,7 @@ LIMITS: Values = {
     "expires": [HOUR_MS, 2 * HOUR_MS],
     "max-length": [0, 1, 2, 3, 5],
     "max-length-bytes": [15, 25, 45, 10**9],
-    "overflow": ["drop-head", "reject-publish", "reject-publish", "reject-publish-dlx"],
+    "overflow": [*["drop-head", "reject-publish"] * 2, "reject-publish-dlx"],
 }
 DEAD_LETTERING: Values = {
     "dead-letter-exchange": ["sink-a", "sink-b"],

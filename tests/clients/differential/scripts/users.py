@@ -19,6 +19,10 @@ PROTECTED_TAGS: list[Any] = ["protected,management", ["protected"]]
 LIMITS: list[Any] = [{}, {"max-connections": 0}, {"max-connections": 9}, {"max-channels": -1}]
 
 
+def rights(pattern: str) -> Table:
+    return dict.fromkeys(("configure", "write", "read"), pattern)
+
+
 def user_fields(dice: Dice) -> Table:
     fields = _credentials(dice)
     if dice.chance(0.04):

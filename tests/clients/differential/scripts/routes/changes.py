@@ -25,7 +25,6 @@ from .scene import (
 
 NEW = f"{PREFIX}new"
 TAGGED_ADMINISTRATOR = login_of("administrator")
-# For the many bodies that only need to be tried once.
 BROKEN_BODIES = {"no body": "", "not JSON": "{", "a list": "[]"}
 
 
@@ -76,7 +75,7 @@ class Resource:
         return _script(actions, SetScene())
 
     def _case(self, request: Request, exists: bool) -> list[Action]:
-        reset = [Prepare("DELETE", request.path)]
+        reset: list[Action] = [Prepare("DELETE", request.path)]
         if exists:
             reset.append(Prepare("PUT", request.path, self.body))
         shown_at = request.path.rsplit("/", self.shown_above)[0]

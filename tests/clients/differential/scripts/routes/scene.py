@@ -15,6 +15,7 @@ from ...script import Action, Table
 from ...session import Session, spec
 from ...side import Names, Side
 from ..passwords import hashed
+from ..users import rights
 
 PASSWORD = "secret"
 OWN = f"{PREFIX}own"
@@ -61,10 +62,6 @@ LEFTOVERS = [
     *(f"/users/{PREFIX}{name}" for name in TAGS),
     f"/global-parameters/{GLOBAL_PARAMETER}",
 ]
-
-
-def rights(pattern: str) -> Table:
-    return dict.fromkeys(("configure", "write", "read"), pattern)
 
 
 @dataclass(frozen=True)

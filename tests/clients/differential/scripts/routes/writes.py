@@ -5,6 +5,7 @@ from ...actions.api import Prepare, Request
 from ...actions.messages import Count
 from ...script import Action, Table
 from ..passwords import hashed
+from ..users import rights
 from .changes import NEW, Operation, Resource
 from .scene import (
     CLUSTER,
@@ -15,7 +16,6 @@ from .scene import (
     OWN_CONNECTION,
     OWNER,
     PASSWORD,
-    rights,
 )
 
 POLICY: Table = {"pattern": "^q", "definition": {"max-length": 5}, "priority": 1, "apply-to": "all"}
@@ -33,6 +33,7 @@ OTHER_POLICIES: list[Table] = [
     {"name": "another", "vhost": "another"},
 ]
 OTHER_LIMITS: list[Table] = [{"value": value} for value in (0, -1, "5", 1.5, None)]
+JSON_VALUES: list[object] = ["text", 1, [1], {}, [], None, {"a": {"b": []}}]
 USER = hashed(PASSWORD) | {"tags": "management"}
 MESSAGE: Table = {"properties": {}, "routing_key": "k", "payload": "", "payload_encoding": "string"}
 PROPERTIES: Table = {
@@ -156,7 +157,7 @@ ROUTES: list[Operation | Resource] = [
     Resource(
         "/global-parameters/:name",
         {"value": {"a": 1}},
-        [{"value": value} for value in ("text", 1, [1], {}, [], None, {"a": {"b": []}})],
+        [{"value": value} for value in JSON_VALUES],
         {":name": [GLOBAL_PARAMETER]},
     ),
     Resource(
