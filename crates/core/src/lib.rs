@@ -63,7 +63,7 @@ pub use queue::{
     Subscription, Ticket, TtlReach,
 };
 pub use routing::{Binding, EXCHANGE_TYPES};
-pub use session::{Declared, Loss, Reconfiguration, Session};
+pub use session::{Declared, ExpiringBacklog, Loss, Reconfiguration, Session};
 pub use spelling::intended_argument;
 pub use stored::describe_logs;
 pub use time::{Clock, Millis, NEVER};

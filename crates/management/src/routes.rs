@@ -25,6 +25,7 @@ macro_rules! routes {
     (@limit) => { USUAL_BODY };
     (@limit $body_limit:ident) => { $body_limit };
     (@run $handler:path) => { Handler::Blocking($handler) };
+    (@inline $handler:path) => { Handler::Inline($handler) };
     (@await $handler:path) => { Handler::Async(|call| Box::pin($handler(call))) };
 }
 
@@ -173,10 +174,10 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Management    GET    "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}" => run health::ok;
     Management    GET    "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{name}" => run health::ok;
     Management    GET    "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{name}/pattern/{pattern}" => run health::ok;
-    Anyone        GET    "/api/health/checks/is-in-service" => run health::in_service, SMALL_BODY;
-    Anyone        GET    "/api/health/checks/ready-to-serve-clients" => run health::ready_to_serve, SMALL_BODY;
-    Anyone        GET    "/api/health/checks/below-node-connection-limit" => run health::below_connection_limit, SMALL_BODY;
-    Anyone        GET    "/api/health/checks/reached-target-cluster-size" => run health::ok, SMALL_BODY;
+    Anyone        GET    "/api/health/checks/is-in-service" => inline health::in_service, SMALL_BODY;
+    Anyone        GET    "/api/health/checks/ready-to-serve-clients" => inline health::ready_to_serve, SMALL_BODY;
+    Anyone        GET    "/api/health/checks/below-node-connection-limit" => inline health::below_connection_limit, SMALL_BODY;
+    Anyone        GET    "/api/health/checks/reached-target-cluster-size" => inline health::ok, SMALL_BODY;
 
     Management    GET    "/api/feature-flags" => run features::flags;
     Administrator PUT    "/api/feature-flags/{name}/enable" => run features::enable;

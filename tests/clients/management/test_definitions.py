@@ -70,7 +70,11 @@ def test_one_fault_stops_the_whole_import(api):
 
 def test_an_imported_guest_stays_on_loopback(api):
     hashed = base64.b64encode(b"salt" + hashlib.sha256(b"saltguest").digest()).decode()
-    api.do("POST", "definitions", {"users": [{"name": "guest", "password_hash": hashed}]})
+    api.do(
+        "POST",
+        "definitions",
+        {"users": [{"name": "guest", "password_hash": hashed, "tags": "administrator"}]},
+    )
     assert api.get("whoami")["name"] == "guest"
     remote = api.request("GET", "whoami", origin="http://other.example")
     assert remote.json["reason"].startswith("User can only log in via localhost")

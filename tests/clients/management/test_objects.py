@@ -198,3 +198,12 @@ def test_a_hash_with_a_blank_algorithm_makes_no_user(api, algorithm):
     assert "hashing_algorithm" in refused.json["reason"]
     assert api.put("users/app", user) == 201
     assert Api(api.broker).log_in("app", "secret").get("whoami")["name"] == "app"
+
+
+def test_a_name_pattern_that_is_too_costly_is_refused(api):
+    channel = api.broker.channel()
+    for number in range(500):
+        channel.queue_declare("a" * 240 + str(number))
+    answer = api.request("GET", "queues?use_regex=true&name=(?:a|a){12}[^a0-9]")
+    assert answer.status == 400
+    assert "simplify it" in answer.json["reason"]

@@ -149,3 +149,17 @@ def test_two_brokers_on_one_host_keep_their_own_cookies(api, start_broker):
 def test_a_tag_in_a_list_is_not_split(api):
     import_user(api, password_hash=hashed("app"), tags=["own,administrator"])
     assert Api(api.broker, "app").request("GET", "whoami").status == 401
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        {"password": "secret"},
+        {"password": "secret", "password_hash": "", "tags": ""},
+        {"password": None, "tags": ""},
+    ],
+)
+def test_a_user_that_rabbitmq_refuses_is_not_created(api, user):
+    assert api.request("PUT", "users/ada", user).status == 400
+    assert api.request("POST", "definitions", {"users": [user | {"name": "ada"}]}).status == 400
+    assert api.request("GET", "users/ada").status == 404

@@ -250,3 +250,18 @@ def test_the_user_of_the_targets_url_gains_no_permission(move):
     Api(move.target).add_user("ops", "administrator")
     move("--url", f"http://ops:ops@{HOST}:{Api(move.target).port}")
     assert [own["vhost"] for own in Api(move.target).get("users/ops/permissions")] == ["/"]
+
+
+def test_what_the_targets_settings_give_a_new_vhost_is_seen(start_broker, tmp_path):
+    (tmp_path / "etc/rabbitmq").mkdir(parents=True)
+    (tmp_path / "etc/rabbitmq/rabbitmq.conf").write_text("""
+        default_policies.operator.a.vhost_pattern = ^shop
+        default_policies.operator.a.queue_pattern = .*
+        default_policies.operator.a.max_length = 1000
+        default_users.audit.vhost_pattern = .*
+    """)
+    move = Move(start_broker(), start_broker(env={"SYS_PREFIX": str(tmp_path)}))
+    Api(move.source).put("vhosts/shop", {})
+    Api(move.source).put("queues/shop/orders", {"durable": True})
+    assert "would have" in move.refused()
+    assert 'user "audit" has permissions in "shop"' in move("--dry-run", status=1)

@@ -17,6 +17,8 @@ from operations.tools import Ctl, http_get, port
 VERSIONS = (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3)
 POLICY = "certificatePolicies=1.2.3.4"
 DEMAND_FOR_POLICY = "policyConstraints=requireExplicitPolicy:0"
+CRITICAL_POLICIES = ["certificatePolicies=critical,1.2.3.4", "inhibitAnyPolicy=critical,0"]
+PERMITTED = "nameConstraints=critical,permitted"
 ODD_SUBJECT = (
     "/C=DE/L=Köln/street=Main 1/O=A, B~/OU=x+OU=a/DC=shop/UID=u/SN=s/GN=g/title=t/serialNumber=5"
     "/mail=m@x/CN=#one /CN=two/emailAddress=a@b.test"
@@ -46,6 +48,13 @@ def make_pki(folder):
         ("plain", "ca", {"extensions": ()}),
         ("no-signer", "ca", {"extensions": [AUTHORITY[0], "keyUsage=digitalSignature"]}),
         ("strict", "ca", {"extensions": [*AUTHORITY, POLICY, DEMAND_FOR_POLICY]}),
+        ("corporate", "ca", {"extensions": [*AUTHORITY, *CRITICAL_POLICIES]}),
+        ("mail-only", "ca", {"extensions": [*AUTHORITY, f"{PERMITTED};email:shop.test"]}),
+        (
+            "shop-only",
+            "ca",
+            {"extensions": [*AUTHORITY, f"{PERMITTED};dirName:n", "[n]", "O=Shop"]},
+        ),
         ("forger", None, {"subject": "/O=Shop/CN=ca"}),
     ]:
         pki.issue(name, issuer, **{"extensions": AUTHORITY} | options)
@@ -59,6 +68,10 @@ def make_pki(folder):
     pki.issue("unknown-demand", "ca", extensions=["1.2.3.4=critical,DER:05:00"])
     pki.issue("with-policy", "strict", ["certificatePolicies=critical,1.2.3.4"])
     pki.issue("wrong-key", "ca", ["keyUsage=keyEncipherment", "extendedKeyUsage=clientAuth"])
+    pki.issue("own-mail", "mail-only", ["subjectAltName=email:a@shop.test"])
+    pki.issue("other-mail", "mail-only", ["subjectAltName=email:a@other.test"])
+    pki.issue("other-subject-mail", "mail-only", subject="/CN=x/emailAddress=a@other.test")
+    pki.issue("other-company", "shop-only", subject="/O=Other/CN=x")
     pki.issue("pinned")
     pki.issue("odd", "ca", subject=ODD_SUBJECT)
     return pki
@@ -82,6 +95,12 @@ CHAINS = {
     "marked": True,
     "with-policy strict": True,
     "strict-client strict": False,
+    "corporate-client corporate": True,
+    "own-mail mail-only": True,
+    "other-mail mail-only": False,
+    "other-subject-mail mail-only": False,
+    "shop-only-client shop-only": True,
+    "other-company shop-only": False,
     "wrong-key": False,
     "": False,
     "lapsed": False,
@@ -184,9 +203,11 @@ def test_revocation_lists(start_broker, etc, tmp_path, check, admitted):
     chains = ["good", "revoked", *(f"{own}-client {own}" for own in ("gone", "listless", "stale"))]
     assert [chain for chain in chains if is_admitted(broker, pki, chain)] == admitted
 
-    # A revocation takes effect even while a renewal of the broker's own certificate is broken.
+    # A revocation takes effect even while other files are broken. Of two lists from
+    # the same second, the higher number counts.
     (pki / "server.key").write_text("")
-    (lists / "a.r1").write_text(pki.revocation_list("ca", "good"))
+    (lists / "d.r0").write_text("truncated")
+    (lists / "a.r2").write_text(pki.revocation_list("ca", "good"))
     os.kill(broker.pid, signal.SIGHUP)
     wait_for(lambda: not is_admitted(broker, pki, "good"))
 

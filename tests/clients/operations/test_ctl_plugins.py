@@ -55,7 +55,9 @@ def test_management_is_on_until_it_is_disabled(plugins):
     assert "HTTP port closes" in plugins("disable", "rabbitmq_management")
     plugins("is_enabled", "rabbitmq_management", status=69)
     assert "HTTP port opens" in plugins("set", "rabbitmq_management")
-    assert "rabbitmq_prometheus" in plugins("-q", "list", "-e", "-m").splitlines()
+    enabled = plugins("-q", "list", "-e", "-m").splitlines()
+    assert "rabbitmq_consistent_hash_exchange" in enabled
+    assert "rabbitmq_prometheus" not in enabled
 
 
 def test_a_plugin_that_is_not_built_in_changes_nothing(plugins, file):

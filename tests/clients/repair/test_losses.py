@@ -92,6 +92,7 @@ def test_every_way_of_losing_messages_is_counted(broker, channel, api):
         publish(channel, name, *[b"ten bytes!"] * 10)
     reject_next(channel, "keeping")
     wait_for(lambda: api.get("queues/%2F/keeping")["messages_dlx"])
+    wait_for(lambda: api.get("queues/%2F/keeping")["messages"] == 10)
 
     assert foreseen("log", "max-age=1s") == loss("log", 10)
     assert foreseen("log", "max-length-bytes=30") == loss("log", 7)
@@ -100,6 +101,34 @@ def test_every_way_of_losing_messages_is_counted(broker, channel, api):
     assert foreseen("orders", "max-length=4", "dead-letter-routing-key=none") == loss("orders", 6)
     assert foreseen("orders", "expires=3600") == loss("orders", 10)
     assert foreseen("keeping", "dead-letter-strategy=at-most-once") == loss("keeping", 1)
+
+
+def test_dead_letters_that_no_binding_takes_count_as_destroyed(broker, channel):
+    channel.exchange_declare("by-key", "direct", durable=True)
+    declare(channel, "sink")
+    channel.queue_bind("sink", "by-key", "other")
+    declare(channel, "orders", dead_letter_exchange="by-key")
+    publish(channel, "orders", *numbered(10))
+    assert "destroy 6 messages" in leveret(broker, "update", "orders", "max-length=4", status=1)
+    channel.queue_bind("sink", "by-key", "orders")
+    assert "dead-letter 6 messages" in leveret(broker, "update", "orders", "max-length=4", status=1)
+
+
+def test_cutting_the_way_of_a_backlog_that_will_expire_needs_force(broker, channel, api):
+    waiting = queue("waiting", message_ttl=HOUR_MS, dead_letter_exchange="onward")
+    channel.queue_declare("waiting", durable=True, arguments=waiting["arguments"])
+    declare(channel, "sink")
+    for exchange in ("onward", "also-onward"):
+        channel.exchange_declare(exchange, "fanout", durable=True)
+        channel.queue_bind("sink", exchange)
+    publish(channel, "waiting", *numbered(10))
+
+    typo = leveret(broker, "update", "waiting", "dead-letter-exchange=onwrad", status=1)
+    assert "destroy 10 messages" in typo
+    answer = api.request("POST", "leveret/apply?prune=true", {"queues": [waiting, queue("sink")]})
+    blocked = {conflict["name"] for conflict in answer.json["conflicts"]}
+    assert blocked == {"onward", "onward -> queue sink"}
+    leveret(broker, "update", "waiting", "dead-letter-exchange=also-onward")
 
 
 def test_messages_that_are_to_come_back_are_counted(broker, channel):

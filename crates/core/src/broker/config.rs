@@ -147,6 +147,24 @@ pub struct VhostDefaults {
     pub users: Vec<(Pattern, DefaultUser)>,
 }
 
+impl VhostDefaults {
+    pub fn limits_for(&self, vhost: &str) -> Option<VhostLimits> {
+        meant_for(vhost, &self.limits).next().copied()
+    }
+
+    pub fn policies_for<'a>(&'a self, vhost: &'a str) -> impl Iterator<Item = &'a Policy> {
+        meant_for(vhost, &self.operator_policies)
+    }
+
+    pub fn users_for<'a>(&'a self, vhost: &'a str) -> impl Iterator<Item = &'a DefaultUser> {
+        meant_for(vhost, &self.users)
+    }
+}
+
+fn meant_for<'a, T>(vhost: &'a str, defaults: &'a [(Pattern, T)]) -> impl Iterator<Item = &'a T> {
+    defaults.iter().filter(move |(vhosts, _)| vhosts.matches(vhost)).map(|(_, default)| default)
+}
+
 /// A user that exists already keeps its password and tags, and only gains the permission.
 #[derive(Clone)]
 pub struct DefaultUser {

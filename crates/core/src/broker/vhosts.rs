@@ -9,12 +9,7 @@ use super::Broker;
 use crate::audit::LogEntry;
 use crate::names::{check_given_name, refusal};
 use crate::stored::Key;
-use crate::{Actor, Done, Password, Pattern, PolicyKind, Vhost, VhostSpec};
-
-/// The defaults that are meant for a vhost.
-fn defaults_for<'a, T>(vhost: &'a str, defaults: &'a [(Pattern, T)]) -> impl Iterator<Item = &'a T> {
-    defaults.iter().filter(move |(vhosts, _)| vhosts.matches(vhost)).map(|(_, default)| default)
-}
+use crate::{Actor, Done, Password, PolicyKind, Vhost, VhostSpec};
 
 impl Broker {
     pub fn vhost(&self, name: &str) -> Option<Arc<Vhost>> {
@@ -34,8 +29,8 @@ impl Broker {
 
     /// What a vhost of this name starts with.
     pub(crate) fn default_vhost_spec(&self, name: &str) -> VhostSpec {
-        let limits = defaults_for(name, &self.config().vhost_defaults.limits).next();
-        VhostSpec { limits: limits.copied().unwrap_or_default(), ..VhostSpec::default() }
+        let limits = self.config().vhost_defaults.limits_for(name);
+        VhostSpec { limits: limits.unwrap_or_default(), ..VhostSpec::default() }
     }
 
     /// `planned` vhosts are to be created before this one.
@@ -83,7 +78,7 @@ impl Broker {
         self.require_room_for_vhost(name, 0)?;
         let mut changes = vec![Key::Vhost { name: name.into() }.set(&spec)];
         let vhost = Vhost::new(self.context.clone(), name.into(), spec);
-        for policy in defaults_for(name, &self.config().vhost_defaults.operator_policies) {
+        for policy in self.config().vhost_defaults.policies_for(name) {
             let kind = PolicyKind::Operator;
             changes.push(Key::Policy { vhost: name.into(), kind, name: policy.name.clone() }.set(policy));
             vhost.restore_policy(kind, policy.clone());
@@ -95,7 +90,7 @@ impl Broker {
 
     fn admit_default_users(&self, vhost: &str) -> Result<Position, Exception> {
         let mut durable_at = Position::default();
-        for user in defaults_for(vhost, &self.config().vhost_defaults.users) {
+        for user in self.config().vhost_defaults.users_for(vhost) {
             if self.user(&user.name).is_none() {
                 let password =
                     user.password.as_ref().map(|text| Password::hash(self.config().hashing, text.as_bytes()));

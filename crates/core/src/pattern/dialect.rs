@@ -21,6 +21,7 @@ const NAMED_CLASSES: [(&str, &str); 10] = [
     ("graph", r"\xa0-\xff"),
     ("cntrl", r"\x80-\x9f"),
 ];
+const NO_CHARACTER: &str = r"\P{Any}";
 const MEANINGLESS_ESCAPES: &str = "FIJMOTYijmqy";
 
 pub(super) fn for_pcre2(source: &str) -> String {
@@ -135,10 +136,9 @@ impl Translation<'_> {
             Some((known, beyond_ascii)) if name.starts_with('^') => {
                 let class = Regex::new(&format!("[[:{known}:]{beyond_ascii}]")).expect("valid");
                 let others = (0..=u8::MAX).filter(|byte| !class.is_match(&[*byte]).unwrap_or(false));
-                self.replace(
-                    name.len() + "[::]".len(),
-                    &others.map(|byte| format!(r"\x{byte:02x}")).collect::<String>(),
-                );
+                let others: String = others.map(|byte| format!(r"\x{byte:02x}")).collect();
+                // An empty class would swallow the bracket that ends it.
+                self.replace(name.len() + "[::]".len(), if others.is_empty() { NO_CHARACTER } else { &others });
             }
             Some((_, beyond_ascii)) => {
                 self.copy_through(":]");

@@ -8,7 +8,7 @@ use super::limits::Limits;
 use super::settings::Settings;
 use super::state::State;
 use super::{Queue, TtlReach};
-use crate::Millis;
+use crate::{Millis, NEVER};
 
 /// What goes this soon after a change counts as going with it. Otherwise a time to live of 86 milliseconds, typed for
 /// a day, could pass while the backlog is fresh.
@@ -23,6 +23,9 @@ pub(crate) struct Forecast {
     pub(crate) expired_on_return: u64,
     /// To the ready messages, which have to be read to be counted.
     pub(crate) threat: Option<Threat>,
+    /// Whether the same messages would go as before, and only the way that they take is new. Those that find a queue
+    /// are then no loss.
+    pub(crate) only_reroutes: bool,
 }
 
 /// A shorter time to live or a lower limit.
@@ -73,12 +76,9 @@ fn of_work_queue(state: &State, new: &Settings, reach: TtlReach, now: Millis) ->
         return Forecast { destroyed: state.message_count(), ..Forecast::default() };
     }
 
-    let loses_dead_letters = old.dead_letter_exchange.is_some() && new.dead_letter_exchange.is_none();
-    let harmful_ttl = match reach {
-        _ if loses_dead_letters && new.message_ttl == old.message_ttl => new.message_ttl,
-        TtlReach::Backlog => lowered(new.message_ttl, old.message_ttl),
-        TtlReach::LaterMessages => None,
-    };
+    let reroutes = old.dead_letter_exchange.is_some() && !new.has_same_dead_letter_target(old);
+    let lowered_ttl = lowered(new.message_ttl, old.message_ttl).filter(|_| reach == TtlReach::Backlog);
+    let harmful_ttl = if reroutes { new.message_ttl } else { lowered_ttl };
     let waiting = state.retries.len() as u64;
     let (expired_on_return, returning) = match harmful_ttl {
         Some(..=SOON_MS) => (state.lanes.held().count, 0),
@@ -87,17 +87,21 @@ fn of_work_queue(state: &State, new: &Settings, reach: TtlReach, now: Millis) ->
         None => (0, waiting),
     };
     let most_kept = |settings| Limits::of(settings, state.queue_type).and_then(|limits| limits.most_kept());
+    let new_limit = most_kept(new).filter(|most| Some(*most) != most_kept(old));
+    // With no consumer, as in a queue that only delays messages, all of them will take the new way in time.
+    let all_expire = reroutes && harmful_ttl.is_some() && state.consumers.is_empty();
     let threat = Threat {
         ready: state.lanes.ready(),
         returning,
-        expired_before: expired_before(harmful_ttl, now),
-        most: most_kept(new).filter(|most| Some(*most) != most_kept(old)).unwrap_or(UNLIMITED),
+        expired_before: if all_expire { NEVER } else { expired_before(harmful_ttl, now) },
+        most: new_limit.unwrap_or(UNLIMITED),
     };
     let gives_up = new.dead_letter_exchange.is_some() && !new.keeps_undeliverable_dead_letters;
     Forecast {
         destroyed: if gives_up { state.dead_letters.kept() } else { 0 },
         expired_on_return,
         threat: Some(threat),
+        only_reroutes: lowered_ttl.is_none() && new_limit.is_none(),
     }
 }
 

@@ -42,7 +42,7 @@ pub use self::death::{DeadLetterStrategy, DeathReason};
 pub use self::diagnosis::Hindrance;
 pub(crate) use self::expiry::EarlierTtl;
 pub use self::expiry::TtlReach;
-pub(crate) use self::forecast::{Forecast, Threat};
+pub(crate) use self::forecast::Threat;
 pub use self::history::ArgumentHistory;
 pub use self::lanes::{Effects, Ticket};
 pub(crate) use self::lifecycle::{Closed, Condition};

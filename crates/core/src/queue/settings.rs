@@ -187,6 +187,11 @@ impl Settings {
         }
     }
 
+    pub(crate) fn has_same_dead_letter_target(&self, other: &Self) -> bool {
+        self.dead_letter_exchange == other.dead_letter_exchange
+            && self.dead_letter_routing_key == other.dead_letter_routing_key
+    }
+
     pub(crate) fn resolve(queue_type: QueueType, arguments: &Arguments, policies: &Applied) -> Self {
         let mut settings = Self::default();
         for key in keys_of(queue_type) {

@@ -1,12 +1,14 @@
 //! One user's work in one vhost. Each operation is here once, with its validation and its permission check.
 
+mod losses;
 mod messages;
 mod reconfigure;
 mod rights;
 mod stamps;
 mod topology;
 
-pub use self::reconfigure::{Loss, Reconfiguration};
+pub use self::losses::{ExpiringBacklog, Loss};
+pub use self::reconfigure::Reconfiguration;
 pub use self::topology::Declared;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

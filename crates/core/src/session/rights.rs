@@ -117,9 +117,7 @@ impl Session {
         let Some(exchange) = &new.dead_letter_exchange else { return Ok(()) };
         // A reader could reject them all, with the same result.
         self.require(Right::Read, Kind::Queue, queue.name())?;
-        if (&old.dead_letter_exchange, &old.dead_letter_routing_key)
-            == (&new.dead_letter_exchange, &new.dead_letter_routing_key)
-        {
+        if new.has_same_dead_letter_target(old) {
             return Ok(());
         }
         match &new.dead_letter_routing_key {

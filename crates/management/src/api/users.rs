@@ -28,7 +28,9 @@ const PROTECTED: &str = "protected";
 #[serde(default)]
 pub(crate) struct Definition {
     pub(crate) name: Name,
+    #[serde(deserialize_with = "even_null")]
     password: Option<Secret>,
+    #[serde(deserialize_with = "even_null")]
     password_hash: Option<Secret>,
     /// Empty if it is null.
     #[serde(deserialize_with = "null_as_empty")]
@@ -46,6 +48,21 @@ pub(crate) struct Definition {
 #[serde(untagged, expecting = "a password must be a string")]
 enum Secret {
     Text(String),
+    Null,
+}
+
+impl Secret {
+    fn text(&self) -> Result<&str> {
+        match self {
+            Self::Text(text) => Ok(text),
+            Self::Null => Err(Error::bad_request("a password or its hash cannot be null: leave it out")),
+        }
+    }
+}
+
+/// Keeps a null apart from a field that is left out.
+fn even_null<'de, D: Deserializer<'de>>(given: D) -> std::result::Result<Option<Secret>, D::Error> {
+    Secret::deserialize(given).map(Some)
 }
 
 fn null_as_empty<'de, D: Deserializer<'de>>(given: D) -> std::result::Result<Option<String>, D::Error> {
@@ -61,27 +78,27 @@ impl Definition {
 
     /// `None` if neither a password nor a hash is given.
     fn password(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<Option<Password>> {
-        let [password, hash] =
-            [&self.password, &self.password_hash].map(|given| given.as_ref().map(|Secret::Text(text)| &**text));
+        let password = self.password.as_ref().map(Secret::text).transpose()?;
+        let hash = self.password_hash.as_ref().map(Secret::text).transpose()?;
         let password = match (password, hash) {
             (None, None) => return Ok(None),
-            (None | Some(""), None | Some("")) => Password::None,
-            (Some(password), None | Some("")) => {
+            (Some(_), Some(_)) => return Err(Error::bad_request("give either password or password_hash, not both")),
+            (Some(""), None) | (None, Some("")) => Password::None,
+            (Some(password), None) => {
                 broker.config().password_rule.check(password.as_bytes())?;
                 // MD5 is for hashes that exist already.
                 let named = self.hashing()?.filter(|hashing| *hashing != Hashing::Md5);
                 Password::hash(named.unwrap_or(broker.config().hashing), password.as_bytes())
             }
             // RabbitMQ stores such a hash, and lets nobody in with it.
-            (None | Some(""), Some(_)) if self.hashing_algorithm.as_deref() == Some("") => {
+            (None, Some(_)) if self.hashing_algorithm.as_deref() == Some("") => {
                 return Err(Error::bad_request("hashing_algorithm is null or empty: name one, or leave it out"));
             }
-            (None | Some(""), Some(hash)) => {
+            (None, Some(hash)) => {
                 let hash =
                     BASE64_STANDARD.decode(hash).map_err(|_| Error::bad_request("password_hash is not base64"))?;
                 Password::from_hash(self.hashing()?.unwrap_or(unnamed_hashing), hash)?
             }
-            _ => return Err(Error::bad_request("give either password or password_hash, not both")),
         };
         Ok(Some(password))
     }
@@ -103,10 +120,10 @@ impl Definition {
         })
     }
 
-    /// Likewise, but as in RabbitMQ a password that is left out ends.
+    /// Likewise, but as in RabbitMQ a password that is left out ends, and the tags must be given.
     pub(crate) fn replacement(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<Change<'_>> {
         let change = self.amendment(broker, unnamed_hashing)?;
-        if change.password.is_none() && self.tags().is_none() {
+        if self.tags().is_none() {
             return Err(Error::bad_request("tags_not_present"));
         }
         Ok(Change { password: Some(change.password.unwrap_or_default()), ..change })

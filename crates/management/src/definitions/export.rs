@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leveret_core::{Kind, PolicyKind, RABBITMQ_VERSION, Vhost};
+use leveret_core::{Kind, Name, Permission, PolicyKind, RABBITMQ_VERSION, Vhost};
 
 use super::import::is_built_in;
 use crate::api::limits::Limits;
@@ -95,5 +95,27 @@ pub(crate) fn export_vhost(call: &Call) -> Result<Reply> {
             .put("explanation", format_args!("Definitions of virtual host '{}'", vhost.name()));
         vhosts::write_definition(&vhost, row.put("limits", vhost.spec().limits.to_map()));
         Contents { vhosts: &[vhost], names_vhosts: false }.write(row);
+    })
+}
+
+/// The operator policies, limits and permissions that the settings give these vhosts when they are created.
+pub(super) fn defaults_for(call: &Call, vhosts: &[&Name]) -> Result<Reply> {
+    let defaults = &call.broker().config().vhost_defaults;
+    let parameters = vhosts.iter().flat_map(|vhost| {
+        let limits = defaults.limits_for(vhost).map(Parameter::Limits);
+        let policies = defaults.policies_for(vhost).map(|policy| Parameter::OperatorPolicy(Arc::new(policy.clone())));
+        limits.into_iter().chain(policies).map(move |parameter| (vhost, parameter))
+    });
+    let users = vhosts.iter().flat_map(|vhost| defaults.users_for(vhost).map(move |user| (vhost, user)));
+    call.one(|row| {
+        row.list("parameters", parameters, |(vhost, parameter), row| parameter.write(row.put("vhost", vhost)));
+        row.list("permissions", users, |(vhost, user), row| {
+            let Permission { configure, write, read } = &user.permission;
+            row.put("user", &user.name)
+                .put("vhost", vhost)
+                .put("configure", configure.as_str())
+                .put("write", write.as_str())
+                .put("read", read.as_str());
+        });
     })
 }

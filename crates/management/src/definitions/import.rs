@@ -31,6 +31,10 @@ pub(crate) struct File {
 }
 
 impl File {
+    pub(super) fn vhost_names(&self) -> impl Iterator<Item = &Name> {
+        self.vhosts.iter().map(|vhost| &vhost.name)
+    }
+
     /// That of a user's hash which names none.
     fn hashing(&self, broker: &Broker) -> Hashing {
         let version = self.rabbitmq_version.as_ref().or(self.rabbit_version.as_ref());

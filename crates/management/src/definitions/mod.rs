@@ -60,7 +60,10 @@ pub(crate) async fn post(call: Arc<Call>) -> Result<Reply> {
     })
 }
 
-/// Answers as an import would, and changes nothing.
+/// Refuses what an import would, and changes nothing. Answers with what the settings would add to the file's new vhosts.
 pub(crate) fn check(call: &Call) -> Result<Reply> {
-    plan(call, &call.json()?).map(|_| Reply::no_content())
+    let file: File = call.json()?;
+    plan(call, &file)?;
+    let new_vhosts = file.vhost_names().filter(|name| call.broker().vhost(name).is_none());
+    export::defaults_for(call, &new_vhosts.collect::<Vec<_>>())
 }

@@ -91,6 +91,7 @@ async fn dispatch(management: Arc<Management>, routes: Routes, head: Parts, body
     let call = Arc::new(call);
     let reply = match route.handler {
         Handler::Blocking(handle) => call.work(handle).await??,
+        Handler::Inline(handle) => handle(&call)?,
         Handler::Async(handle) => handle(call.clone()).await?,
     };
     if !call.is_read() && matches!(route.access, Access::Policymaker | Access::Administrator) {

@@ -16,6 +16,8 @@ type Pending = Pin<Box<dyn Future<Output = Result<Reply>> + Send>>;
 pub(crate) enum Handler {
     /// Runs on a worker thread, so it may take its time.
     Blocking(fn(&Call) -> Result<Reply>),
+    /// Runs on the runtime, so it answers even while every worker is busy. It must be quick.
+    Inline(fn(&Call) -> Result<Reply>),
     /// Runs on the runtime, and is dropped if the client goes away.
     Async(fn(Arc<Call>) -> Pending),
 }
@@ -35,8 +37,17 @@ impl Route {
     pub(super) fn vhost_from(&self, headers: &HeaderMap) -> Option<(&'static str, String)> {
         let parameter = match self.path.strip_prefix("/api/")? {
             "consumers" | "vhost-limits" => "any_vhost",
-            "queues" | "queues/detailed" | "exchanges" | "bindings" | "connections" | "channels" | "policies"
-            | "operator-policies" | "parameters/{component}" | "definitions" | "all-configuration" => "vhost",
+            "queues"
+            | "queues/detailed"
+            | "exchanges"
+            | "bindings"
+            | "connections"
+            | "channels"
+            | "policies"
+            | "operator-policies"
+            | "parameters/{component}"
+            | "definitions"
+            | "all-configuration" => "vhost",
             _ => return None,
         };
         let vhost = String::from_utf8_lossy(headers.get("x-vhost")?.as_bytes());

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::time::{Duration, Instant};
 
 use leveret_core::Pattern;
 use serde_json::Value;
@@ -11,6 +12,7 @@ use crate::http::{Call, Error, Reply, Result};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MOST_PAGE_SIZE: usize = 500;
+const MOST_MATCHING_TIME: Duration = Duration::from_secs(1);
 
 impl Call {
     fn columns(&self) -> Columns {
@@ -43,7 +45,11 @@ impl Call {
         match self.query("name") {
             Some(regex) if self.flag("use_regex") => {
                 let pattern = Pattern::new(&format!("(*UTF8)(*UCP)(?i){regex}"))?;
-                items.retain(|item| pattern.matches(&*name(item)));
+                let deadline = Instant::now() + MOST_MATCHING_TIME;
+                items.retain(|item| Instant::now() < deadline && pattern.matches(&*name(item)));
+                if Instant::now() >= deadline {
+                    return Err(Error::bad_request("the pattern in `name` takes over a second to match: simplify it"));
+                }
             }
             Some(part) => {
                 let part = part.to_lowercase();

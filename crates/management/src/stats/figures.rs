@@ -42,7 +42,7 @@ macro_rules! figures {
 }
 
 pub(crate) fn lengths_of(report: &QueueReport) -> [u64; 3] {
-    [report.ready.count + report.held.count, report.ready.count, report.held.count]
+    [report.all_messages, report.ready.count, report.held.count]
 }
 
 pub(crate) fn lengths([all, ready, unacknowledged]: [u64; 3]) -> Figures<3> {

@@ -21,6 +21,9 @@ pub(super) struct Users {
     pub(super) is_named_by_variable: bool,
     /// Whether each of these may log in only over loopback.
     pub(super) loopback: BTreeMap<String, bool>,
+    // RabbitMQ's files and its variables are read in turn, and these bear on keys that the other may set.
+    pub(super) has_no_anonymous_user: bool,
+    pub(super) alternative_name_kind: Option<CertificateName>,
 }
 
 impl Users {

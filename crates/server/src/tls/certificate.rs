@@ -9,7 +9,8 @@ use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
 use x509_cert::ext::pkix::{
-    AuthorityKeyIdentifier, CertificatePolicies, ExtendedKeyUsage, KeyUsage, PolicyConstraints, SubjectKeyIdentifier,
+    AuthorityKeyIdentifier, CertificatePolicies, ExtendedKeyUsage, InhibitAnyPolicy, KeyUsage, PolicyConstraints,
+    SubjectKeyIdentifier,
 };
 
 #[derive(Clone, Debug)]
@@ -49,11 +50,16 @@ impl Certificate {
         } else {
             return Ok(());
         };
-        Err(format!("the certificate {} {fault} {}", self.subject(), humantime::format_rfc3339_seconds(date)))
+        Err(format!("the certificate {} {fault} {}", self.brief_subject(), humantime::format_rfc3339_seconds(date)))
     }
 
     pub(super) fn subject(&self) -> String {
         super::names::distinguished_name(self.fields().subject())
+    }
+
+    /// For the log, which anyone who can connect could otherwise fill with a subject of any length.
+    pub(super) fn brief_subject(&self) -> String {
+        self.subject().chars().take(256).collect()
     }
 
     /// Goes by names and key identifiers alone. No signature is checked.
@@ -75,6 +81,10 @@ impl Certificate {
 
     pub(super) fn demands_policy(&self) -> bool {
         self.extension::<PolicyConstraints>().is_some_and(|own| own.require_explicit_policy.is_some())
+    }
+
+    pub(super) fn inhibits_any_policy(&self) -> bool {
+        self.extension::<InhibitAnyPolicy>().is_some()
     }
 
     pub(super) fn policies(&self) -> Vec<ObjectIdentifier> {

@@ -1,6 +1,7 @@
 //! TLS, for listeners and for the commands that connect to a broker.
 
 mod certificate;
+mod constraints;
 mod details;
 mod flight;
 mod identity;

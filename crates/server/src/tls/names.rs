@@ -15,6 +15,7 @@ use super::certificate::Certificate;
 use crate::settings::{CertificateName, Mechanisms};
 
 const COMMON_NAME: &str = "2.5.4.3";
+const EMAIL_ADDRESS: &str = "1.2.840.113549.1.9.1";
 /// Any other attribute, even the street, goes by its number.
 const LABELS: [(&str, &str); 16] = [
     (COMMON_NAME, "CN"),
@@ -32,7 +33,7 @@ const LABELS: [(&str, &str); 16] = [
     ("2.5.4.65", "PSEUDONYM"),
     ("0.9.2342.19200300.100.1.1", "UID"),
     ("0.9.2342.19200300.100.1.25", "DC"),
-    ("1.2.840.113549.1.9.1", "EMAILADDRESS"),
+    (EMAIL_ADDRESS, "EMAILADDRESS"),
 ];
 
 /// `None` unless the client has shown a certificate, which was then verified. The error says what name it lacks.
@@ -56,6 +57,11 @@ pub(super) fn distinguished_name(name: &Name) -> String {
     let mut parts: Vec<_> = parts.collect();
     parts.reverse();
     parts.join(",")
+}
+
+pub(super) fn email_addresses(name: &Name) -> Vec<String> {
+    let attributes = name.iter().filter(|attribute| attribute.oid.to_string() == EMAIL_ADDRESS);
+    attributes.map(|attribute| text(&attribute.value).unwrap_or_default()).collect()
 }
 
 fn common_name(name: &Name) -> Option<String> {

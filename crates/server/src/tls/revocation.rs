@@ -1,7 +1,10 @@
 //! Certificate revocation lists.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
@@ -12,38 +15,68 @@ use webpki::{
 use x509_cert::certificate::Raw;
 use x509_cert::crl::CertificateList;
 use x509_cert::der::Decode;
+use x509_cert::der::oid::db::rfc5280::ID_CE_CRL_NUMBER;
 
 use crate::settings::{RevocationCheck, TlsSettings};
 
 #[derive(Debug)]
+struct List {
+    issued: SystemTime,
+    /// Big-endian, after its length, so that a later one sorts higher.
+    number: (usize, Vec<u8>),
+    revoked: CertRevocationList<'static>,
+}
+
+/// The lists that each file held when it could last be read.
+#[derive(Default)]
+pub(super) struct ListFiles(BTreeMap<PathBuf, Vec<Arc<List>>>);
+
+impl ListFiles {
+    /// Reads every file again. One that is unusable keeps its old lists, holds up no other, and is the error.
+    pub(super) fn refresh(&mut self, settings: &TlsSettings) -> Result<(), String> {
+        let paths = files(settings)?;
+        self.0.retain(|path, _| paths.contains(path));
+        let mut outcome = Ok(());
+        for path in paths {
+            match read(&path).and_then(|lists| lists.iter().map(|der| parse(der, &path)).collect()) {
+                Ok(lists) => _ = self.0.insert(path, lists),
+                Err(reason) => outcome = Err(reason),
+            }
+        }
+        outcome
+    }
+}
+
+fn parse(der: &[u8], path: &Path) -> Result<Arc<List>, String> {
+    let unusable = || format!("{} is not a revocation list of version 2, with a number", path.display());
+    let fields = CertificateList::<Raw>::from_der(der).map_err(|_| unusable())?.tbs_cert_list;
+    let revoked = OwnedCertRevocationList::from_der(der).map_err(|_| unusable())?.into();
+    let number = fields.crl_extensions.iter().flatten().find(|extension| extension.extn_id == ID_CE_CRL_NUMBER);
+    let number = number.map(|extension| extension.extn_value.as_bytes().to_vec()).unwrap_or_default();
+    Ok(Arc::new(List { issued: fields.this_update.to_system_time(), number: (number.len(), number), revoked }))
+}
+
+#[derive(Debug)]
 pub(super) struct Revocation {
     /// The newest first, because only the first list of an issuer is looked at.
-    lists: Vec<CertRevocationList<'static>>,
+    lists: Vec<Arc<List>>,
     check: RevocationCheck,
 }
 
 impl Revocation {
-    pub(super) fn load(settings: &TlsSettings) -> Result<Option<Self>, String> {
+    pub(super) fn new(settings: &TlsSettings, files: &ListFiles) -> Result<Option<Self>, String> {
         let check = match (settings.revocation_check, settings.revocation_lists.is_empty()) {
             (None | Some(RevocationCheck::BestEffort), true) => return Ok(None),
             (Some(_), true) => return Err("revocation cannot be checked, as no revocation lists are set".into()),
             (check, false) => check.unwrap_or(RevocationCheck::Chain),
         };
-        let mut dated = Vec::new();
-        for path in files(settings)? {
-            for der in read(&path)? {
-                let unusable = || format!("{} is not a revocation list of version 2, with a number", path.display());
-                let parsed = CertificateList::<Raw>::from_der(&der).map_err(|_| unusable())?;
-                let list = OwnedCertRevocationList::from_der(&der).map_err(|_| unusable())?;
-                dated.push((parsed.tbs_cert_list.this_update.to_system_time(), list.into()));
-            }
-        }
-        dated.sort_by_key(|(issued, _)| Reverse(*issued));
-        Ok(Some(Self { lists: dated.into_iter().map(|(_, list)| list).collect(), check }))
+        let mut lists: Vec<_> = files.0.values().flatten().cloned().collect();
+        lists.sort_by_key(|list| Reverse((list.issued, list.number.clone())));
+        Ok(Some(Self { lists, check }))
     }
 
     pub(super) fn lists(&self) -> Vec<&CertRevocationList<'static>> {
-        self.lists.iter().collect()
+        self.lists.iter().map(|list| &list.revoked).collect()
     }
 
     pub(super) fn options<'a>(

@@ -13,6 +13,7 @@ use tokio::signal::unix::Signal;
 
 use super::certificate::{Certificate, read_authorities};
 use super::identity::Identity;
+use super::revocation::ListFiles;
 use super::verifier::Verifier;
 use super::{revocation, suites};
 use crate::settings::{ClientCertificates, TlsSettings};
@@ -32,6 +33,7 @@ pub(crate) struct Tls {
 struct Loaded {
     identity: Identity,
     authorities: Vec<Certificate>,
+    lists: ListFiles,
     /// Of what the files held when they were last looked at. Their times would miss a swapped link.
     fingerprint: u64,
     /// When a certificate that was passed over becomes valid.
@@ -51,8 +53,12 @@ impl Tls {
         if let Err(reason) = identity.check_dates(SystemTime::now()) {
             tracing::warn!(protocol, reason, "clients that verify this listener will refuse it");
         }
-        let config = RwLock::new(server_config(settings, &identity, &authorities)?);
-        let loaded = Mutex::new(Loaded { identity, authorities, fingerprint, retry_at: None });
+        let mut lists = ListFiles::default();
+        if settings.client_certificates() != ClientCertificates::Ignored {
+            lists.refresh(settings)?;
+        }
+        let config = RwLock::new(server_config(settings, &identity, &authorities, &lists)?);
+        let loaded = Mutex::new(Loaded { identity, authorities, lists, fingerprint, retry_at: None });
         let tls = Self { protocol, in_use, settings: settings.clone(), config, loaded };
         tls.report(&tls.loaded.lock());
         Ok(tls.into())
@@ -103,11 +109,13 @@ impl Tls {
         }
     }
 
-    /// A bad renewal does not hold up a change in which clients are trusted, nor the other way round.
+    /// A file that is unusable keeps what it last held, and holds up no change in another.
     fn reload(&self, loaded: &mut Loaded) -> Result<(), String> {
-        let authorities = authorities(&self.settings)?;
+        let trusted = authorities(&self.settings);
+        let authorities = trusted.clone().unwrap_or_else(|_| loaded.authorities.clone());
         let renewal = self.renew(loaded, &authorities);
-        let config = server_config(&self.settings, &loaded.identity, &authorities);
+        let revocations = loaded.lists.refresh(&self.settings);
+        let config = server_config(&self.settings, &loaded.identity, &authorities, &loaded.lists);
         let mut current = self.config.write();
         match &config {
             Ok(config) => {
@@ -116,7 +124,7 @@ impl Tls {
             }
             Err(_) => Arc::make_mut(&mut current).cert_resolver = resolver(&loaded.identity),
         }
-        renewal.and(config.map(drop))
+        trusted.and(renewal).and(revocations).and(config.map(drop))
     }
 
     fn renew(&self, loaded: &mut Loaded, authorities: &[Certificate]) -> Result<(), String> {
@@ -152,10 +160,11 @@ fn server_config(
     settings: &TlsSettings,
     identity: &Identity,
     authorities: &[Certificate],
+    lists: &ListFiles,
 ) -> Result<Arc<ServerConfig>, String> {
     let verifier = match settings.client_certificates() {
         ClientCertificates::Ignored => WebPkiClientVerifier::no_client_auth(),
-        _ => Arc::new(Verifier::new(settings, authorities)?),
+        _ => Arc::new(Verifier::new(settings, authorities, lists)?),
     };
     let builder = suites::builder(settings)?.with_client_cert_verifier(verifier);
     let mut config = builder.with_cert_resolver(resolver(identity));

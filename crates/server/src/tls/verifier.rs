@@ -17,11 +17,14 @@ use x509_cert::der::Encode;
 use x509_cert::der::oid::db::rfc5280::ANY_POLICY;
 
 use super::certificate::Certificate;
-use super::lenient::StandIn;
-use super::revocation::Revocation;
-use super::suites;
+use super::lenient::{StandIn, StandIns};
+use super::revocation::{ListFiles, Revocation};
+use super::{constraints, suites};
 use crate::Failure;
 use crate::settings::{ClientCertificates, TlsSettings};
+
+/// The most intermediate certificates of a client's that are looked at.
+const MOST_SENT: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Verifier {
@@ -39,7 +42,7 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    pub(super) fn new(settings: &TlsSettings, authorities: &[Certificate]) -> Result<Self, String> {
+    pub(super) fn new(settings: &TlsSettings, authorities: &[Certificate], lists: &ListFiles) -> Result<Self, String> {
         if authorities.is_empty() {
             return Err("client certificates cannot be verified, as no CA file is set".into());
         }
@@ -48,7 +51,7 @@ impl Verifier {
             roots: Vec::new(),
             intermediates: Vec::new(),
             hints: Vec::new(),
-            revocation: Revocation::load(settings)?,
+            revocation: Revocation::new(settings, lists)?,
             algorithms: suites::all().signature_verification_algorithms,
             depth: settings.depth.unwrap_or(usize::MAX),
             is_required: settings.client_certificates() == ClientCertificates::Required,
@@ -69,7 +72,7 @@ impl Verifier {
 
     fn verify(&self, client: &Certificate, sent: &[CertificateDer<'_>], now: UnixTime) -> Result<(), Error> {
         let refusal = |reason: &str| {
-            let reason: Failure = format!("{} is refused: {reason}", client.subject()).into();
+            let reason: Failure = format!("{} is refused: {reason}", client.brief_subject()).into();
             Error::from(CertificateError::Other(OtherError(Arc::from(reason))))
         };
         let time = SystemTime::UNIX_EPOCH + Duration::from_secs(now.as_secs());
@@ -81,15 +84,16 @@ impl Verifier {
             return Err(refusal("its key usage lacks digitalSignature"));
         }
 
-        let stand_in = stand_in(&client.der)?;
-        let adapted: Vec<_> = self.algorithms.all.iter().map(|algorithm| stand_in.adapt(*algorithm)).collect();
+        let intermediates = self.intermediates.iter().chain(sent.iter().take(MOST_SENT)).map(|der| &der[..]);
+        let stand_ins = StandIns::new(&client.der, intermediates).map_err(|_| CertificateError::BadEncoding)?;
+        let adapted: Vec<_> = self.algorithms.all.iter().map(|algorithm| stand_ins.adapt(*algorithm)).collect();
         let algorithms: Vec<_> = adapted.iter().map(|own| own as &dyn SignatureVerificationAlgorithm).collect();
-        let intermediates: Vec<_> = sent.iter().chain(&self.intermediates).map(|der| der[..].into()).collect();
+        let intermediates = stand_ins.intermediates();
         let lists = self.revocation.as_ref().map(Revocation::lists).unwrap_or_default();
         // `webpki` goes on to other paths after one is turned down, and has no error that could say why it was.
         let turned_down = RefCell::new(None);
         let check_path = |path: &VerifiedPath<'_>| {
-            self.check_path(client, path, time).map_err(|reason| {
+            self.check_path(client, path, &stand_ins, time).map_err(|reason| {
                 turned_down.replace(Some(reason));
                 webpki::Error::UnknownIssuer
             })
@@ -97,7 +101,7 @@ impl Verifier {
         let verify = || {
             let revocation = self.revocation.as_ref().map(|own| own.options(&lists)).transpose()?.flatten();
             let usage = KeyUsage::client_auth();
-            EndEntityCert::try_from(&stand_in.der)?
+            EndEntityCert::try_from(&stand_ins.client.der)?
                 .verify_for_usage(&algorithms, &self.anchors, &intermediates, now, usage, revocation, Some(&check_path))
                 .map(drop)
         };
@@ -105,20 +109,34 @@ impl Verifier {
     }
 
     /// What `webpki` leaves unchecked.
-    fn check_path(&self, client: &Certificate, path: &VerifiedPath<'_>, now: SystemTime) -> Result<(), String> {
+    fn check_path(
+        &self,
+        client: &Certificate,
+        path: &VerifiedPath<'_>,
+        stand_ins: &StandIns,
+        now: SystemTime,
+    ) -> Result<(), String> {
         let intermediates: Option<Vec<_>> =
-            path.intermediate_certificates().map(|own| Certificate::parse(&own.der())).collect();
+            path.intermediate_certificates().map(|own| stand_ins.original_of(&own.der())).collect();
         let intermediates = intermediates.ok_or("an intermediate certificate in its chain is malformed")?;
         if intermediates.len() > self.depth {
             return Err(format!("its chain has more intermediate certificates than the depth of {}", self.depth));
         }
-        if !intermediates.iter().all(Certificate::may_sign_certificates) {
+        if !intermediates.iter().all(|own| own.may_sign_certificates()) {
             return Err("an intermediate certificate in its chain may not sign certificates".into());
         }
+        // The path runs from the client's issuer up, and an authority's constraints bind all below it.
+        for (index, authority) in intermediates.iter().enumerate() {
+            if ![client].iter().chain(&intermediates[..index]).all(|holder| constraints::permits(authority, holder)) {
+                return Err("a name in its chain breaks the name constraints of an intermediate certificate".into());
+            }
+        }
+        let takes_any_policy = !intermediates.iter().any(|own| own.inhibits_any_policy());
         let is_shared = |policy| {
-            intermediates.iter().all(|own| own.policies().iter().any(|allowed| [policy, ANY_POLICY].contains(allowed)))
+            let allows = |allowed: &_| *allowed == policy || takes_any_policy && *allowed == ANY_POLICY;
+            intermediates.iter().all(|own| own.policies().iter().any(allows))
         };
-        if intermediates.iter().any(Certificate::demands_policy) && !client.policies().into_iter().any(is_shared) {
+        if intermediates.iter().any(|own| own.demands_policy()) && !client.policies().into_iter().any(is_shared) {
             return Err("its chain demands a certificate policy, and has none in common".into());
         }
         // A renewed root makes an equal anchor, so this goes by which one it is.
@@ -129,7 +147,7 @@ impl Verifier {
 }
 
 fn stand_in(certificate: &[u8]) -> Result<StandIn, Error> {
-    StandIn::of(certificate).map_err(|_| CertificateError::BadEncoding.into())
+    StandIn::of_client(certificate).map_err(|_| CertificateError::BadEncoding.into())
 }
 
 fn describe(error: webpki::Error) -> String {

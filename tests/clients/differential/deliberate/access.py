@@ -67,23 +67,6 @@ def _users_in(request: Request) -> list[Table]:
     return list(request.body.get("users", [])) if request.path == "/definitions" else []
 
 
-def _is_user_without_tags(evidence: Evidence) -> bool:
-    return evidence.only_leveret_accepts and any(
-        user.keys() & {"password", "password_hash"} and not user.keys() & {"tags", "administrator"}
-        for user in _users_in(evidence.request)
-    )
-
-
-def _is_empty_credential(evidence: Evidence) -> bool:
-    """A null, or an empty text beside the other credential, counts as left out."""
-
-    def has_one(user: Table) -> bool:
-        given = [user[key] for key in ("password", "password_hash") if key in user]
-        return None in given or (len(given) == 2 and "" in given)
-
-    return evidence.only_leveret_accepts and any(map(has_one, _users_in(evidence.request)))
-
-
 def _is_unknown_hashing(evidence: Evidence) -> bool:
     named = [
         user["hashing_algorithm"]
@@ -128,8 +111,6 @@ ALLOWANCES = [
     Allowance("a negative limit", _is_negative_limit),
     Allowance("an empty set of limits", _is_empty_set_of_limits),
     Allowance("limits without a password", _is_limit_without_password, ends_script=True),
-    Allowance("a user without tags", _is_user_without_tags, ends_script=True),
-    Allowance("an empty password or hash", _is_empty_credential, ends_script=True),
     Allowance("an unknown hashing algorithm", _is_unknown_hashing, ends_script=True),
     Allowance("a hashing algorithm for a new password", _is_chosen_hashing),
     Allowance(

@@ -12,10 +12,10 @@ use serde_json::json;
 use crate::ctl::call::{Call, Problem};
 use crate::ctl::output::join;
 use crate::ctl::{Command, Output};
-use crate::plugins::{BUILT_IN, needs_management};
+use crate::plugins::{BUILT_IN, CERTIFICATE_LOGINS, METRICS, needs_management};
 use crate::settings;
 
-/// The one plugin whose absence from the file switches something off: the HTTP port.
+/// Its absence from the file closes the HTTP port.
 const MANAGEMENT: &str = "rabbitmq_management";
 
 const FILE: (&str, &str) = ("--enabled-plugins-file=", "In place of the one that the broker reads");
@@ -61,7 +61,7 @@ pub(super) const COMMANDS: &[Command] = &[
     },
     Command {
         name: "disable",
-        about: "Take plugins out of the enabled ones. Of their features, only the HTTP port goes",
+        about: "Take plugins out of the enabled ones",
         parameters: PLUGINS,
         banner: "",
         run: |call| {
@@ -112,7 +112,11 @@ impl PluginsFile {
     }
 
     fn is_on(&self, name: &str) -> bool {
-        BUILT_IN.contains(&name) && (name != MANAGEMENT || opens_http_port(&self.in_effect()))
+        match name {
+            MANAGEMENT => opens_http_port(&self.in_effect()),
+            CERTIFICATE_LOGINS | METRICS => self.names.as_ref().is_none_or(|names| names.contains(name)),
+            _ => BUILT_IN.contains(&name),
+        }
     }
 
     fn write(&self, names: BTreeSet<String>) -> Result<Output, Problem> {
@@ -122,13 +126,16 @@ impl PluginsFile {
         }
         let is_open = opens_http_port(&names);
         let changes_port = is_open != opens_http_port(&self.in_effect());
+        let is_dropped =
+            |name: &str| self.names.as_ref().is_some_and(|old| old.contains(name)) && !names.contains(name);
+        let closes_something = changes_port || is_dropped(CERTIFICATE_LOGINS) || is_dropped(METRICS);
         let list = join(names, ",");
         let effect = match std::fs::write(&self.path, format!("[{list}].\n")) {
             Ok(()) if changes_port && is_open => "The HTTP port opens at the broker's next start.",
             Ok(()) if changes_port => "The HTTP port closes at the broker's next start.",
-            Ok(()) => "The broker is unchanged: what is built in is always there.",
+            Ok(()) => "The broker reads the list at its next start.",
             // The broker will do as it was asked all the same.
-            Err(_) if !changes_port => return Ok(Output::Success(UNCHANGED.into())),
+            Err(_) if !closes_something => return Ok(Output::Success(UNCHANGED.into())),
             Err(error) => return Err(Problem::failed(format!("cannot write {}: {error}", self.path.display()))),
         };
         Ok(Output::Success(format!("The following plugins have been configured: [{list}]\n{effect}")))

@@ -57,7 +57,7 @@ struct Pair {
 pub(super) fn run(source: &Endpoint, target: &Endpoint, options: &Options) -> Result<(Plan, Report), Failure> {
     let mut report = Report::default();
     let original = source.get("/api/definitions")?;
-    let existing = target.get("/api/definitions")?;
+    let mut existing = target.get("/api/definitions")?;
     let mut queues = source.queues()?;
     let known = queues.iter().map(Queue::key).collect();
     queues.retain(|queue| options.covers(&queue.vhost) && !is_bookmark(queue));
@@ -65,8 +65,9 @@ pub(super) fn run(source: &Endpoint, target: &Endpoint, options: &Options) -> Re
     let mut additions = original.clone();
     definitions::adapt(&mut additions, &existing, options, &mut report)?;
     definitions::state_queue_types(&mut additions, &queues);
-    if let Err(error) = target.call(Method::POST, "/api/leveret/definitions/check", Some(&additions)) {
-        report.add(Obstacle, format!("the definitions would be refused: {error}"));
+    match target.call(Method::POST, "/api/leveret/definitions/check", Some(&additions)) {
+        Ok(defaults) => add_defaults(&mut existing, &defaults),
+        Err(error) => report.add(Obstacle, format!("the definitions would be refused: {error}")),
     }
     report_plugins(source, &mut report)?;
     let messages_left_behind = report_queues_left_behind(&queues, options, &mut report);
@@ -83,6 +84,13 @@ pub(super) fn run(source: &Endpoint, target: &Endpoint, options: &Options) -> Re
 
     let queues = pairs.into_iter().map(|pair| pair.queue).collect();
     Ok((Plan { definitions: survey.additions, queues, known, messages_left_behind }, report))
+}
+
+/// What the target's settings give a new vhost is there before the import's own definitions are.
+fn add_defaults(existing: &mut Value, defaults: &Value) {
+    for list in ["parameters", "permissions"] {
+        existing[list] = items(&existing[list]).chain(items(&defaults[list])).cloned().collect();
+    }
 }
 
 /// Whether a run takes this queue's messages.

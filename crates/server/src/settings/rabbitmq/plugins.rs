@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Environment, erlang};
 use crate::Failure;
-use crate::plugins::{BUILT_IN, needs_management};
+use crate::plugins::{BUILT_IN, CERTIFICATE_LOGINS, METRICS, needs_management};
 use crate::settings::{Settings, read_text, system_path};
 
 /// By being enabled, this keeps out every TLS client that is not on its list.
@@ -38,6 +38,18 @@ pub(super) fn apply(environment: &Environment, settings: &mut Settings) -> Resul
         settings.listeners.http.clear();
         settings.listeners.https.clear();
         settings.remarks.push(format!("{origin} lacks rabbitmq_management, so only http_listen opens the HTTP API"));
+    }
+    let lacks = |plugin| !names.iter().any(|name| name == plugin || name == "ALL");
+    if lacks(CERTIFICATE_LOGINS) && std::mem::take(&mut settings.connection.mechanisms.external) {
+        settings.remarks.push(format!("{origin} lacks {CERTIFICATE_LOGINS}, so EXTERNAL is not offered"));
+    }
+    let listeners = &mut settings.listeners;
+    let opens_metrics =
+        listeners.metrics.as_ref().is_some_and(|all| !all.is_empty()) || !listeners.secure_metrics.is_empty();
+    if lacks(METRICS) && opens_metrics {
+        listeners.metrics = Some(Vec::new());
+        listeners.secure_metrics.clear();
+        settings.remarks.push(format!("{origin} lacks {METRICS}, so only metrics_listen opens the metrics port"));
     }
     let lacking = names.into_iter().filter(|name| name != "ALL" && !BUILT_IN.contains(&name.as_str()));
     settings.ignored.extend(lacking.map(|name| format!("the plugin {name}")));

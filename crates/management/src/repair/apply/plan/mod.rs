@@ -86,9 +86,14 @@ impl<'a> Plan<'a> {
             let policies = plan.compare_policies(current.as_deref(), contents);
             plan.compare_contents(current.as_deref(), contents);
             let updates = std::mem::take(&mut plan.updates);
-            plan.reconfigure(Reconfiguration { policies, updates, ttl_reach: TtlReach::Backlog }, current.is_some());
+            let change = Reconfiguration { policies, updates, ttl_reach: TtlReach::Backlog };
+            // If this is refused, so is the change itself.
+            let backlogs = call.broker().session(None, name).and_then(|session| session.expiring_backlogs(&change));
+            plan.reconfigure(change, current.is_some());
             if let Some(current) = current {
-                plan.prune(&current, contents);
+                let mut backlogs = backlogs.unwrap_or_default();
+                backlogs.retain(|backlog| contents.queues.contains_key(&backlog.queue));
+                plan.prune(&current, contents, &backlogs);
             }
         }
         plan

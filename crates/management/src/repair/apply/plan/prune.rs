@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leveret_core::{Binding, Kind, Name, PolicyKind, Queue, Right, Session, Vhost};
+use leveret_core::{Binding, ExpiringBacklog, Kind, Name, PolicyKind, Queue, Right, Session, Vhost};
 
 use super::{BindingKey, Contents, Item, Outcome, Plan, Stage};
 use crate::api::{bindings, exchanges, queues};
@@ -28,8 +28,17 @@ fn holding(messages: u64) -> Option<String> {
     (messages > 0).then(|| format!("it holds {}", count_messages(messages)))
 }
 
+/// A cost for each of the backlogs whose dead letters need what would be deleted.
+fn dead_letter_costs(backlogs: &[ExpiringBacklog], needs_it: impl Fn(&ExpiringBacklog) -> bool) -> Vec<String> {
+    let cost = |backlog: &ExpiringBacklog| {
+        format!("queue {} holds {} that will expire into it", backlog.queue, count_messages(backlog.messages))
+    };
+    backlogs.iter().filter(|backlog| needs_it(backlog)).map(cost).collect()
+}
+
 impl<'a> Plan<'a> {
-    pub(super) fn prune(&mut self, vhost: &Vhost, wanted: &Contents<'_>) {
+    /// `backlogs` are those of the queues that stay.
+    pub(super) fn prune(&mut self, vhost: &Vhost, wanted: &Contents<'_>, backlogs: &[ExpiringBacklog]) {
         let leads_to_definable = |binding: &Binding| {
             binding.destination_kind == Kind::Exchange
                 || vhost.queue(&binding.destination).is_some_and(|queue| is_definable(&queue))
@@ -43,15 +52,16 @@ impl<'a> Plan<'a> {
         for binding in prunable {
             let key = BindingKey::of(&binding);
             if !wanted.bindings.contains_key(&key) {
-                let delayed =
-                    vhost.exchange(&binding.source).and_then(|source| source.delayed).filter(|count| *count > 0);
-                let stakes = Stakes {
-                    costs: Vec::from_iter(
-                        delayed.map(|count| format!("its exchange is delaying {}", count_messages(count))),
-                    ),
-                    guard: delayed.map(|_| (Kind::Exchange, binding.source.clone())),
-                    is_bound_by_file: false,
-                };
+                let source = vhost.exchange(&binding.source);
+                let is_direct = source.as_ref().is_some_and(|source| &*source.spec.kind == "direct");
+                let delayed = source.and_then(|source| source.delayed).filter(|count| *count > 0);
+                let mut costs = dead_letter_costs(backlogs, |backlog| {
+                    let has_other_key = backlog.routing_key.as_ref().is_some_and(|key| *key != binding.routing_key);
+                    backlog.exchange == binding.source && !(is_direct && has_other_key)
+                });
+                costs.extend(delayed.map(|count| format!("its exchange is delaying {}", count_messages(count))));
+                let guard = (!costs.is_empty()).then(|| (Kind::Exchange, binding.source.clone()));
+                let stakes = Stakes { costs, guard, is_bound_by_file: false };
                 let unbind = move |session: &Session| Ok(session.unbind(Binding::clone(&binding))?.durable_at);
                 self.delete(self.item("binding", &key.name(), key.detail()), stakes, unbind);
             }
@@ -66,8 +76,11 @@ impl<'a> Plan<'a> {
                 let report = queue.brief_report().unwrap_or_default();
                 let consumers = (report.consumers > 0).then(|| format!("it has consumers ({})", report.consumers));
                 let guard = (Kind::Queue, name.clone());
+                let awaited = dead_letter_costs(backlogs, |backlog| {
+                    backlog.exchange.is_empty() && backlog.routing_key.as_ref() == Some(&name)
+                });
                 let stakes = Stakes {
-                    costs: holding(report.all_messages).into_iter().chain(consumers).collect(),
+                    costs: holding(report.all_messages).into_iter().chain(consumers).chain(awaited).collect(),
                     is_bound_by_file: bound.contains(&guard),
                     guard: Some(guard),
                 };
@@ -85,7 +98,8 @@ impl<'a> Plan<'a> {
             let name = exchange.spec.name;
             if !is_built_in(&name) && !wanted.exchanges.contains_key(&name) {
                 let (item, guard) = (self.item("exchange", &name, String::new()), (Kind::Exchange, name.clone()));
-                let costs = Vec::from_iter(holding(exchange.delayed.unwrap_or(0)));
+                let mut costs = dead_letter_costs(backlogs, |backlog| backlog.exchange == name);
+                costs.extend(holding(exchange.delayed.unwrap_or(0)));
                 let stakes = Stakes { costs, is_bound_by_file: bound.contains(&guard), guard: Some(guard) };
                 let delete = move |session: &Session| Ok(session.delete_exchange(&name, false)?.durable_at);
                 self.delete(item, stakes, delete);

@@ -31,13 +31,16 @@ const HARMLESS_TLS_OPTIONS: &str = "backlog|bypass_pem_cache|client_renegotiatio
 const TLS_GROUPS: [&str; 3] = ["ssl_options", "management.ssl", "prometheus.ssl"];
 
 /// As Erlang terms, these have no part that can safely be passed over.
-const RESTRICTING_GROUPS: [&str; 6] = [
+const RESTRICTING_GROUPS: [&str; 9] = [
     "credential_validator",
     "default_limits",
     "default_permissions",
     "default_policies",
     "default_users",
+    "management.listener",
+    "management.tcp",
     "message_interceptors",
+    "prometheus.tcp",
 ];
 
 /// The keys of RabbitMQ 4.2 that neither protect, limit nor place anything that Leveret has.
@@ -82,6 +85,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "management.listener.ssl_opts.**",
     "management.listener.server.compress|max_keepalive|shutdown_timeout",
     "management|prometheus.tcp.compress|max_keepalive|shutdown_timeout",
+    "management|prometheus.listener|tcp.backlog|keepalive|nodelay|num_acceptors|recbuf|reuseaddr|sndbuf",
     "management_agent.disable_metrics_collector",
     "management_agent|prometheus.filter_aggregated_queue_metrics_pattern",
     // The looks of the log, and its parts that have no lines here.

@@ -4,7 +4,7 @@ use leveret_core::{Hashing, PasswordRule, QueueType};
 use tracing::level_filters::LevelFilter;
 
 use super::super::Environment;
-use crate::settings::{Address, Amount, Period, RevocationCheck, Rotation, Settings};
+use crate::settings::{Address, Amount, CertificateName, Period, RevocationCheck, Rotation, Settings};
 
 fn load(files: &[(&str, &str)]) -> Result<Settings, String> {
     let folder = tempfile::tempdir().unwrap();
@@ -249,4 +249,37 @@ fn a_list_of_plugins_without_management_keeps_the_http_port_shut() {
     let http = |plugins| load(&[("enabled_plugins", plugins)]).unwrap().listeners.http;
     assert_eq!(http("[rabbitmq_prometheus]."), []);
     assert_eq!(http("[rabbitmq_shovel_management]."), [Address::AllInterfaces(15672)]);
+}
+
+#[test]
+fn a_socket_option_that_places_or_limits_an_http_listener_stops_the_start() {
+    for terms in [
+        "[{rabbitmq_management, [{tcp_config, [{port, 15672}, {ifaddr, {127,0,0,1}}]}]}].",
+        "[{rabbitmq_management, [{listener, [{port, 15672}, {max_connections, 5}]}]}].",
+        "[{rabbitmq_prometheus, [{tcp_config, [{ifaddr, {127,0,0,1}}]}]}].",
+    ] {
+        assert!(refusal("advanced.config", terms).contains("cannot honour"), "{terms}");
+    }
+}
+
+#[test]
+fn a_plugin_that_is_not_enabled_opens_nothing() {
+    let conf = ("rabbitmq.conf", "auth_mechanisms.1 = EXTERNAL\nprometheus.tcp.port = 15692");
+    let doors = |plugins| {
+        let settings = load(&[conf, ("enabled_plugins", plugins)]).unwrap();
+        (settings.connection.mechanisms.external, settings.listeners.metrics.unwrap().len())
+    };
+    assert_eq!(doors("[rabbitmq_management]."), (false, 0));
+    assert_eq!(doors("[rabbitmq_auth_mechanism_ssl,rabbitmq_prometheus]."), (true, 1));
+}
+
+#[test]
+fn a_variable_is_read_together_with_the_keys_of_the_files() {
+    let mut settings = conf("anonymous_login_user = none\nssl_cert_login_from = subject_alternative_name");
+    let arguments = "-rabbit auth_mechanisms ['PLAIN','ANONYMOUS'] -rabbit ssl_cert_login_san_type email";
+    let variables = [("SERVER_ADDITIONAL_ERL_ARGS".into(), arguments.into())].into();
+    let environment = Environment { variables, from_file: Default::default(), folder: None, config: None };
+    environment.apply_variables(&mut settings).unwrap();
+    assert_eq!(Vec::from_iter(settings.connection.mechanism_names()), ["PLAIN"]);
+    assert!(matches!(settings.connection.mechanisms.certificate_name, CertificateName::Email));
 }

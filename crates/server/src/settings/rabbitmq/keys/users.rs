@@ -92,7 +92,11 @@ fn passwords(source: &mut Source, settings: &mut Settings) -> Result<(), Failure
 }
 
 fn mechanisms(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
-    let connection = &mut settings.connection;
+    let (connection, users) = (&mut settings.connection, &mut settings.users);
+    if let Some(name) = source.parse::<String>("anonymous_login_user")? {
+        users.has_no_anonymous_user = name == "none";
+        connection.anonymous_user = (name != "none").then_some(name);
+    }
     let listed = source.take_all("auth_mechanisms");
     if let Some(first) = listed.first() {
         let is_listed = |name| listed.iter().any(|entry| entry.value.eq_ignore_ascii_case(name));
@@ -101,14 +105,13 @@ fn mechanisms(source: &mut Source, settings: &mut Settings) -> Result<(), Failur
         own.amqplain = is_listed("AMQPLAIN");
         own.external = is_listed("EXTERNAL");
         own.anonymous = is_listed("ANONYMOUS");
-        if own.anonymous {
-            connection.anonymous_user.get_or_insert_with(|| GUEST.into());
-        } else if !(own.plain || own.amqplain || own.external) {
+        if !(own.plain || own.amqplain || own.external || own.anonymous) {
             return Err(first.cannot_honour("it has PLAIN, AMQPLAIN, EXTERNAL and ANONYMOUS"));
         }
+        if own.anonymous && !users.has_no_anonymous_user {
+            connection.anonymous_user.get_or_insert_with(|| GUEST.into());
+        }
     }
-    let user = source.parse::<String>("anonymous_login_user")?;
-    override_with(&mut connection.anonymous_user, user.map(|name| (name != "none").then_some(name)));
     override_with(&mut connection.anonymous_password, source.read("anonymous_login_pass", Entry::text)?);
     Ok(())
 }
@@ -117,7 +120,9 @@ fn certificate_name(source: &mut Source, settings: &mut Settings) -> Result<(), 
     use CertificateName::*;
 
     let kinds = [("dns", Dns), ("email", Email), ("uri", Uri), ("ip", Ip), ("other_name", OtherName)];
-    let kind = source.choice("ssl_cert_login_san_type", &kinds)?.unwrap_or(Dns);
+    let given_kind = source.choice("ssl_cert_login_san_type", &kinds)?;
+    override_option(&mut settings.users.alternative_name_kind, given_kind);
+    let kind = settings.users.alternative_name_kind.unwrap_or(Dns);
     let names = [
         ("distinguished_name", DistinguishedName),
         ("common_name", CommonName),
@@ -125,6 +130,9 @@ fn certificate_name(source: &mut Source, settings: &mut Settings) -> Result<(), 
         ("subject_alt_name", kind),
     ];
     let mechanisms = &mut settings.connection.mechanisms;
+    if !matches!(mechanisms.certificate_name, DistinguishedName | CommonName) {
+        override_with(&mut mechanisms.certificate_name, given_kind);
+    }
     override_with(&mut mechanisms.certificate_name, source.choice("ssl_cert_login_from", &names)?);
     override_with(&mut mechanisms.alternative_name_index, source.parse("ssl_cert_login_san_index")?);
     Ok(())
