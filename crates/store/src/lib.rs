@@ -25,6 +25,7 @@ mod segment;
 mod seq_set;
 mod signal;
 mod store;
+mod time;
 mod workers;
 
 pub use check::{Report, check, salvage};
@@ -39,4 +40,5 @@ pub use log::{Host, Log, LogId, Mark, Next, Scanned, Scanner, Taken, Tally};
 pub use payload::{Gather, Payload, PayloadBuilder};
 pub use scheduling::give_way;
 pub use store::{Config, Definitions, Load, Store};
+pub use time::{Millis, Timestamp};
 pub use workers::Workers;
