@@ -28,7 +28,7 @@ spec:
         app.kubernetes.io/name: leveret
     spec:
       automountServiceAccountToken: false
-      # Or a service's address would arrive in variables that begin with LEVERET_ or RABBITMQ_.
+      # Service links would set variables that begin with LEVERET_ or RABBITMQ_, which the broker reads as settings.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
       securityContext:

@@ -10,17 +10,10 @@ import uuid
 import pika.exceptions
 import pytest
 
-from harness import (
-    HOST,
-    REPOSITORY,
-    Endpoint,
-    bodies,
-    drain,
-    numbered,
-    publish_all,
-    wait_for,
-)
-from test_java import QUICK_START, classpath  # noqa: F401
+from support.broker import HOST, REPOSITORY, Endpoint
+from support.java import QUICK_START, compile_scenarios
+from support.messages import bodies, drain, numbered, publish_all
+from support.waiting import wait_for
 
 IMAGE = os.environ["LEVERET_IMAGE"]
 VOLUME = "/var/lib/rabbitmq"
@@ -115,7 +108,8 @@ def test_confirmed_messages_outlive_the_container(start, volume, mount):
     keeps_messages_across_a_kill(start(*LOGIN, "-v", f"{volume}:{mount}"))
 
 
-def test_the_java_client_finds_its_messages_in_a_new_container(start, volume, classpath):  # noqa: F811
+def test_the_java_client_finds_its_messages_in_a_new_container(start, volume, tmp_path):
+    classpath = compile_scenarios(tmp_path)
     container = start(*LOGIN, "-v", f"{volume}:{VOLUME}")
     command = ["java", *QUICK_START, "-cp", classpath, "ItemEvents", container.url, "crash"]
     with subprocess.Popen(

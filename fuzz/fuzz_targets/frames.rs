@@ -6,7 +6,8 @@ use leveret_codec::{FRAME_MIN_BYTES, Frame, encode};
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut rest = input;
     while let Ok(Some(frame)) = Frame::parse(rest, FRAME_MIN_BYTES) {
-        let (wire, mut encoded) = (rest.split_off(..frame.wire_len()).unwrap(), Vec::new());
+        let wire = rest.split_off(..frame.wire_len()).unwrap();
+        let mut encoded = Vec::new();
         encode::frame(&mut encoded, frame);
         assert_eq!(encoded, wire);
         assert!(matches!(Frame::parse(&wire[..wire.len() - 1], FRAME_MIN_BYTES), Ok(None)));

@@ -14,7 +14,8 @@ fn count_values(value: Value<'_>, depth: usize) -> usize {
 
 libfuzzer_sys::fuzz_target!(|entries: &[u8]| {
     let table = Table::new(entries);
-    let (values, converted) = (count_values(Value::Table(table), 0), decode_field_table(table));
+    let values = count_values(Value::Table(table), 0);
+    let converted = decode_field_table(table);
     if !table.is_valid() {
         return;
     }

@@ -27,7 +27,7 @@ REQUESTS = {
 }
 SCRAPES = {"scrape": "/metrics", "scrape of each object": "/metrics/per-object"}
 COMMANDS = {"ctl status": ["status"], "ctl list_queues": ["list_queues"], "ctl list_connections": ["list_connections"]}
-TARGETS = dict.fromkeys(["import", *REQUESTS, *SCRAPES], 5) | dict.fromkeys(COMMANDS, 20)
+OPERATIONS = ["import", *REQUESTS, *SCRAPES, *COMMANDS]
 
 
 def _request(port: int, path: str, body: bytes | None = None) -> None:

@@ -30,7 +30,7 @@ class Suite:
 
     def standard(self, broker: Broker, names: list[str]) -> Results:
         results: Results = {}
-        for name in [*rows.RATE_TARGETS, "latency"]:
+        for name in [*rows.RATES, "latency"]:
             if name in names and not name.startswith("backlog-"):
                 results |= self._attempt(broker, name, partial(self._median, broker, name, name, self.runs))
         # Rows that share their set-up are measured together. Memory rows need a broker that has done nothing yet.

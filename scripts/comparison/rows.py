@@ -1,42 +1,39 @@
-"""What is measured, and the targets."""
+"""What is measured."""
 
 # RabbitMQ can be silent for minutes while it recovers or deletes a large backlog.
 PATIENCE_SECONDS = 900
 PATIENCE = f"--timeout {PATIENCE_SECONDS}"
 
-# Scenarios of `leveret bench`, each with its target as a multiple of RabbitMQ's rate.
-RATE_TARGETS = {
-    "small": 49,
-    "work": 59,
-    "durable": 32,
-    "commit": 9.3,
-    "single": 4,
-    "fanout": 86,
-    "fanout-durable": 60,
-    "topic-10": 90,
-    "topic-10k": 100,
-    "large": 1.7,
-    "backlog-fill": 11.5,
-    "backlog-drain": 48,
-    "churn": 22,
-}
+# Scenarios of `leveret bench` that measure a rate.
+RATES = [
+    "small",
+    "work",
+    "durable",
+    "commit",
+    "single",
+    "fanout",
+    "fanout-durable",
+    "topic-10",
+    "topic-10k",
+    "large",
+    "backlog-fill",
+    "backlog-drain",
+    "churn",
+]
 
-# Rows where lower is better: the label, the figure's key, its decimal places, and the target.
+# Rows where lower is better: the label, the figure's key, and its decimal places.
 COSTS = {
     "latency": [
-        ("Latency at 5,000/s, p50 in µs", "p50_micros", 0, ""),
-        ("Latency at 5,000/s, p99 in µs", "p99_micros", 0, "4 times lower"),
+        ("Latency at 5,000/s, p50 in µs", "p50_micros", 0),
+        ("Latency at 5,000/s, p99 in µs", "p99_micros", 0),
     ],
-    "empty-memory": [("Resident memory when empty, MiB", "mib", 1, "10")],
-    "idle-memory": [("Each idle connection with a queue and a consumer, KiB", "kib", 1, "16")],
-    "backlog-memory": [("Peak resident memory while the backlog is queued, MiB", "mib", 1, "30")],
-    "restart": [("From a kill to the first delivery of that backlog, s", "seconds", 3, "1,000 times lower")],
+    "empty-memory": [("Resident memory when empty, MiB", "mib", 1)],
+    "idle-memory": [("Each idle connection with a queue and a consumer, KiB", "kib", 1)],
+    "backlog-memory": [("Peak resident memory while the backlog is queued, MiB", "mib", 1)],
+    "restart": [("From a kill to the first delivery of that backlog, s", "seconds", 3)],
 }
 
-STANDARD = [*RATE_TARGETS, *COSTS]
-
-# For any feature or load.
-WIDE_TARGET = 10
+STANDARD = [*RATES, *COSTS]
 
 # Arguments of `leveret bench`. Limits and expiry are armed but out of reach, since a dropped message fails the run.
 FEATURES = {

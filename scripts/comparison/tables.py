@@ -3,24 +3,22 @@
 from . import management, rows, tails
 from .generator import Figures, Results
 
-RATE_HEADINGS = ["Leveret /s", "RabbitMQ /s", "Ratio", "Target", "Leveret CPU µs", "RabbitMQ CPU µs", "Generator busy"]
+RATE_HEADINGS = ["Leveret /s", "RabbitMQ /s", "Ratio", "Leveret CPU µs", "RabbitMQ CPU µs", "Generator busy"]
 MISSING = "-"
 
 
 def standard(names: list[str], leveret: Results, rabbitmq: Results) -> str:
     rates = [
-        [name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}), target)]
-        for name, target in rows.RATE_TARGETS.items()
-        if name in names
+        [name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}))] for name in rows.RATES if name in names
     ]
     costs = []
     for name in filter(names.__contains__, rows.COSTS):
-        for label, key, places, target in rows.COSTS[name]:
+        for label, key, places in rows.COSTS[name]:
             ours, theirs = leveret.get(name, {}).get(key), rabbitmq.get(name, {}).get(key)
-            costs.append([label, _number(ours, places), _number(theirs, places), _ratio(theirs, ours), target])
+            costs.append([label, _number(ours, places), _number(theirs, places), _ratio(theirs, ours)])
     tables = [
         _table(["Scenario", *RATE_HEADINGS], rates),
-        _table(["Lower is better", "Leveret", "RabbitMQ", "Times lower", "Target"], costs),
+        _table(["Lower is better", "Leveret", "RabbitMQ", "Times lower"], costs),
     ]
     return "\n\n".join(filter(None, tables))
 
@@ -38,7 +36,7 @@ def features(names: list[str], depths: list[int], leveret: Results, rabbitmq: Re
 
 
 def loads(names: list[str], leveret: Results, rabbitmq: Results) -> str:
-    lines = [[name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}), rows.WIDE_TARGET)] for name in names]
+    lines = [[name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}))] for name in names]
     table = _table(["Load", *RATE_HEADINGS], lines)
     for name in names:
         ours, theirs = (_number(results.get(name, {}).get("rebind_rate"), 0) for results in (leveret, rabbitmq))
@@ -58,26 +56,25 @@ def quiet_queue(leveret: Results, rabbitmq: Results) -> str:
 
 
 def managed(leveret: Results, rabbitmq: Results) -> str:
-    headings, lines = ["Operation"], [[name] for name in management.TARGETS]
+    headings, lines = ["Operation"], [[name] for name in management.OPERATIONS]
     for count in management.CONNECTIONS:
         headings += [f"{2 * count:,} queues: Leveret ms", "RabbitMQ ms", "Times faster"]
         for line in lines:
             key = rows.sized_key(line[0], count)
             ours, theirs = (results.get(key, {}).get("milliseconds") for results in (leveret, rabbitmq))
             line += [_number(ours, 1), _number(theirs, 0), _ratio(theirs, ours)]
-    table = _table([*headings, "Target"], [[*line, str(management.TARGETS[line[0]])] for line in lines])
+    table = _table(headings, lines)
     if polling := leveret.get(rows.sized_key("polling", max(management.CONNECTIONS))):
         table += f"\n\nPolling each second takes {polling['percent']:.1f}% of Leveret's core."
     return table
 
 
-def _rate_cells(ours: Figures, theirs: Figures, target: float) -> list[str]:
+def _rate_cells(ours: Figures, theirs: Figures) -> list[str]:
     busy = ours.get("generator_busy_percent")
     return [
         _number(ours.get("rate"), 0),
         _number(theirs.get("rate"), 0),
         _ratio(ours.get("rate"), theirs.get("rate")),
-        f"{target:g}",
         _number(ours.get("broker_cpu_micros"), 2),
         _number(theirs.get("broker_cpu_micros"), 2),
         MISSING if busy is None else f"{busy:.0f}%",

@@ -5,14 +5,19 @@ how the tests themselves are checked against RabbitMQ.
 """
 
 import contextlib
+import fcntl
 import itertools
+import json
+import socket
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "wire")
+pytest.register_assert_rewrite("support")
 
-from harness import EXTERNAL_URL, Broker, ExternalBroker  # noqa: E402
-from wire import Wire  # noqa: E402
+from support.api import Api  # noqa: E402
+from support.broker import BINARY, EXTERNAL_URL, Broker, ExternalBroker  # noqa: E402
+from support.commands import Ctl  # noqa: E402
+from support.wire import Wire  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -53,8 +58,14 @@ def broker(request):
 
 
 @pytest.fixture
-def channel(broker):
-    return broker.channel()
+def channel(request, broker):
+    """A channel, which is in confirm mode if the test has the marker `confirms`."""
+    return broker.channel(confirm=bool(request.node.get_closest_marker("confirms")))
+
+
+@pytest.fixture(params=["classic", "quorum"])
+def queue_type(request):
+    return request.param
 
 
 @pytest.fixture
@@ -74,3 +85,66 @@ def dial():
 def wire(broker, dial):
     """A raw connection with channel 1 open."""
     return dial(broker).open()
+
+
+@pytest.fixture
+def non_loopback_address():
+    """An address of this machine, used only as the source of a connection to loopback."""
+    get_interface_address = 0x8915  # SIOCGIFADDR
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        for _, name in socket.if_nameindex():
+            try:
+                reply = fcntl.ioctl(probe, get_interface_address, name.encode().ljust(40, b"\0"))
+            except OSError:
+                continue
+            if reply[20] != 127:
+                return socket.inet_ntoa(reply[20:24])
+    pytest.skip("this machine has only loopback addresses")
+
+
+@pytest.fixture
+def api(broker):
+    """The broker's HTTP API, as its administrator."""
+    return Api(broker)
+
+
+@pytest.fixture
+def ctl(broker):
+    return Ctl(broker)
+
+
+@pytest.fixture
+def link(tmp_path):
+    """Links the binary under a name."""
+
+    def link(name):
+        (tmp_path / name).symlink_to(BINARY)
+        return tmp_path / name
+
+    return link
+
+
+@pytest.fixture
+def etc(tmp_path):
+    """Writes files to a stand-in for /etc/rabbitmq, and gives the variables that point to it."""
+
+    def write(files):
+        for name, content in files.items():
+            path = tmp_path / "etc/rabbitmq" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return {"SYS_PREFIX": str(tmp_path)}
+
+    return write
+
+
+@pytest.fixture
+def definitions_file(tmp_path):
+    """Writes a definitions file."""
+
+    def write(definitions, encoding="utf-8"):
+        path = tmp_path / "definitions.json"
+        path.write_text(json.dumps(definitions), encoding)
+        return path
+
+    return write

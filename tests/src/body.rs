@@ -1,9 +1,10 @@
 //! Bodies that say what they should be: a stamp of series, number and length, repeated.
 
 const STAMP_BYTES: usize = 16;
-/// With two stamps, no flipped bit leaves a valid body.
+/// The shortest body. With two stamps, no flipped bit leaves a valid one.
 pub const MIN_BYTES: usize = 2 * STAMP_BYTES;
 
+/// The body of `len` bytes that has this number in this series.
 pub fn make(series: u32, number: u64, len: usize) -> Vec<u8> {
     assert!(len >= MIN_BYTES);
     let stamp = [&series.to_be_bytes()[..], &number.to_be_bytes(), &(len as u32).to_be_bytes()].concat();

@@ -13,25 +13,39 @@ use crate::{Client, wait_until};
 
 const FREE_PORT: &str = "127.0.0.1:0";
 
+/// A broker that can be started, killed and started again. Dropping it kills the process and removes its files.
 pub struct Broker {
     binary: PathBuf,
     home: TempDir,
     process: Option<Child>,
+    /// Its data directory.
     pub data_dir: PathBuf,
+    /// The AMQP port of its latest start.
     pub port: u16,
     /// The text of `leveret.toml`.
     pub config: String,
+    /// Variables for its process.
     pub environment: Vec<(&'static str, OsString)>,
     /// A command that is given the broker's command line, and must `exec` it.
     pub launcher: Vec<OsString>,
 }
 
 impl Broker {
+    /// Prepares to run `binary` in a temporary directory.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         let home = TempDir::with_prefix("leveret-").expect("a temporary directory");
-        let (binary, data_dir) = (binary.into(), home.path().join("data"));
-        let (config, environment, launcher) = Default::default();
-        Self { binary, home, process: None, data_dir, port: 0, config, environment, launcher }
+        let binary = binary.into();
+        let data_dir = home.path().join("data");
+        Self {
+            binary,
+            home,
+            process: None,
+            data_dir,
+            port: 0,
+            config: String::new(),
+            environment: Vec::new(),
+            launcher: Vec::new(),
+        }
     }
 
     /// A path beside the data directory, removed with it.
@@ -65,12 +79,14 @@ impl Broker {
         Ok(())
     }
 
+    /// Starts the broker and connects to it.
     #[track_caller]
     pub fn start(&mut self) -> Client {
         assert_eq!(self.try_start(), Ok(()), "the broker did not start");
         self.connect()
     }
 
+    /// Connects as `guest`.
     #[track_caller]
     pub fn connect(&self) -> Client {
         Client::connect(self.port).expect("the broker takes a connection")
@@ -80,10 +96,12 @@ impl Broker {
         Pid::from_child(self.process.as_ref().expect("the broker is running"))
     }
 
+    /// Whether no process is running.
     pub fn has_exited(&mut self) -> bool {
         self.process.as_mut().is_none_or(|process| process.try_wait().unwrap().is_some())
     }
 
+    /// Waits for the process to end.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         wait_until("the broker exits", || self.has_exited());
@@ -99,11 +117,13 @@ impl Broker {
         self.wait()
     }
 
+    /// Ends the process with SIGKILL. Panics if it had ended already.
     #[track_caller]
     pub fn kill(&mut self) {
         assert_eq!(self.send(Signal::KILL).signal(), Some(Signal::KILL.as_raw()), "the broker had exited by itself");
     }
 
+    /// Ends the process with SIGTERM. Panics unless it exits cleanly.
     #[track_caller]
     pub fn stop(&mut self) {
         let status = self.send(Signal::TERM);
@@ -138,10 +158,12 @@ impl Broker {
         self.status_bytes("RssAnon:")
     }
 
+    /// The most that [`Self::memory_bytes`] has been.
     pub fn peak_memory_bytes(&self) -> u64 {
         self.status_bytes("VmHWM:").saturating_sub(self.status_bytes("RssFile:"))
     }
 
+    /// How many file descriptors the process has.
     pub fn open_files(&self) -> usize {
         fs::read_dir(self.proc("fd")).unwrap().count()
     }

@@ -1,155 +1,151 @@
-//! A blocking connection with one channel, in confirm mode. Output is written when the client next waits.
+//! The AMQP client as the tests use it: in confirm mode, and with a record of what the broker has said so far.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::io::{BufReader, Error, Read, Result, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::io::{Error, ErrorKind, Result};
 use std::time::Duration;
 
-use leveret_codec::methods::{basic, channel, connection};
-use leveret_codec::{
-    ContentHeader, Control, FieldValue, Frame, Method, PROTOCOL_HEADER, Properties, Publish, Settle, Verdict, encode,
-};
+use leveret_client::amqp::blocking::{self, CHANNEL, Dialer};
+use leveret_client::amqp::{self, Incoming, Message, Options, Target};
+use leveret_client::method;
+use leveret_codec::{Control, Properties, Publish, Settle, Verdict};
 
-use crate::{PATIENCE, method, table};
+use crate::PATIENCE;
 
-const CHANNEL: u16 = 1;
-const FRAME_MAX_BYTES: u32 = 128 << 10;
-
-#[derive(Debug)]
-pub struct Delivery {
-    pub tag: u64,
-    pub redelivered: bool,
-    pub properties: Vec<u8>,
-    pub body: Vec<u8>,
-}
-
+/// What the broker has sent.
 #[derive(Debug)]
 pub enum Event {
-    Delivery(Delivery),
+    /// A message for a consumer, or the answer to `basic.get`.
+    Delivery(Message),
     /// [`Client::unconfirmed`] has shrunk.
     Confirm,
     /// [`Client::blocked`] has changed.
     Alarm,
+    /// Any other method.
     Reply(Control),
 }
 
+/// A connection with one channel. Output is written when the client next waits.
+///
+/// A connection that ends is an error, because many tests kill the broker. A broker that breaks the protocol is a panic.
 pub struct Client {
-    socket: BufReader<TcpStream>,
-    pub output: Vec<u8>,
+    amqp: blocking::Client,
+    patience: Duration,
     /// Deliveries that came while something else was awaited.
-    pub deliveries: VecDeque<Delivery>,
-    /// How many messages have been published, and which of them, counting from zero, have no confirm yet.
+    pub deliveries: VecDeque<Message>,
+    /// How many messages have been published.
     pub published: u64,
+    /// Which of them, counting from zero, have no confirm yet.
     pub unconfirmed: BTreeSet<u64>,
     /// The reason in `connection.blocked`, until `connection.unblocked`.
     pub blocked: Option<String>,
 }
 
+fn io_error(error: amqp::Error) -> Error {
+    match error {
+        amqp::Error::Protocol(_) | amqp::Error::UnexpectedMethod(_) | amqp::Error::UnexpectedMessage => {
+            panic!("{error}")
+        }
+        amqp::Error::Stalled { .. } => Error::new(ErrorKind::WouldBlock, error),
+        other => Error::other(other),
+    }
+}
+
 impl Client {
+    /// Logs in as `guest` to a port on loopback.
     pub fn connect(port: u16) -> Result<Self> {
         Self::log_in(port, "guest", "guest", "/")
     }
 
+    /// Logs in to a port on loopback.
     pub fn log_in(port: u16, user: &str, password: &str, vhost: &str) -> Result<Self> {
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-        socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        let (deliveries, published, unconfirmed, blocked) = Default::default();
-        let (socket, output) = (BufReader::new(socket), PROTOCOL_HEADER.to_vec());
-        let mut client = Self { socket, output, deliveries, published, unconfirmed, blocked };
-        client.set_patience(PATIENCE)?;
-        client.reply()?;
-
-        let capabilities = table([("connection.blocked", FieldValue::Boolean(true))]);
-        let client_properties = table([("capabilities", FieldValue::FieldTable(capabilities))]);
-        let (mechanism, response, locale) = ("PLAIN".into(), format!("\0{user}\0{password}").into(), "en_US".into());
-        client.call(method!(Connection, connection::StartOk { client_properties, mechanism, response, locale }))?;
-        let frame_max = FRAME_MAX_BYTES;
-        client.send(method!(Connection, connection::TuneOk { channel_max: CHANNEL, frame_max, heartbeat: 0 }));
-        client.call(method!(Connection, connection::Open { virtual_host: vhost.into() }))?;
-        client.call(method!(Channel, channel::Open {}))?;
+        let options = Options {
+            user: user.into(),
+            password: password.into(),
+            vhost: vhost.into(),
+            wants_blocked_notices: true,
+            ..Options::default()
+        };
+        let target = Target { host: "127.0.0.1".into(), port, uses_tls: false, options };
+        let mut client = Self {
+            amqp: Dialer::new(target, None, PATIENCE).and_then(|dialer| dialer.connect()).map_err(io_error)?,
+            patience: PATIENCE,
+            deliveries: VecDeque::new(),
+            published: 0,
+            unconfirmed: BTreeSet::new(),
+            blocked: None,
+        };
         client.call(method!(Confirm, confirm::Select { nowait: false }))?;
         Ok(client)
     }
 
-    /// How long a read waits before it fails with `WouldBlock`.
-    pub fn set_patience(&self, patience: Duration) -> Result<()> {
-        self.socket.get_ref().set_read_timeout(Some(patience))
+    /// Sets how long [`Self::event`] waits before it fails with `WouldBlock`.
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.patience = patience;
     }
 
+    /// The bytes that wait to be written, which a test may spoil.
+    pub fn output(&mut self) -> &mut Vec<u8> {
+        self.amqp.connection.output_mut()
+    }
+
+    /// Adds a method to the output.
     pub fn send(&mut self, method: Control) {
-        encode::control(&mut self.output, if matches!(method, Control::Connection(_)) { 0 } else { CHANNEL }, &method);
+        self.amqp.send(&method);
     }
 
+    /// Adds a message to the output.
     pub fn publish(&mut self, exchange: &str, routing_key: &str, properties: &Properties<'_>, body: &[u8]) {
-        let (exchange, routing_key, mut encoded) = (exchange.as_bytes(), routing_key.as_bytes(), Vec::new());
+        let publish = Publish {
+            exchange: exchange.as_bytes(),
+            routing_key: routing_key.as_bytes(),
+            mandatory: false,
+            immediate: false,
+        };
+        let mut encoded = Vec::new();
         properties.encode(&mut encoded);
-        let publish = Publish { exchange, routing_key, mandatory: false, immediate: false };
-        encode::publish(&mut self.output, CHANNEL, &publish);
-        encode::content(&mut self.output, CHANNEL, &encoded, body, FRAME_MAX_BYTES);
+        self.amqp.connection.publish(CHANNEL, &publish, &encoded, body);
         self.unconfirmed.insert(self.published);
         self.published += 1;
     }
 
+    /// Adds an ack, a nack or a reject of one delivery to the output.
     pub fn settle(&mut self, delivery_tag: u64, verdict: Verdict) {
-        encode::settle(&mut self.output, CHANNEL, Settle { delivery_tag, multiple: false, verdict });
+        self.amqp.connection.settle(CHANNEL, Settle { delivery_tag, multiple: false, verdict });
     }
 
+    /// Writes all the output, and reads nothing.
     pub fn flush(&mut self) -> Result<()> {
-        let written = self.socket.get_mut().write_all(&self.output);
-        self.output.clear();
-        written
+        self.amqp.flush().map_err(io_error)
     }
 
-    fn payload(&mut self) -> Result<Vec<u8>> {
-        if self.socket.buffer().is_empty() {
-            self.flush()?;
+    fn receive(&mut self) -> Result<Incoming> {
+        if let Some(incoming) = self.amqp.receive_buffered().map_err(io_error)? {
+            return Ok(incoming);
         }
-        let mut frame = vec![0; 7];
-        self.socket.read_exact(&mut frame)?;
-        let len = u32::from_be_bytes(frame[3..].try_into().expect("four bytes")).min(FRAME_MAX_BYTES);
-        frame.extend_from_slice(&vec![0; len as usize + 1]);
-        self.socket.read_exact(&mut frame[7..])?;
-        Ok(Frame::parse(&frame, FRAME_MAX_BYTES).expect("a valid frame").expect("a whole frame").payload.to_vec())
-    }
-
-    fn content(&mut self, tag: u64, redelivered: bool) -> Result<Delivery> {
-        let header = self.payload()?;
-        let header = ContentHeader::decode(&header).expect("a content header");
-        let mut body = Vec::new();
-        while (body.len() as u64) < header.body_size {
-            body.extend_from_slice(&self.payload()?);
-        }
-        Ok(Delivery { tag, redelivered, properties: header.properties.to_vec(), body })
+        self.flush()?;
+        self.amqp.receive(self.patience).map_err(io_error)?.ok_or(ErrorKind::WouldBlock.into())
     }
 
     /// What the broker sends next. A close or a nack is an error.
     pub fn event(&mut self) -> Result<Event> {
-        match Method::decode(&self.payload()?).expect("a valid method") {
-            Method::Deliver(deliver) => self.content(deliver.delivery_tag, deliver.redelivered).map(Event::Delivery),
-            Method::Settle(Settle { delivery_tag, multiple, verdict: Verdict::Ack }) => {
+        match self.receive()? {
+            Incoming::Message(message) => Ok(Event::Delivery(message)),
+            Incoming::Method(reply) => Ok(Event::Reply(*reply)),
+            Incoming::Confirm(Settle { delivery_tag, multiple, verdict: Verdict::Ack }) => {
                 assert!(self.unconfirmed.remove(&(delivery_tag - 1)), "confirm {delivery_tag} was not owed");
                 if multiple {
                     self.unconfirmed = self.unconfirmed.split_off(&delivery_tag);
                 }
                 Ok(Event::Confirm)
             }
-            Method::Control(control) => match *control {
-                Control::Basic(basic::AMQPMethod::GetOk(got)) => {
-                    self.content(got.delivery_tag, got.redelivered).map(Event::Delivery)
-                }
-                Control::Connection(connection::AMQPMethod::Blocked(blocked)) => {
-                    self.blocked = Some(blocked.reason.to_string());
-                    Ok(Event::Alarm)
-                }
-                Control::Connection(connection::AMQPMethod::Unblocked(_)) => {
-                    self.blocked = None;
-                    Ok(Event::Alarm)
-                }
-                close @ (Control::Connection(connection::AMQPMethod::Close(_))
-                | Control::Channel(channel::AMQPMethod::Close(_))) => Err(Error::other(format!("{close:?}"))),
-                reply => Ok(Event::Reply(reply)),
-            },
+            Incoming::Blocked(reason) => {
+                self.blocked = Some(reason);
+                Ok(Event::Alarm)
+            }
+            Incoming::Unblocked => {
+                self.blocked = None;
+                Ok(Event::Alarm)
+            }
             other => Err(Error::other(format!("{other:?}"))),
         }
     }
@@ -164,6 +160,7 @@ impl Client {
         Ok(None)
     }
 
+    /// Takes in events until `condition` holds. A reply among them is an error.
     pub fn read_until(&mut self, condition: impl Fn(&Self) -> bool) -> Result<()> {
         while !condition(self) {
             if let Some(reply) = self.step()? {
@@ -173,6 +170,7 @@ impl Client {
         Ok(())
     }
 
+    /// Takes in events until one is a reply.
     pub fn reply(&mut self) -> Result<Control> {
         loop {
             if let Some(reply) = self.step()? {
@@ -181,16 +179,19 @@ impl Client {
         }
     }
 
+    /// Sends a method and waits for its reply.
     pub fn call(&mut self, method: Control) -> Result<Control> {
         self.send(method);
         self.reply()
     }
 
-    pub fn delivery(&mut self) -> Result<Delivery> {
+    /// The next delivery, which may have come already.
+    pub fn delivery(&mut self) -> Result<Message> {
         self.read_until(|client| !client.deliveries.is_empty())?;
         Ok(self.deliveries.pop_front().expect("it has just come"))
     }
 
+    /// Waits until every publish has its confirm.
     pub fn await_confirms(&mut self) -> Result<()> {
         self.read_until(|client| client.unconfirmed.is_empty())
     }

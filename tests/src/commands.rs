@@ -5,30 +5,21 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use leveret_codec::methods::queue;
-use leveret_codec::{Control, FieldTable, FieldValue, Properties, Verdict};
+use leveret_codec::{Control, FieldTable, Properties, Verdict};
 
-use crate::{Client, Delivery, Event, body, method};
+use crate::{Client, Event, Message, body, method, table};
 
+/// The properties of a persistent message.
 pub static PERSISTENT: LazyLock<Properties<'_>> =
     LazyLock::new(|| Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() });
+/// The properties of a transient message.
 pub static TRANSIENT: LazyLock<Properties<'_>> = LazyLock::new(Properties::default);
 
 /// How much [`Client::fill`] publishes between waits for confirms.
 const FILL_BATCH_BYTES: usize = 2 << 20;
 
-pub fn table<'a>(entries: impl IntoIterator<Item = (&'a str, FieldValue)>) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (key, value) in entries {
-        table.insert(key.into(), value);
-    }
-    table
-}
-
-pub fn text(text: &str) -> FieldValue {
-    FieldValue::LongString(text.into())
-}
-
 impl Client {
+    /// Declares a durable queue with no arguments.
     pub fn declare(&mut self, queue: &str) -> Result<()> {
         self.declare_with(queue, table([]))
     }
@@ -41,16 +32,22 @@ impl Client {
 
     /// Declares a durable exchange.
     pub fn declare_exchange(&mut self, exchange: &str, kind: &str, arguments: FieldTable) -> Result<()> {
-        let (exchange, kind, durable) = (exchange.into(), kind.into(), true);
+        let exchange = exchange.into();
+        let kind = kind.into();
+        let durable = true;
         let declare = method!(Exchange, exchange::Declare { exchange, kind, durable, arguments, ..Default::default() });
         self.call(declare).map(drop)
     }
 
+    /// Binds a queue to an exchange.
     pub fn bind(&mut self, queue: &str, exchange: &str, routing_key: &str) -> Result<()> {
-        let (queue, exchange, routing_key) = (queue.into(), exchange.into(), routing_key.into());
+        let queue = queue.into();
+        let exchange = exchange.into();
+        let routing_key = routing_key.into();
         self.call(method!(Queue, queue::Bind { queue, exchange, routing_key, ..Default::default() })).map(drop)
     }
 
+    /// How many messages are ready in a queue.
     pub fn ready_count(&mut self, queue: &str) -> Result<u64> {
         match self.call(method!(Queue, queue::Declare { queue: queue.into(), passive: true, ..Default::default() }))? {
             Control::Queue(queue::AMQPMethod::DeclareOk(declared)) => Ok(declared.message_count.into()),
@@ -58,17 +55,21 @@ impl Client {
         }
     }
 
+    /// Starts a consumer that acks, with the queue's name as its tag.
     pub fn consume(&mut self, queue: &str, prefetch_count: u16) -> Result<()> {
         self.consume_with(queue, prefetch_count, table([]))
     }
 
+    /// Like [`Self::consume`], with arguments.
     pub fn consume_with(&mut self, queue: &str, prefetch_count: u16, arguments: FieldTable) -> Result<()> {
         self.call(method!(Basic, basic::Qos { prefetch_count, global: false }))?;
-        let (queue, consumer_tag) = (queue.into(), queue.into());
+        let consumer_tag = queue.into();
+        let queue = queue.into();
         self.call(method!(Basic, basic::Consume { queue, consumer_tag, arguments, ..Default::default() })).map(drop)
     }
 
-    pub fn get(&mut self, queue: &str) -> Result<Option<Delivery>> {
+    /// Takes one message with `basic.get`, and leaves it unacked.
+    pub fn get(&mut self, queue: &str) -> Result<Option<Message>> {
         self.send(method!(Basic, basic::Get { queue: queue.into(), no_ack: false }));
         loop {
             match self.event()? {
@@ -79,8 +80,9 @@ impl Client {
         }
     }
 
-    pub fn ack(&mut self, delivery: &Delivery) {
-        self.settle(delivery.tag, Verdict::Ack);
+    /// Adds an ack to the output.
+    pub fn ack(&mut self, delivery: &Message) {
+        self.settle(delivery.delivery_tag, Verdict::Ack);
     }
 
     /// Returns once the broker has handled all that was sent, and requeued what was not acked.
@@ -93,7 +95,7 @@ impl Client {
     pub fn fill(&mut self, queue: &str, properties: &Properties<'_>, numbers: Range<u64>, len: usize) -> Result<()> {
         for number in numbers {
             self.publish("", queue, properties, &body::make(0, number, len));
-            if self.output.len() >= FILL_BATCH_BYTES {
+            if self.output().len() >= FILL_BATCH_BYTES {
                 self.await_confirms()?;
             }
         }
@@ -111,7 +113,7 @@ impl Client {
     }
 
     /// Takes and acks every ready message.
-    pub fn drain(&mut self, queue: &str) -> Result<Vec<Delivery>> {
+    pub fn drain(&mut self, queue: &str) -> Result<Vec<Message>> {
         let mut deliveries = Vec::new();
         while let Some(delivery) = self.get(queue)? {
             self.ack(&delivery);

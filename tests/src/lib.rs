@@ -1,5 +1,7 @@
 //! What the tests of the real binary and the soak share: a broker process, a client, and bodies that can be checked.
 
+#![warn(missing_docs)]
+
 pub mod body;
 mod broker;
 mod client;
@@ -8,24 +10,18 @@ mod commands;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, files_under};
-pub use client::{Client, Delivery, Event};
-pub use commands::{PERSISTENT, TRANSIENT, table, text};
+pub use client::{Client, Event};
+pub use commands::{PERSISTENT, TRANSIENT};
+pub use leveret_client::amqp::{Message, long_string, table};
+pub use leveret_client::method;
 pub use leveret_codec as codec;
 
+/// The bytes in a mebibyte.
 pub const MIB: u64 = 1 << 20;
 /// How long anything may take. Generous, because only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// `method!(Queue, queue::Purge { .. })` is that method as a `Control`.
-#[macro_export]
-macro_rules! method {
-    ($class:ident, $module:ident::$method:ident $fields:tt) => {
-        $crate::codec::Control::$class($crate::codec::methods::$module::AMQPMethod::$method(
-            $crate::codec::methods::$module::$method $fields
-        ))
-    };
-}
-
+/// Polls `condition`, and panics with `what` if it does not hold within [`PATIENCE`].
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;

@@ -33,7 +33,8 @@ fn assert_memory_stayed_within(broker: &Broker, budget: u64) {
 }
 
 fn backlog_stays_on_disk_and_drains_in_order(properties: &Properties<'_>) {
-    let (mut broker, count) = (broker(), messages(192));
+    let mut broker = broker();
+    let count = messages(192);
     let mut client = broker.start();
     client.declare(QUEUE).unwrap();
     client.fill(QUEUE, properties, 0..count, BODY_BYTES).unwrap();
@@ -56,7 +57,8 @@ fn transient_backlog_stays_on_disk_and_drains_in_order() {
 
 #[test]
 fn consumer_that_never_acks_holds_no_bodies_and_stops_at_max_unacked() {
-    let (mut broker, limit) = (broker(), messages(256));
+    let mut broker = broker();
+    let limit = messages(256);
     broker.config = format!("[limits]\nmax_unacked = {limit}");
     let mut client = broker.start();
     client.declare(QUEUE).unwrap();
@@ -64,7 +66,9 @@ fn consumer_that_never_acks_holds_no_bodies_and_stops_at_max_unacked() {
 
     let mut hoarder = broker.connect();
     hoarder.consume(QUEUE, 0).unwrap();
-    (0..limit).for_each(|number| assert_eq!(body::verify(0, &hoarder.delivery().unwrap().body), number));
+    for number in 0..limit {
+        assert_eq!(body::verify(0, &hoarder.delivery().unwrap().body), number);
+    }
     assert_eq!((hoarder.ready_count(QUEUE).unwrap(), hoarder.deliveries.len()), (100, 0));
     assert_memory_stayed_within(&broker, FLOWING_BYTES);
 
@@ -126,7 +130,9 @@ fn open_files_do_not_grow_with_the_queues_that_have_a_backlog() {
 #[test]
 fn fast_publisher_and_consumer_that_never_reads_starve_nobody() {
     let mut broker = broker();
-    let (mut client, mut flooder, mut stuck) = (broker.start(), broker.connect(), broker.connect());
+    let mut client = broker.start();
+    let mut flooder = broker.connect();
+    let mut stuck = broker.connect();
     client.declare(QUEUE).and_then(|()| client.declare("flooded")).unwrap();
     client.consume(QUEUE, 1).unwrap();
     stuck.consume("flooded", 0).unwrap();
@@ -144,13 +150,15 @@ fn fast_publisher_and_consumer_that_never_reads_starve_nobody() {
             flooded.and_then(|()| flooder.await_confirms()).unwrap();
         });
         while is_flooding.load(Relaxed) {
-            let (start, number) = (Instant::now(), client.published);
+            let start = Instant::now();
+            let number = client.published;
             client.fill(QUEUE, &PERSISTENT, number..number + 1, 100).and_then(|()| client.expect([number])).unwrap();
             round_trips.push(start.elapsed());
         }
     });
     round_trips.sort();
-    let (count, slowest) = (round_trips.len(), *round_trips.last().unwrap());
+    let count = round_trips.len();
+    let slowest = *round_trips.last().unwrap();
     println!("{count} confirmed round trips in the flood: median {:?}, slowest {slowest:?}", round_trips[count / 2]);
     assert!(count >= 10 && slowest < AT_ONCE);
     assert_memory_stayed_within(&broker, FLOWING_BYTES);

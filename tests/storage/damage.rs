@@ -53,7 +53,8 @@ impl Subject {
 
     /// The file that has this message, and where.
     fn place_of(&self, number: u64, folder: &str) -> (PathBuf, usize) {
-        let (body, prefix) = (body::make(0, number, BODY_BYTES), self.broker.data_dir.join(folder));
+        let body = body::make(0, number, BODY_BYTES);
+        let prefix = self.broker.data_dir.join(folder);
         let mut files =
             self.intact.iter().filter(|(path, _)| path.to_str().unwrap().starts_with(prefix.to_str().unwrap()));
         files.find_map(|(path, bytes)| Some((path.clone(), find(bytes, &body)?))).expect("the message is there")
@@ -69,7 +70,9 @@ impl Subject {
         }
         fs::remove_dir_all(&self.broker.data_dir).unwrap();
         fs::create_dir_all(self.broker.data_dir.join("segments")).unwrap();
-        files.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        for (path, bytes) in &files {
+            fs::write(path, bytes).unwrap();
+        }
         files
     }
 
@@ -127,7 +130,8 @@ enum Outcome {
 }
 
 fn harm_every_file(end: fn(&mut Broker)) {
-    let (mut subject, mut rng) = (Subject::new(end), seeded());
+    let mut subject = Subject::new(end);
+    let mut rng = seeded();
     let mut outcomes = BTreeMap::<_, u32>::new();
     for (path, bytes) in subject.intact.clone() {
         // Much of each file is padding, where harm proves little. The reserve is nothing else.

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use leveret_tests::codec::{Control, FieldValue};
-use leveret_tests::{Broker, Client, PATIENCE, PERSISTENT, TRANSIENT, body, method, table, text, wait_until};
+use leveret_tests::{Broker, Client, PATIENCE, PERSISTENT, TRANSIENT, body, long_string, method, table, wait_until};
 use rustix::io::Errno;
 
 use crate::faults::{Action, Call, Faults, has_struck};
@@ -33,7 +33,8 @@ fn fail_under_load(call: Call, file: &str, errno: Errno) -> u64 {
     let confirmed = client.unconfirmed.first().copied().unwrap_or(client.published);
 
     assert_eq!(broker.wait().code(), Some(1));
-    let (log, cause) = (broker.log(), std::io::Error::from(errno).to_string());
+    let log = broker.log();
+    let cause = std::io::Error::from(errno).to_string();
     let path = broker.data_dir.join(file).display().to_string();
     assert!(log.lines().any(|line| line.contains("ERROR") && line.contains(&path) && line.contains(&cause)));
 
@@ -82,10 +83,10 @@ fn segment_write_is_retried_until_the_disk_has_room() {
 
 #[track_caller]
 fn assert_silent(client: &mut Client) {
-    client.set_patience(SILENCE).unwrap();
+    client.set_patience(SILENCE);
     let early = client.event();
     assert!(early.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock), "{early:?} came before the sync");
-    client.set_patience(PATIENCE).unwrap();
+    client.set_patience(PATIENCE);
 }
 
 #[test]
@@ -108,7 +109,7 @@ fn only_a_persistent_confirm_waits_for_the_sync() {
 #[test]
 fn quorum_and_deduplicating_queues_deliver_only_what_is_synced() -> std::io::Result<()> {
     for arguments in
-        [table([("x-queue-type", text("quorum"))]), table([("x-dedup-window", FieldValue::LongInt(60_000))])]
+        [table([("x-queue-type", long_string("quorum"))]), table([("x-dedup-window", FieldValue::LongInt(60_000))])]
     {
         let (broker, faults, mut publisher) = start();
         let [mut consumer, mut getter, mut bystander] = [(); 3].map(|()| broker.connect());
@@ -152,7 +153,9 @@ fn quiet_publisher_is_not_held_for_one_that_outruns_the_disk() {
     busy.publish("", QUEUE, &PERSISTENT, &body::make(0, 0, 100));
     busy.flush().unwrap();
     wait_until("a sync is held", || has_struck(&broker));
-    (1..SENT).for_each(|number| busy.publish("", QUEUE, &PERSISTENT, &body::make(0, number, BODY_BYTES)));
+    for number in 1..SENT {
+        busy.publish("", QUEUE, &PERSISTENT, &body::make(0, number, BODY_BYTES));
+    }
     std::thread::scope(|scope| {
         scope.spawn(|| busy.await_confirms().unwrap());
         // This is more than the journal's open batch may hold.
@@ -198,7 +201,9 @@ fn durable_replies_wait_for_the_sync() {
     let (_broker, faults, mut client) = start();
     client.declare_exchange("source", "fanout", table([])).unwrap();
     client.fill(QUEUE, &PERSISTENT, 0..1, 100).unwrap();
-    let (queue, exchange, source) = (|| "new".into(), || "new".into(), || "source".into());
+    let queue = || "new".into();
+    let exchange = || "new".into();
+    let source = || "source".into();
     let changes: [Control; 9] = [
         method!(Queue, queue::Declare { queue: queue(), durable: true, ..Default::default() }),
         method!(

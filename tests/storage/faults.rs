@@ -31,7 +31,8 @@ pub(crate) struct Faults {
 impl Faults {
     /// Takes effect at the broker's next start.
     pub(crate) fn install(broker: &mut Broker) -> Self {
-        let (source, library) = (concat!(env!("CARGO_MANIFEST_DIR"), "/storage/faults.c"), broker.scratch("faults.so"));
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/storage/faults.c");
+        let library = broker.scratch("faults.so");
         let compiled = Command::new("cc").args(["-shared", "-fPIC", source, "-ldl", "-o"]).arg(&library).status();
         assert!(compiled.expect("these tests need a C compiler, `cc`").success());
         let rule = broker.scratch("fault-rule");
@@ -46,7 +47,8 @@ impl Faults {
             Action::Hold => 0,
             Action::Kill => -1,
         };
-        let (draft, call) = (self.rule.with_extension("new"), format!("{call:?}").to_lowercase());
+        let draft = self.rule.with_extension("new");
+        let call = format!("{call:?}").to_lowercase();
         fs::write(&draft, format!("{call} /data/{file} {let_by} {action}")).unwrap();
         fs::rename(draft, &self.rule).unwrap();
     }

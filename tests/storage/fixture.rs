@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use leveret_tests::codec::{FieldValue, Properties, TableWriter, Value, Verdict};
-use leveret_tests::{Broker, Client, PERSISTENT, body, table, text};
+use leveret_tests::{Broker, Client, PERSISTENT, body, long_string, table};
 
 use crate::{broker, numbers, setting};
 
@@ -26,8 +26,10 @@ fn tar(directory: &Path, arguments: &[&str]) {
 fn declare_all(client: &mut Client) -> Result<()> {
     client.declare_exchange("front", "fanout", table([]))?;
     client.declare_exchange("events", "topic", table([]))?;
-    client.declare_exchange("later", "x-delayed-message", table([("x-delayed-type", text("direct"))]))?;
-    ROUTED_QUEUES.iter().try_for_each(|kind| client.declare_with(kind, table([("x-queue-type", text(kind))])))?;
+    client.declare_exchange("later", "x-delayed-message", table([("x-delayed-type", long_string("direct"))]))?;
+    ROUTED_QUEUES
+        .iter()
+        .try_for_each(|kind| client.declare_with(kind, table([("x-queue-type", long_string(kind))])))?;
     client.declare_with("priority", table([("x-max-priority", FieldValue::LongInt(5))]))?;
     client.declare("due")
 }
@@ -49,7 +51,8 @@ fn generate() -> Result<()> {
     broker.try_start().unwrap();
     let mut client = log_in(&broker, "/")?;
     declare_all(&mut client)?;
-    let (destination, source) = ("events".into(), "front".into());
+    let destination = "events".into();
+    let source = "front".into();
     client.call(leveret_tests::method!(Exchange, exchange::Bind { destination, source, ..Default::default() }))?;
     ROUTED_QUEUES.iter().try_for_each(|queue| client.bind(queue, "events", "order.#"))?;
     client.bind("due", "later", "due")?;
@@ -59,7 +62,8 @@ fn generate() -> Result<()> {
     broker.stop();
 
     broker.try_start().unwrap();
-    let (mut client, mut staging) = (log_in(&broker, "/")?, log_in(&broker, "staging")?);
+    let mut client = log_in(&broker, "/")?;
+    let mut staging = log_in(&broker, "staging")?;
     staging.declare("classic")?;
     staging.fill("classic", &PERSISTENT, 7..8, BODY_BYTES)?;
     let first = client.get("classic")?.expect("a message");
@@ -79,7 +83,7 @@ fn generate() -> Result<()> {
 
 fn reject_first(client: &mut Client) -> Result<()> {
     let first = client.get("quorum")?.expect("a message");
-    client.settle(first.tag, Verdict::Reject { requeue: true });
+    client.settle(first.delivery_tag, Verdict::Reject { requeue: true });
     Ok(())
 }
 
@@ -108,7 +112,7 @@ fn format_1_opens_whole() -> Result<()> {
     let headers = Properties::decode(&quorum[0].properties).unwrap().headers.expect("headers");
     assert_eq!(headers.get(b"x-delivery-count"), Some(Value::Integer(2)));
 
-    client.consume_with("stream", 10, table([("x-stream-offset", text("first"))]))?;
+    client.consume_with("stream", 10, table([("x-stream-offset", long_string("first"))]))?;
     client.expect(0..4)?;
     client.consume("due", 10)?;
     client.expect([9])?;

@@ -25,7 +25,8 @@ fn disk_alarm_holds_publishers_until_consumers_have_drained() {
     let (disk, config) = disk_and_config();
     let directory = TempDir::new_in(disk).unwrap();
     let mut broker = broker();
-    (broker.data_dir, broker.config) = (directory.path().join("data"), config);
+    broker.data_dir = directory.path().join("data");
+    broker.config = config;
     let mut publisher = broker.start();
     publisher.declare(QUEUE).unwrap();
     while publisher.blocked.is_none() {

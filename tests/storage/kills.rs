@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leveret_tests::{Broker, Client, PERSISTENT, body, files_under, table, text, wait_until};
+use leveret_tests::{Broker, Client, PERSISTENT, body, files_under, long_string, table, wait_until};
 use rustix::process::Signal;
 
 use crate::faults::{Action, Call, Faults, has_struck};
@@ -111,14 +111,17 @@ impl Run {
         drop(self.broker.start());
         // A queue whose consumer stays away builds a backlog.
         let consumers = QUEUES.map(|(queue, _, series)| {
-            let (mut client, rng) = (self.broker.connect(), self.rng.fork());
+            let mut client = self.broker.connect();
+            let rng = self.rng.fork();
             (self.rng.u8(..4) > 0).then(|| {
                 client.consume(queue, 1000).unwrap();
                 thread::spawn(move || consume(client, series, rng))
             })
         });
         let publishers = [0, 1].map(|series| {
-            let (client, first, rng) = (self.broker.connect(), self.next_numbers[series], self.rng.fork());
+            let client = self.broker.connect();
+            let first = self.next_numbers[series];
+            let rng = self.rng.fork();
             thread::spawn(move || publish(client, series, first, rng))
         });
         match moment {
@@ -174,15 +177,24 @@ fn nothing_confirmed_is_lost_to_kills() {
     let mut client = broker.start();
     for (queue, kind, series) in QUEUES {
         client.declare_exchange(EXCHANGES[series], "fanout", table([])).unwrap();
-        client.declare_with(queue, table([("x-queue-type", text(kind))])).unwrap();
+        client.declare_with(queue, table([("x-queue-type", long_string(kind))])).unwrap();
         client.bind(queue, EXCHANGES[series], "").unwrap();
     }
     broker.kill();
 
-    let (ledgers, next_numbers) = Default::default();
-    let mut run = Run { broker, faults, rng: seeded(), ledgers, next_numbers, confirmed: 0, delivered: 0 };
-    let (rounds, mut in_recovery) = (setting("LEVERET_KILL_ROUNDS", 6), 0);
-    let (random, touching) = (Moment::Random, Moment::Touching);
+    let mut run = Run {
+        broker,
+        faults,
+        rng: seeded(),
+        ledgers: Default::default(),
+        next_numbers: [0; 2],
+        confirmed: 0,
+        delivered: 0,
+    };
+    let rounds = setting("LEVERET_KILL_ROUNDS", 6);
+    let mut in_recovery = 0;
+    let random = Moment::Random;
+    let touching = Moment::Touching;
     let moments = [random, touching("segments"), random, touching("catalog"), random, touching("journal")];
     for (round, moment) in (0..rounds).zip(moments.into_iter().cycle()) {
         run.kill_under_load(moment);

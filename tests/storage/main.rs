@@ -12,7 +12,7 @@ mod reclamation;
 
 use std::env;
 
-use leveret_tests::{Broker, Delivery, body};
+use leveret_tests::{Broker, Message, body};
 
 fn broker() -> Broker {
     Broker::new(env::var_os("LEVERET_BINARY").unwrap_or(env!("CARGO_BIN_EXE_leveret-under-test").into()))
@@ -30,7 +30,7 @@ fn seeded() -> fastrand::Rng {
 }
 
 /// Verifies bodies of series 0, and returns their numbers.
-fn numbers(deliveries: &[Delivery]) -> Vec<u64> {
+fn numbers(deliveries: &[Message]) -> Vec<u64> {
     deliveries.iter().map(|delivery| body::verify(0, &delivery.body)).collect()
 }
 

@@ -19,7 +19,8 @@ fn old_unacked_message_and_abandoned_queue_pin_only_their_share() {
     const BURST: u64 = 512;
     let bursts = 8 * setting("LEVERET_BACKLOG_SCALE", 1);
     let mut broker = broker();
-    let (mut client, mut holder) = (broker.start(), broker.connect());
+    let mut client = broker.start();
+    let mut holder = broker.connect();
     client.declare("busy").and_then(|()| client.declare("abandoned")).unwrap();
     // The abandoned queue's messages are spread all through the busy one's.
     for burst in 0..bursts {
@@ -60,7 +61,9 @@ fn bodies_that_look_like_records_survive_a_rewrite() {
     assert_eq!(client.drain(QUEUE).unwrap().len(), 20);
     for lookalike in &lookalikes {
         client.publish("", QUEUE, &PERSISTENT, lookalike);
-        (0..100).for_each(|number| client.publish("", QUEUE, &PERSISTENT, &body::make(0, number, BODY_BYTES)));
+        for number in 0..100 {
+            client.publish("", QUEUE, &PERSISTENT, &body::make(0, number, BODY_BYTES));
+        }
         client.await_confirms().unwrap();
     }
     assert!(broker.disk_bytes("segments") > 8 * MIB);

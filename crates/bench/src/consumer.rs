@@ -1,52 +1,56 @@
 //! One consuming connection: its subscriptions or `basic.get` requests, and its turn at the socket.
 
+use leveret_client::amqp::blocking::{CHANNEL, Client, Dialer, LARGE_READ_BYTES};
+use leveret_client::amqp::{self, Connection, EventKind};
+use leveret_client::method;
 use leveret_codec::methods::basic;
-use leveret_codec::{Control, Frame, FrameKind, Method, encode};
-use rustix::event::PollFd;
+use leveret_codec::{Control, encode};
+use rustix::event::{PollFd, PollFlags};
 
-use crate::connection::{Broker, CHANNEL, Connection, method, unexpected, unexpected_method};
 use crate::delivery::{Delivery, Inspector};
+use crate::error::unexpected;
 use crate::plan::Plan;
 use crate::{Error, topology};
 
-const READ_BYTES: usize = 256 << 10;
 /// So that a broker that never runs dry cannot keep the other connections from their turns.
 const MAX_READS_PER_TURN: usize = 64;
+
+/// The `basic.get` of one subscription, encoded once.
+struct GetRequest {
+    subscription: usize,
+    frame: Vec<u8>,
+}
 
 /// The `basic.get` requests of a connection, which go out in turn and one at a time.
 #[derive(Default)]
 struct Gets {
-    requests: Vec<(usize, Vec<u8>)>,
+    requests: Vec<GetRequest>,
     current: usize,
 }
 
 impl Gets {
-    fn ask_next(&mut self, output: &mut Vec<u8>) {
+    #[inline]
+    fn ask_next(&mut self, connection: &mut Connection) {
         if !self.requests.is_empty() {
             self.current = (self.current + 1) % self.requests.len();
-            output.extend_from_slice(&self.requests[self.current].1);
+            connection.output_mut().extend_from_slice(&self.requests[self.current].frame);
         }
     }
 }
 
-/// The part of a consumer that handles frames, while they borrow from its connection.
-#[derive(Default)]
-struct Receiver {
+pub(crate) struct Consumer {
+    client: Client,
+    /// The delivery that is arriving, or the last one.
     delivery: Delivery,
     gets: Gets,
 }
 
-pub(crate) struct Consumer {
-    link: Connection,
-    receiver: Receiver,
-}
-
 impl Consumer {
-    pub(crate) fn connect(broker: &Broker, plan: &Plan) -> Result<Self, Error> {
-        let mut consumer = Self { link: broker.connect()?, receiver: Receiver::default() };
-        consumer.link.input.read_bytes = READ_BYTES;
-        consumer.link.call(&qos(plan))?;
-        Ok(consumer)
+    pub(crate) fn connect(dialer: &Dialer, plan: &Plan) -> Result<Self, Error> {
+        let mut client = dialer.connect()?;
+        client.connection.set_read_bytes(LARGE_READ_BYTES);
+        client.call(&qos(plan))?;
+        Ok(Self { client, delivery: Delivery::default(), gets: Gets::default() })
     }
 
     /// Asks for the messages of connection `index`. The requests go out with the next write.
@@ -55,34 +59,31 @@ impl Consumer {
             let name = plan.queue_name(subscription % plan.routing.queues);
             if plan.get {
                 let get = method!(Basic, basic::Get { queue: name.into(), no_ack: plan.verdict.is_none() });
-                let mut request = Vec::new();
-                encode::control(&mut request, CHANNEL, &get);
-                self.receiver.gets.requests.push((subscription, request));
+                let mut frame = Vec::new();
+                encode::control(&mut frame, CHANNEL, &get);
+                self.gets.requests.push(GetRequest { subscription, frame });
             } else {
-                self.link.send(&topology::consume(plan, name, subscription, true));
+                self.client.send(&topology::consume(plan, name, subscription, true));
             }
         }
-        self.receiver.gets.ask_next(&mut self.link.output);
+        self.gets.ask_next(&mut self.client.connection);
     }
 
-    /// Waits until the broker has handled all that was sent, while no message is owed.
+    /// Waits until the broker has handled all that was sent. No message may be owed.
     pub(crate) fn catch_up(&mut self, plan: &Plan) -> Result<(), Error> {
-        if let Control::Basic(basic::AMQPMethod::GetEmpty(_)) = self.link.call(&qos(plan))? {
-            self.link.reply()?;
-            self.receiver.gets.ask_next(&mut self.link.output);
+        if let Control::Basic(basic::AMQPMethod::GetEmpty(_)) = self.client.call(&qos(plan))? {
+            self.client.reply()?;
+            self.gets.ask_next(&mut self.client.connection);
         }
         Ok(())
     }
 
     /// Reads until the input runs dry, and only then writes the acknowledgements.
     pub(crate) fn receive(&mut self, inspector: &mut Inspector<'_>) -> Result<(), Error> {
-        let link = &mut self.link;
         for _ in 0..MAX_READS_PER_TURN {
-            let more = link.read()?;
+            let more = self.client.read()?;
             inspector.read_at_micros = inspector.meter.now_micros();
-            while let Some(frame) = link.input.next_frame()? {
-                self.receiver.handle_frame(frame, inspector, &mut link.output)?;
-            }
+            self.handle_events(inspector)?;
             if inspector.delivered > 0 {
                 inspector.meter.note_delivery();
             }
@@ -93,71 +94,72 @@ impl Consumer {
         self.flush()
     }
 
-    pub(crate) fn flush(&mut self) -> Result<(), Error> {
-        self.link.write(&[]).map(drop)
-    }
-
-    pub(crate) fn holds_input(&self) -> bool {
-        self.link.socket.holds_input()
-    }
-
-    pub(crate) fn interest(&self, read: bool) -> PollFd<'_> {
-        self.link.interest(read, false)
-    }
-
-    pub(crate) fn close(self) -> Result<(), Error> {
-        self.link.close()
-    }
-}
-
-fn qos(plan: &Plan) -> Control {
-    method!(Basic, basic::Qos { prefetch_count: plan.prefetch, global: false })
-}
-
-impl Receiver {
     #[inline]
-    fn handle_frame(
-        &mut self,
-        frame: Frame<'_>,
-        inspector: &mut Inspector<'_>,
-        output: &mut Vec<u8>,
-    ) -> Result<(), Error> {
-        match frame.kind {
-            FrameKind::Heartbeat => {}
-            FrameKind::Method if self.delivery.is_over() => {
-                self.handle_method(frame.payload, inspector.plan, output)?
-            }
-            _ => {
-                self.delivery.handle_content(frame, inspector, output)?;
-                if self.delivery.is_over() {
-                    self.gets.ask_next(output);
+    fn handle_events(&mut self, inspector: &mut Inspector<'_>) -> Result<(), Error> {
+        let plan = inspector.plan;
+        while let Some(event) = self.client.connection.next_event()? {
+            let is_whole = match event.kind {
+                EventKind::Deliver(deliver) => {
+                    let subscription = subscription(deliver.consumer_tag, plan)?;
+                    self.delivery = Delivery::new(plan, subscription, deliver.delivery_tag, deliver.redelivered);
+                    false
                 }
+                EventKind::Header(header) => {
+                    inspector.check_size(header.body_size)?;
+                    header.body_size == 0
+                }
+                EventKind::Body { piece, is_last } => {
+                    self.delivery.handle_body(piece, inspector)?;
+                    is_last
+                }
+                EventKind::Method(method) => {
+                    self.handle_answer_to_get(method, plan)?;
+                    false
+                }
+                other => return Err(other.into_error().into()),
+            };
+            if is_whole {
+                if let Some(settle) = self.delivery.finish(inspector) {
+                    self.client.connection.settle(CHANNEL, settle);
+                }
+                self.gets.ask_next(&mut self.client.connection);
             }
         }
         Ok(())
     }
 
-    #[inline]
-    fn handle_method(&mut self, payload: &[u8], plan: &Plan, output: &mut Vec<u8>) -> Result<(), Error> {
-        let (subscription, tag, redelivered) = match Method::decode(payload)? {
-            Method::Deliver(deliver) => {
-                (subscription(deliver.consumer_tag, plan)?, deliver.delivery_tag, deliver.redelivered)
+    fn handle_answer_to_get(&mut self, method: Box<Control>, plan: &Plan) -> Result<(), Error> {
+        match (&*method, self.gets.requests.get(self.gets.current)) {
+            (Control::Basic(basic::AMQPMethod::GetOk(got)), Some(request)) => {
+                self.delivery = Delivery::new(plan, request.subscription, got.delivery_tag, got.redelivered);
             }
-            Method::Control(control) => match (&*control, self.gets.requests.get(self.gets.current)) {
-                (Control::Basic(basic::AMQPMethod::GetOk(got)), Some(&(subscription, _))) => {
-                    (subscription, got.delivery_tag, got.redelivered)
-                }
-                (Control::Basic(basic::AMQPMethod::GetEmpty(_)), Some(_)) => {
-                    self.gets.ask_next(output);
-                    return Ok(());
-                }
-                (other, _) => return Err(unexpected(other)),
-            },
-            other => return Err(unexpected_method(&other)),
-        };
-        self.delivery = Delivery::new(subscription, tag, plan.requeue && !redelivered);
+            (Control::Basic(basic::AMQPMethod::GetEmpty(_)), Some(_)) => {
+                self.gets.ask_next(&mut self.client.connection);
+            }
+            _ => return Err(unexpected(method)),
+        }
         Ok(())
     }
+
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        Ok(self.client.write()?)
+    }
+
+    pub(crate) fn holds_input(&self) -> bool {
+        self.client.holds_input()
+    }
+
+    pub(crate) fn interest(&self, wants_input: bool) -> PollFd<'_> {
+        self.client.interest(if wants_input { PollFlags::IN } else { PollFlags::empty() })
+    }
+
+    pub(crate) fn close(self) -> Result<(), Error> {
+        Ok(self.client.close()?)
+    }
+}
+
+fn qos(plan: &Plan) -> Control {
+    method!(Basic, basic::Qos { prefetch_count: plan.prefetch, global: false })
 }
 
 /// A consumer tag is the number of its subscription.
@@ -166,7 +168,10 @@ fn subscription(consumer_tag: &[u8], plan: &Plan) -> Result<usize, Error> {
     let number = consumer_tag
         .iter()
         .try_fold(0_usize, |number, &digit| number.checked_mul(10)?.checked_add(digit.checked_sub(b'0')?.into()));
-    number
-        .filter(|&number| number < plan.subscriptions())
-        .ok_or_else(|| Error::Protocol(format!("a delivery for unknown consumer '{}'", consumer_tag.escape_ascii())))
+    number.filter(|&number| number < plan.subscriptions()).ok_or_else(|| unknown_consumer(consumer_tag))
+}
+
+#[cold]
+fn unknown_consumer(consumer_tag: &[u8]) -> Error {
+    amqp::Error::Protocol(format!("a delivery for unknown consumer '{}'", consumer_tag.escape_ascii())).into()
 }

@@ -1,13 +1,12 @@
 //! Follows a delivery through its frames, checks it and settles it.
 
-use leveret_codec::{ContentHeader, Frame, FrameKind, Settle, Verdict, encode};
+use leveret_codec::{Settle, Verdict};
 
 use crate::Error;
 use crate::body::{Bodies, STAMP_BYTES, Stamp};
-use crate::connection::CHANNEL;
 use crate::ledger::{Ledger, fault};
 use crate::meter::Meter;
-use crate::plan::{Assurance, Plan};
+use crate::plan::{Plan, PublishMode};
 use crate::scenario::Mode;
 
 /// One message in this many is timed and compared in full. A prime does not fall into step with the routes.
@@ -28,78 +27,47 @@ pub(crate) struct Inspector<'a> {
 
 impl<'a> Inspector<'a> {
     pub(crate) fn new(plan: &'a Plan, bodies: &'a Bodies) -> Self {
-        let sample_all = plan.rate.is_some() || plan.assurance == Assurance::Confirms { window: 1 };
-        let (ledger, meter) = (Ledger::new(plan), Meter::new(plan));
+        let sample_all = plan.rate.is_some() || plan.publish_mode == PublishMode::Confirms { window: 1 };
+        let ledger = Ledger::new(plan);
+        let meter = Meter::new(plan);
         Self { plan, bodies, ledger, meter, delivered: 0, sample_all, read_at_micros: 0 }
     }
-}
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Expecting {
-    #[default]
-    Method,
-    Header,
-    Body,
+    #[inline]
+    pub(crate) fn check_size(&self, body_bytes: u64) -> Result<(), Error> {
+        let expected_bytes = self.plan.size;
+        if body_bytes != expected_bytes as u64 {
+            return Err(Error::Check(format!("a body has {body_bytes} bytes, and --size is {expected_bytes}")));
+        }
+        Ok(())
+    }
 }
 
 /// The delivery that is arriving.
 #[derive(Default)]
 pub(crate) struct Delivery {
-    expecting: Expecting,
     subscription: usize,
     tag: u64,
     /// It goes back to its queue, and counts when it comes again.
     requeue: bool,
     body_offset: usize,
+    /// Its stamp, if it is one of the messages that are timed and compared in full.
     sample: Option<Stamp>,
 }
 
 impl Delivery {
     #[inline]
-    pub(crate) fn new(subscription: usize, tag: u64, requeue: bool) -> Self {
-        Self { expecting: Expecting::Header, subscription, tag, requeue, body_offset: 0, sample: None }
+    pub(crate) fn new(plan: &Plan, subscription: usize, tag: u64, redelivered: bool) -> Self {
+        Self { subscription, tag, requeue: plan.requeue && !redelivered, body_offset: 0, sample: None }
     }
 
+    /// The body's size has been checked, and the connection lets no piece run past it.
     #[inline]
-    pub(crate) fn is_over(&self) -> bool {
-        self.expecting == Expecting::Method
-    }
-
-    /// After the last frame, the settlement is appended to `output`.
-    #[inline]
-    pub(crate) fn handle_content(
-        &mut self,
-        frame: Frame<'_>,
-        inspector: &mut Inspector<'_>,
-        output: &mut Vec<u8>,
-    ) -> Result<(), Error> {
-        let expected_size = inspector.plan.size;
-        match (frame.kind, self.expecting) {
-            (FrameKind::Header, Expecting::Header) => {
-                let size = ContentHeader::decode(frame.payload)?.body_size;
-                if size != expected_size as u64 {
-                    return Err(Error::Check(format!("a body has {size} bytes, and --size is {expected_size}")));
-                }
-                self.expecting = Expecting::Body;
-            }
-            (FrameKind::Body, Expecting::Body) => self.handle_body(frame.payload, inspector)?,
-            (kind, _) => return Err(Error::Protocol(format!("a {kind:?} frame is out of place"))),
-        }
-        if self.body_offset == expected_size {
-            self.finish(inspector, output);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn handle_body(&mut self, piece: &[u8], inspector: &mut Inspector<'_>) -> Result<(), Error> {
-        let (size, start) = (inspector.plan.size, self.body_offset);
+    pub(crate) fn handle_body(&mut self, piece: &[u8], inspector: &mut Inspector<'_>) -> Result<(), Error> {
+        let start = self.body_offset;
         self.body_offset += piece.len();
-        if self.body_offset > size {
-            return Err(Error::Protocol("a body is longer than its header says".into()));
-        }
         let mut skip = 0;
-        if start == 0 && size >= STAMP_BYTES && !self.requeue {
+        if start == 0 && inspector.plan.size >= STAMP_BYTES && !self.requeue {
             let Some(stamp) = Stamp::read(piece) else {
                 return Err(Error::Check("the first frame of a body is too short to hold its number".into()));
             };
@@ -115,9 +83,9 @@ impl Delivery {
         Ok(())
     }
 
+    /// Counts the delivery, and returns its ack or reject. `None` with auto-ack.
     #[inline]
-    fn finish(&mut self, inspector: &mut Inspector<'_>, output: &mut Vec<u8>) {
-        self.expecting = Expecting::Method;
+    pub(crate) fn finish(&self, inspector: &mut Inspector<'_>) -> Option<Settle> {
         inspector.delivered += u64::from(!self.requeue);
         // The stamps of a backlog are on the clock of the process that filled it.
         if let Some(stamp) = self.sample
@@ -126,8 +94,6 @@ impl Delivery {
             inspector.meter.record_latency(inspector.read_at_micros.wrapping_sub(stamp.sent_at_micros));
         }
         let verdict = if self.requeue { Some(Verdict::Reject { requeue: true }) } else { inspector.plan.verdict };
-        if let Some(verdict) = verdict {
-            encode::settle(output, CHANNEL, Settle { delivery_tag: self.tag, multiple: false, verdict });
-        }
+        verdict.map(|verdict| Settle { delivery_tag: self.tag, multiple: false, verdict })
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use leveret_client::amqp;
+use leveret_client::amqp::blocking::wait;
 use rustix::event::PollFlags;
 
 use crate::Error;
-use crate::connection::wait;
 use crate::consumer::Consumer;
 use crate::delivery::Inspector;
 use crate::meter::Counts;
@@ -33,7 +34,9 @@ pub(crate) struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     pub(crate) fn new(inspector: Inspector<'a>, timeout: Duration) -> Self {
-        let (publishers, consumers, ready) = (Vec::new(), Vec::new(), Vec::new());
+        let publishers = Vec::new();
+        let consumers = Vec::new();
+        let ready = Vec::new();
         Self { publishers, consumers, inspector, timeout, published: 0, next_publisher: 0, ready }
     }
 
@@ -55,9 +58,11 @@ impl<'a> Flow<'a> {
     /// Returns once every message that it published is confirmed and delivered.
     pub(crate) fn run(&mut self, goal: Goal) -> Result<(), Error> {
         let plan = self.inspector.plan;
-        let held = plan.depth * plan.routing.copies();
-        let (started, published_before) = (Instant::now(), self.published);
-        let (mut progress, mut progress_at) = (0, started);
+        let backlog_depth = plan.depth * plan.routing.copies();
+        let started = Instant::now();
+        let published_before = self.published;
+        let mut progress = 0;
+        let mut progress_at = started;
         loop {
             let now = Instant::now();
             let counts = self.counts();
@@ -65,7 +70,8 @@ impl<'a> Flow<'a> {
             let over = self.inspector.meter.is_over();
             let done = self.published - published_before;
             let left = if over { 0 } else { goal.publishes - done };
-            let (owed, unaccepted) = (self.owed(goal), self.published - self.accepted());
+            let owed = self.owed(goal);
+            let unaccepted = self.published - self.accepted();
             let settled = owed == 0 && unaccepted == 0;
             if (left == 0 && settled) || (over && goal.backlog > 0) {
                 return Ok(());
@@ -73,17 +79,19 @@ impl<'a> Flow<'a> {
 
             let latest = self.published - unaccepted + self.inspector.delivered;
             if latest != progress || settled {
-                (progress, progress_at) = (latest, now);
+                progress = latest;
+                progress_at = now;
             } else if now - progress_at > self.timeout {
                 let waiting_for = format!("{owed} deliveries are late or lost, and {unaccepted} publishes are pending");
-                return Err(Error::Stalled { timeout: self.timeout, waiting_for });
+                return Err(amqp::Error::Stalled { timeout: self.timeout, waiting_for }.into());
             }
 
-            let window = (held + plan.in_flight_limit()).saturating_sub(owed) / plan.routing.copies();
+            let window = (backlog_depth + plan.in_flight_limit()).saturating_sub(owed) / plan.routing.copies();
             let mut allowance = left.min(window);
             let mut wake_at = self.inspector.meter.deadline(now);
             if let Some(rate) = goal.rate {
-                let due = (((now - started).as_secs_f64() * f64::from(rate)) as u64 + 1).saturating_sub(done);
+                let due_since_start = ((now - started).as_secs_f64() * f64::from(rate)) as u64 + 1;
+                let due = due_since_start.saturating_sub(done);
                 allowance = allowance.min(due);
                 if due == 0 && left > 0 {
                     wake_at = wake_at.min(started + Duration::from_secs_f64(done as f64 / f64::from(rate)));
@@ -94,14 +102,17 @@ impl<'a> Flow<'a> {
             }
             // After publishing there may be room for more, so look at the sockets without sleeping.
             let sleep = if self.publish(allowance)? { Duration::ZERO } else { wake_at.saturating_duration_since(now) };
-            // Consumers that outran the publishers would use up the depth.
-            self.serve_sockets(sleep, left == 0 || held == 0 || owed > held)?;
+            // With --depth, consumers pause whenever the backlog is down to that depth, so that they do not use it up.
+            let may_consume = left == 0 || backlog_depth == 0 || owed > backlog_depth;
+            self.serve_sockets(sleep, may_consume)?;
         }
     }
 
     /// Returns whether anything was published.
     fn publish(&mut self, mut allowance: u64) -> Result<bool, Error> {
-        let (before, first, count) = (self.published, self.next_publisher, self.publishers.len());
+        let before = self.published;
+        let first = self.next_publisher;
+        let count = self.publishers.len();
         for index in (first..count).chain(0..first) {
             let publisher = &mut self.publishers[index];
             let most = allowance.min(publisher.room()).min(self.inspector.plan.publishes_per_write as u64);

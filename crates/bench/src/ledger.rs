@@ -1,12 +1,13 @@
 //! Which messages have arrived. Finds those that are doubled, reordered, lost or made up.
 
+use leveret_client::NumberSet;
+
 use crate::Error;
 use crate::body::Stamp;
-use crate::number_set::NumberSet;
 use crate::plan::Plan;
 
 pub(crate) struct Ledger {
-    /// For each publisher, a bound on its numbers.
+    /// For each publisher, how many messages it may have sent.
     sent: Vec<u64>,
     /// A row for each copy that a message has, and a column for each publisher.
     arrived: Vec<NumberSet>,
@@ -18,8 +19,9 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(plan: &Plan) -> Self {
-        let (publishers, subscriptions, copies) =
-            (plan.publishers, plan.subscriptions(), plan.routing.copies() as usize);
+        let publishers = plan.publishers;
+        let subscriptions = plan.subscriptions();
+        let copies = plan.routing.copies() as usize;
         Self {
             sent: vec![0; publishers],
             arrived: vec![NumberSet::default(); copies * publishers],
@@ -34,7 +36,8 @@ impl Ledger {
 
     #[inline]
     pub(crate) fn note_arrival(&mut self, subscription: usize, stamp: Stamp) -> Result<(), Error> {
-        let (publisher, number) = (usize::from(stamp.publisher), stamp.number);
+        let publisher = usize::from(stamp.publisher);
+        let number = stamp.number;
         if self.sent.get(publisher).is_none_or(|&sent| number >= sent) {
             return Err(fault(stamp, "arrived but was never sent"));
         }
@@ -53,7 +56,8 @@ impl Ledger {
     /// Once nothing more is on its way, a message that a later one has overtaken is lost.
     pub(crate) fn check_no_gaps(&self) -> Result<(), Error> {
         let Some(index) = self.arrived.iter().position(NumberSet::has_gap) else { return Ok(()) };
-        let (number, publisher) = (self.arrived[index].first_missing(), index % self.sent.len());
+        let number = self.arrived[index].first_missing();
+        let publisher = index % self.sent.len();
         Err(Error::Check(format!("message {number} of publisher {publisher} never arrived")))
     }
 }

@@ -3,19 +3,17 @@
 //! It runs on one thread, so that a two-core machine has a core left for the broker, and checks what it receives: a
 //! lost, doubled, reordered or changed message fails the run.
 
+#![warn(missing_docs)]
+
 mod body;
 mod churn;
-pub mod client;
-mod connection;
 mod consumer;
 mod delivery;
 mod error;
 mod flow;
 mod idle;
-mod input;
 mod ledger;
 mod meter;
-mod number_set;
 mod options;
 mod plan;
 mod publisher;
@@ -25,46 +23,53 @@ mod request_reply;
 mod ring;
 mod routing;
 mod scenario;
-mod socket;
 mod topology;
 mod traffic;
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
+use leveret_client::amqp::Target;
+use leveret_client::amqp::blocking::Dialer;
+use leveret_client::tls;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustls::ClientConfig;
 
-use crate::connection::Broker;
 pub use crate::error::Error;
 pub use crate::options::Options;
 use crate::plan::Plan;
 use crate::scenario::Mode;
 
-/// Runs one scenario to its end, and prints the result on standard output. `tls` is for an `amqps` URL.
-pub fn run(options: &Options, tls: Option<Arc<ClientConfig>>) -> Result<(), Error> {
+/// Runs one scenario to its end, and prints the result on standard output.
+pub fn run(options: &Options) -> Result<(), Error> {
     if options.list {
         return print(&scenario::list());
     }
     let plan = Plan::new(options)?;
-    let broker = Broker::new(&options.url, tls, options.timeout)?;
+    let dialer = dialer(options)?;
     tune_process();
     let report = match plan.mode {
-        Mode::Flow | Mode::Fill => traffic::publish(&broker, &plan)?,
-        Mode::Drain => traffic::drain(&broker, &plan)?,
-        Mode::Purge => traffic::purge(&broker, &plan)?,
-        Mode::RequestReply => request_reply::run(&broker, &plan)?,
-        Mode::Churn => churn::run(&broker, &plan)?,
-        Mode::Idle => return idle::run(&broker, &plan, options.json),
+        Mode::Flow | Mode::Fill => traffic::publish(&dialer, &plan)?,
+        Mode::Drain => traffic::drain(&dialer, &plan)?,
+        Mode::Purge => traffic::purge(&dialer, &plan)?,
+        Mode::RequestReply => request_reply::run(&dialer, &plan)?,
+        Mode::Churn => churn::run(&dialer, &plan)?,
+        Mode::Idle => return idle::run(&dialer, &plan, options.json),
     };
     print(&if options.json { report.to_json() } else { report.to_string() })
+}
+
+fn dialer(options: &Options) -> Result<Dialer, Error> {
+    let mut target: Target = options.url.parse()?;
+    target.options.product = "leveret bench";
+    let tls = target.uses_tls.then(|| tls::client_config(options.ca_file.as_deref())).transpose();
+    let tls = tls.map_err(|failure| Error::Usage(failure.to_string()))?;
+    Ok(Dialer::new(target, tls, options.timeout)?)
 }
 
 fn print(text: &str) -> Result<(), Error> {
     writeln!(io::stdout(), "{text}").map_err(Error::Output)
 }
 
-/// Both settings are only a help, so a refusal is not an error.
+/// Raises the limit on open files, and makes sleeps precise. A run can do without either, so a refusal is no error.
 fn tune_process() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

@@ -20,7 +20,7 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     pub(crate) published: u64,
-    /// Whatever the run's rate is a rate of.
+    /// What the run's rate counts: deliveries, confirms, answers or connections.
     pub(crate) completed: u64,
 }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amq_protocol::uri::{AMQPScheme, AMQPUri};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Args, value_parser};
+use leveret_client::amqp::long_string;
 use leveret_codec::{FieldValue, ShortString};
 
 use crate::scenario::SCENARIOS;
@@ -14,7 +14,9 @@ const MAX_BODY_BYTES: u64 = 512 << 20;
 const MAX_COUNT: u64 = 1_000_000;
 const MAX_SECONDS: f64 = 1e8;
 
+/// The command line of `leveret bench`.
 #[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
 pub struct Options {
     /// A preset of the load parameters, which override it [default: work]
     #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name)))]
@@ -32,7 +34,7 @@ pub struct Options {
     pub(crate) url: String,
     /// The authorities to trust for an amqps URL [default: the system's]
     #[arg(long, value_name = "FILE")]
-    pub ca_file: Option<PathBuf>,
+    pub(crate) ca_file: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     pub(crate) json: bool,
@@ -163,10 +165,6 @@ pub(crate) struct Load {
 
 pub(crate) type Field = (ShortString, FieldValue);
 
-pub(crate) fn text(value: &str) -> FieldValue {
-    FieldValue::LongString(value.into())
-}
-
 fn field(argument: &str) -> Result<Field, String> {
     let (key, value) = argument.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
     let value = if let Ok(number) = value.parse() {
@@ -174,7 +172,7 @@ fn field(argument: &str) -> Result<Field, String> {
     } else if let Ok(flag) = value.parse() {
         FieldValue::Boolean(flag)
     } else {
-        text(value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value))
+        long_string(value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value))
     };
     Ok((short_string(key)?, value))
 }
@@ -203,10 +201,6 @@ fn positive_seconds(argument: &str) -> Result<Duration, &'static str> {
 }
 
 impl Options {
-    pub fn needs_tls(&self) -> bool {
-        self.url.parse().is_ok_and(|uri: AMQPUri| uri.scheme == AMQPScheme::AMQPS)
-    }
-
     pub(crate) fn parse(arguments: &str) -> Result<Self, clap::Error> {
         let command = Self::augment_args(clap::Command::new("bench").no_binary_name(true));
         clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(arguments.split_whitespace())?)
@@ -222,9 +216,9 @@ mod tests {
         let value = |argument| field(argument).unwrap().1;
         assert_eq!(value("k=-5"), FieldValue::LongLongInt(-5));
         assert_eq!(value("k=true"), FieldValue::Boolean(true));
-        assert_eq!(value("k=a=b"), text("a=b"));
-        assert_eq!(value("k=\"5\""), text("5"));
-        assert_eq!(value("k="), text(""));
+        assert_eq!(value("k=a=b"), long_string("a=b"));
+        assert_eq!(value("k=\"5\""), long_string("5"));
+        assert_eq!(value("k="), long_string(""));
     }
 
     #[test]

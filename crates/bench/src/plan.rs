@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use leveret_client::amqp::long_string;
 use leveret_codec::{FieldTable, Verdict};
 
-use crate::options::{Field, text};
+use crate::options::Field;
 use crate::routing::Routing;
 use crate::scenario::{self, Mode};
 use crate::{Error, Options};
@@ -16,7 +17,7 @@ const DEFAULT_WARM_UP: Duration = Duration::from_secs(1);
 
 /// When a publisher learns that the broker has taken its messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Assurance {
+pub(crate) enum PublishMode {
     None,
     Confirms { window: u64 },
     Transactions { size: u64 },
@@ -34,7 +35,7 @@ pub(crate) struct Plan {
     pub(crate) publishers: usize,
     pub(crate) consumers: usize,
     pub(crate) persistent: bool,
-    pub(crate) assurance: Assurance,
+    pub(crate) publish_mode: PublishMode,
     pub(crate) requests: u64,
     pub(crate) prefetch: u16,
     /// How consumers settle each message. `None` is auto-ack.
@@ -64,7 +65,8 @@ impl Plan {
     pub(crate) fn new(options: &Options) -> Result<Self, Error> {
         let scenario = scenario::find(options.scenario.as_deref().unwrap_or(scenario::DEFAULT));
         let preset = Options::parse(scenario.arguments).expect("presets are valid arguments").load;
-        let (given, mode) = (&options.load, scenario.mode);
+        let given = &options.load;
+        let mode = scenario.mode;
         macro_rules! pick {
             ($parameter:ident) => {
                 given.$parameter.as_ref().or(preset.$parameter.as_ref()).cloned()
@@ -78,7 +80,7 @@ impl Plan {
         let auto_ack = given.auto_ack.unwrap_or(preset.auto_ack == Some(true) && !given.reject && !given.requeue);
         let mut headers = table(&given.header);
         for index in 0..pick!(headers).unwrap_or(0) {
-            headers.insert(format!("header-{index}").into(), text(&format!("value-{index}")));
+            headers.insert(format!("header-{index}").into(), long_string(&format!("value-{index}")));
         }
         let plan = Self {
             scenario: scenario.name,
@@ -96,10 +98,10 @@ impl Plan {
             publishers: pick!(publishers).unwrap_or(1),
             consumers: pick!(consumers).unwrap_or(usize::from(mode != Mode::Fill)),
             persistent: pick!(persistent).unwrap_or(false),
-            assurance: match (pick!(transaction), pick!(unconfirmed)) {
-                (Some(size), _) => Assurance::Transactions { size },
-                (None, Some(window @ 1..)) => Assurance::Confirms { window },
-                (None, _) => Assurance::None,
+            publish_mode: match (pick!(transaction), pick!(unconfirmed)) {
+                (Some(size), _) => PublishMode::Transactions { size },
+                (None, Some(window @ 1..)) => PublishMode::Confirms { window },
+                (None, _) => PublishMode::None,
             },
             requests: pick!(requests).unwrap_or(1),
             prefetch: pick!(prefetch).unwrap_or(0),
@@ -135,7 +137,7 @@ impl Plan {
     }
 
     fn conflict(&self, reject: bool) -> Option<&'static str> {
-        let stream = self.queue_arguments.inner().get("x-queue-type") == Some(&text("stream"));
+        let stream = self.queue_arguments.inner().get("x-queue-type") == Some(&long_string("stream"));
         let drain = self.mode == Mode::Drain;
         let conflicts = [
             (self.verdict.is_none() && (reject || self.requeue), "--auto-ack leaves nothing to reject or requeue"),
@@ -164,8 +166,8 @@ impl Plan {
     /// How many deliveries may be owed, beyond the depth, before publishers wait.
     pub(crate) fn in_flight_limit(&self) -> u64 {
         // Nothing of a transaction is delivered before all of it is sent.
-        let least = match self.assurance {
-            Assurance::Transactions { size } => size * self.publishers as u64,
+        let least = match self.publish_mode {
+            PublishMode::Transactions { size } => size * self.publishers as u64,
             _ => 1,
         };
         MAX_IN_FLIGHT_MESSAGES.min(MAX_IN_FLIGHT_BYTES / self.size.max(1) as u64).max(least * self.routing.copies())
@@ -211,7 +213,7 @@ mod tests {
     fn parameters_override_the_preset() {
         let plan = Plan::parse("durable --size 7 --persistent=false --transaction 5").unwrap();
         assert_eq!((plan.size, plan.persistent, plan.prefetch), (7, false, 500));
-        assert_eq!(plan.assurance, Assurance::Transactions { size: 5 });
+        assert_eq!(plan.publish_mode, PublishMode::Transactions { size: 5 });
         assert_eq!(Plan::parse("small --reject").unwrap().verdict, Some(Verdict::Reject { requeue: false }));
     }
 

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
+use leveret_client::amqp::blocking::{Client, Dialer, LARGE_READ_BYTES};
+use leveret_client::amqp::{Incoming, Message};
+use leveret_client::method;
 use leveret_codec::Properties;
-use leveret_codec::methods::basic;
 
 use crate::body::Bodies;
-use crate::client::{Client, Incoming, Message};
-use crate::connection::{Broker, method, unexpected};
 use crate::meter::{Counts, Meter};
 use crate::plan::Plan;
 use crate::report::Report;
@@ -15,14 +15,17 @@ use crate::{Error, topology};
 
 const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 
-pub(crate) fn run(broker: &Broker, plan: &Plan) -> Result<Report, Error> {
-    let (mut caller, mut responder) = (Client::new(broker)?, Client::new(broker)?);
-    let (queue, bodies) = (plan.queue_name(0), Bodies::new(plan.size));
+pub(crate) fn run(dialer: &Dialer, plan: &Plan) -> Result<Report, Error> {
+    let mut caller = connect(dialer)?;
+    let mut responder = connect(dialer)?;
+    let queue = plan.queue_name(0);
+    let bodies = Bodies::new(plan.size);
     responder.call(&topology::exclusive_queue(queue.clone()))?;
     responder.call(&method!(Basic, basic::Consume { queue: queue.as_str().into(), ..Default::default() }))?;
     caller.call(&method!(Basic, basic::Consume { queue: REPLY_QUEUE.into(), no_ack: true, ..Default::default() }))?;
 
-    let (mut meter, mut counts) = (Meter::new(plan), Counts::default());
+    let mut meter = Meter::new(plan);
+    let mut counts = Counts::default();
     meter.begin(counts);
     while !meter.is_over() && plan.messages != Some(counts.completed) {
         let started_micros = meter.now_micros();
@@ -51,6 +54,12 @@ pub(crate) fn run(broker: &Broker, plan: &Plan) -> Result<Report, Error> {
     meter.report(plan, "answers")
 }
 
+fn connect(dialer: &Dialer) -> Result<Client, Error> {
+    let mut client = dialer.connect()?;
+    client.connection.set_read_bytes(LARGE_READ_BYTES);
+    Ok(client)
+}
+
 /// Answers `count` requests, each with its own body.
 fn echo(responder: &mut Client, count: u64) -> Result<(), Error> {
     let mut last_tag = 0;
@@ -61,7 +70,7 @@ fn echo(responder: &mut Client, count: u64) -> Result<(), Error> {
         last_tag = request.delivery_tag;
     }
     responder.ack_up_to(last_tag)?;
-    responder.flush()
+    Ok(responder.flush()?)
 }
 
 fn properties(correlation_id: Option<&[u8]>, reply_to: Option<&[u8]>) -> Vec<u8> {
@@ -73,6 +82,6 @@ fn properties(correlation_id: Option<&[u8]>, reply_to: Option<&[u8]>) -> Vec<u8>
 fn next_message(client: &mut Client) -> Result<Message, Error> {
     match client.expect()? {
         Incoming::Message(message) => Ok(message),
-        Incoming::Method(method) => Err(unexpected(&method)),
+        other => Err(other.into_error().into()),
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use leveret_client::amqp::blocking::CHANNEL;
 use leveret_codec::{Properties, Publish, Table, encode, encode_field_table};
 
 use crate::Error;
 use crate::body::{Bodies, STAMP_BYTES, Stamp};
-use crate::connection::CHANNEL;
 use crate::plan::Plan;
 
 pub(crate) const MAX_WRITE_BYTES: usize = 64 << 10;
@@ -22,6 +22,13 @@ struct Slot {
     id_start: Option<usize>,
     body_start: usize,
     end: usize,
+}
+
+/// Messages that are stamped and ready to be written.
+pub(crate) struct Batch {
+    pub(crate) count: u64,
+    /// Where they are in the ring.
+    pub(crate) bytes: Range<usize>,
 }
 
 pub(crate) struct Ring {
@@ -42,7 +49,7 @@ impl Ring {
             stamped: plan.size >= STAMP_BYTES,
         };
         let routes = plan.routing.routes_of(publisher, plan.publishers);
-        // Many rings must share the processor's cache.
+        // With many publishers each ring is smaller, so that together they fit the processor's cache.
         let least_bytes = (MIN_RING_BYTES / plan.publishers).max(MAX_WRITE_BYTES);
         while ring.bytes.len() < least_bytes || ring.slots.len() < plan.keys.unwrap_or(0) {
             for priority in 0..plan.priorities.unwrap_or(1) {
@@ -72,9 +79,10 @@ impl Ring {
             plan.size,
             &properties(plan, route, priority, self.slots.len()),
         );
-        // It is the last property, just before the frame's end marker.
+        // The id is the last property, just before the frame's end marker.
         let id_start = plan.message_ids.then(|| self.bytes.len() - 1 - ID_BYTES);
-        let (body, mut body_start) = (bodies.variant(self.slots.len() as u8), 0);
+        let body = bodies.variant(self.slots.len() as u8);
+        let mut body_start = 0;
         encode::body_frames(&mut self.bytes, CHANNEL, body.len(), frame_max, |out, range| {
             if range.start == 0 {
                 body_start = out.len();
@@ -84,16 +92,18 @@ impl Ring {
         self.slots.push(Slot { id_start, body_start, end: self.bytes.len() });
     }
 
-    /// Stamps the next messages: at least one, and at most `most` or one write's worth. Returns how many, and where.
-    pub(crate) fn stamp_batch(&mut self, first_number: u64, most: u64, sent_at_micros: u32) -> (u64, Range<usize>) {
+    /// Stamps the next messages: at least one, and at most `most` or one write's worth.
+    pub(crate) fn stamp_batch(&mut self, first_number: u64, most: u64, sent_at_micros: u32) -> Batch {
         let start = self.next_slot.checked_sub(1).map_or(0, |previous| self.slots[previous].end);
-        let (mut count, mut end) = (0, start);
+        let mut count = 0;
+        let mut end = start;
         for (index, slot) in self.slots.iter().enumerate().skip(self.next_slot) {
             if count > 0 && (count == most || slot.end - start > MAX_WRITE_BYTES) {
                 break;
             }
             if self.stamped {
-                let (publisher, number) = (self.publisher, first_number + count);
+                let publisher = self.publisher;
+                let number = first_number + count;
                 let stamp = Stamp { publisher, variant: index as u8, number, sent_at_micros };
                 stamp.write(&mut self.bytes[slot.body_start..]);
             }
@@ -107,7 +117,7 @@ impl Ring {
             end = slot.end;
         }
         self.next_slot = (self.next_slot + count as usize) % self.slots.len();
-        (count, start..end)
+        Batch { count, bytes: start..end }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -146,12 +156,13 @@ mod tests {
 
     #[test]
     fn batches_fit_a_write_and_count_on_around_the_ring() {
-        let (plan, bodies) = (Plan::parse("topic-10").unwrap(), Bodies::new(256));
+        let plan = Plan::parse("topic-10").unwrap();
+        let bodies = Bodies::new(256);
         let mut ring = Ring::new(&plan, &bodies, 0, 4096).unwrap();
         let mut number = 0;
         for most in [1, 7, 1000].repeat(10) {
             let first = number;
-            let (count, range) = ring.stamp_batch(first, most, 9);
+            let Batch { count, bytes: range } = ring.stamp_batch(first, most, 9);
             assert!(count <= most && range.len() <= MAX_WRITE_BYTES);
             let mut rest = &ring.bytes()[range];
             while let Some(frame) = Frame::parse(rest, 4096).unwrap() {

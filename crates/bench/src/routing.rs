@@ -3,10 +3,11 @@
 //! Route `n` matches binding `n` and no other, and so reaches queue `n % queues`. Fanout and consistent-hash
 //! exchanges are the exceptions: they choose the queues themselves.
 
+use leveret_client::amqp::long_string;
 use leveret_codec::{FieldTable, FieldValue, ShortString};
 
 use crate::Error;
-use crate::options::{Field, text};
+use crate::options::Field;
 
 /// Enough keys for a consistent hash to use every queue about evenly.
 const HASHED_KEYS_PER_QUEUE: usize = 100;
@@ -93,14 +94,14 @@ impl Routing {
     }
 
     pub(crate) fn header(&self, route: usize) -> Option<Field> {
-        (self.matching == Matching::Headers).then(|| ("route".into(), text(&route.to_string())))
+        (self.matching == Matching::Headers).then(|| ("route".into(), long_string(&route.to_string())))
     }
 
     /// The key and the arguments of a binding.
     pub(crate) fn binding(&self, route: usize) -> (String, FieldTable) {
         let mut arguments = FieldTable::default();
         if let Some((name, value)) = self.header(route) {
-            arguments.insert("x-match".into(), text("all"));
+            arguments.insert("x-match".into(), long_string("all"));
             arguments.insert(name, value);
         }
         let key = match (self.matching, route % 3) {

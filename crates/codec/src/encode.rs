@@ -44,11 +44,13 @@ pub(crate) fn short_string(out: &mut Vec<u8>, text: &[u8]) {
     out.extend_from_slice(text);
 }
 
+/// Any frame, from its parts.
 pub fn frame(out: &mut Vec<u8>, frame: Frame<'_>) {
     out.reserve(FRAME_HEADER_BYTES + frame.payload.len());
     sized(out, frame.kind, frame.channel, |out| out.extend_from_slice(frame.payload));
 }
 
+/// A heartbeat frame.
 pub fn heartbeat(out: &mut Vec<u8>) {
     frame(out, Frame { kind: FrameKind::Heartbeat, channel: 0, payload: &[] });
 }
@@ -73,6 +75,7 @@ pub fn close(out: &mut Vec<u8>, channel: u16, exception: &Exception) {
     control(out, channel, &close);
 }
 
+/// `basic.publish`. Its content must follow.
 #[inline]
 pub fn publish(out: &mut Vec<u8>, channel: u16, publish: &Publish<'_>) {
     method(out, channel, MethodId::PUBLISH, |out| {
@@ -91,6 +94,7 @@ fn delivery_fields(out: &mut Vec<u8>, deliver: &Deliver<'_>) {
     short_string(out, deliver.routing_key);
 }
 
+/// `basic.deliver`. Its content must follow.
 #[inline]
 pub fn deliver(out: &mut Vec<u8>, channel: u16, deliver: &Deliver<'_>) {
     method(out, channel, MethodId::DELIVER, |out| {
@@ -117,6 +121,7 @@ pub fn return_unroutable(out: &mut Vec<u8>, channel: u16, exchange: &[u8], routi
     });
 }
 
+/// `basic.ack`, `basic.nack` or `basic.reject`.
 #[inline]
 pub fn settle(out: &mut Vec<u8>, channel: u16, settle: Settle) {
     method(out, channel, settle.verdict.method_id(), |out| {
@@ -129,6 +134,7 @@ pub fn settle(out: &mut Vec<u8>, channel: u16, settle: Settle) {
     });
 }
 
+/// The header frame of a message, whose `properties` are encoded already.
 #[inline]
 pub fn content_header(out: &mut Vec<u8>, channel: u16, body_len: usize, properties: &[u8]) {
     begin(out, FrameKind::Header, channel, 12 + properties.len());

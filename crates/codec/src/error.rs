@@ -4,11 +4,13 @@ use std::fmt;
 
 macro_rules! reply_codes {
     ($($variant:ident = $number:literal, $name:literal;)*) => {
+        /// Why a channel or a connection is closed, or a message returned.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u16)]
-        pub enum ReplyCode { $($variant = $number,)* }
+        pub enum ReplyCode { $(#[doc = concat!("`", $name, "`.")] $variant = $number,)* }
 
         impl ReplyCode {
+            /// As the specification spells it, such as `NOT_FOUND`.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
@@ -40,15 +42,19 @@ impl ReplyCode {
         !(400..500).contains(&(self as u16))
     }
 
+    /// An exception with this code, which blames no method yet.
     #[cold]
     pub fn because(self, detail: impl Into<String>) -> Exception {
         Exception { code: self, method: MethodId::NONE, detail: detail.into().into() }
     }
 }
 
+/// A method's numbers in the specification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MethodId {
+    /// Such as 60, for `basic`.
     pub class: u16,
+    /// Within the class.
     pub method: u16,
 }
 
@@ -56,13 +62,19 @@ impl MethodId {
     /// For faults that belong to no method, such as bad framing.
     pub const NONE: Self = Self { class: 0, method: 0 };
     pub(crate) const QOS: Self = Self::basic(10);
+    /// `basic.publish`.
     pub const PUBLISH: Self = Self::basic(40);
     pub(crate) const RETURN: Self = Self::basic(50);
+    /// `basic.deliver`.
     pub const DELIVER: Self = Self::basic(60);
+    /// `basic.get`.
     pub const GET: Self = Self::basic(70);
     pub(crate) const GET_OK: Self = Self::basic(71);
+    /// `basic.ack`.
     pub const ACK: Self = Self::basic(80);
+    /// `basic.reject`.
     pub const REJECT: Self = Self::basic(90);
+    /// `basic.nack`.
     pub const NACK: Self = Self::basic(120);
 
     const fn basic(method: u16) -> Self {
@@ -76,11 +88,14 @@ impl MethodId {
 
 pub(crate) const BASIC_CLASS: u16 = 60;
 
+/// What `channel.close` or `connection.close` tells a peer that has made a mistake.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exception {
+    /// It decides whether the channel or the connection is closed.
     pub code: ReplyCode,
     /// The method at fault. Frameworks match on it.
     pub method: MethodId,
+    /// The reply text, after the code's name.
     pub detail: Box<str>,
 }
 

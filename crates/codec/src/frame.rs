@@ -2,26 +2,37 @@
 
 use crate::{Exception, ReplyCode};
 
+/// What a client sends first.
 pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
 /// The smallest `frame_max` that the specification lets a peer ask for.
 pub const FRAME_MIN_BYTES: u32 = 4096;
+/// What a frame adds to its payload.
 pub const FRAME_OVERHEAD_BYTES: usize = FRAME_HEADER_BYTES + 1;
 pub(crate) const FRAME_HEADER_BYTES: usize = 7;
 pub(crate) const FRAME_END: u8 = 0xCE;
 
+/// A frame's first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum FrameKind {
+    /// A request or a reply.
     Method = 1,
+    /// A message's properties, and the size of its body.
     Header = 2,
+    /// A part of a message's body.
     Body = 3,
+    /// A sign of life.
     Heartbeat = 8,
 }
 
+/// One frame, borrowed from the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
+    /// How to read the payload.
     pub kind: FrameKind,
+    /// Zero for the connection itself.
     pub channel: u16,
+    /// Without the header and the end marker.
     pub payload: &'a [u8],
 }
 

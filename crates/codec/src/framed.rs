@@ -6,22 +6,31 @@ use tokio_util::codec::{Decoder, Encoder};
 use crate::frame::FRAME_HEADER_BYTES;
 use crate::{Control, Exception, Frame, FrameKind, encode};
 
+/// Reads frames, and writes control methods.
 #[derive(Clone, Copy, Debug)]
 pub struct FrameCodec {
+    /// A larger frame is refused.
     pub frame_max: u32,
 }
 
+/// A [`Frame`] that has been taken out of the input.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OwnedFrame {
+    /// How to read the payload.
     pub kind: FrameKind,
+    /// Zero for the connection itself.
     pub channel: u16,
+    /// Without the header and the end marker.
     pub payload: Bytes,
 }
 
+/// Why no frame could be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum TransportError {
+    /// The socket failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    /// The peer sent something that is not a frame.
     #[error(transparent)]
     Protocol(#[from] Exception),
 }
@@ -32,7 +41,8 @@ impl Decoder for FrameCodec {
 
     fn decode(&mut self, input: &mut BytesMut) -> Result<Option<OwnedFrame>, TransportError> {
         let Some(frame) = Frame::parse(input, self.frame_max)? else { return Ok(None) };
-        let (kind, channel, payload_len) = (frame.kind, frame.channel, frame.payload.len());
+        let Frame { kind, channel, .. } = frame;
+        let payload_len = frame.payload.len();
         let payload = input.copy_to_bytes(frame.wire_len()).slice(FRAME_HEADER_BYTES..).slice(..payload_len);
         Ok(Some(OwnedFrame { kind, channel, payload }))
     }

@@ -3,6 +3,8 @@
 //! What every message passes through (publish, deliver, content and settlements) is parsed in place and allocates
 //! nothing. Control methods are rare and many, and go through `amq-protocol`.
 
+#![warn(missing_docs)]
+
 pub mod encode;
 mod error;
 mod frame;

@@ -6,48 +6,77 @@ use amq_protocol::protocol::{gen_class, parse_class};
 use crate::reader::Reader;
 use crate::{Control, Exception, MethodId, ReplyCode};
 
+/// The payload of a method frame.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Method<'a> {
+    /// `basic.publish`.
     Publish(Publish<'a>),
+    /// `basic.deliver`.
     Deliver(Deliver<'a>),
+    /// `basic.ack`, `basic.nack` or `basic.reject`.
     Settle(Settle),
+    /// Any other method.
     Control(Box<Control>),
 }
 
 /// Names on the message path are bytes: like RabbitMQ, we do not spend time checking that they are UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Publish<'a> {
+    /// Empty for the default exchange.
     pub exchange: &'a [u8],
+    /// As the publisher gave it.
     pub routing_key: &'a [u8],
+    /// Whether the message is returned if it reaches no queue.
     pub mandatory: bool,
+    /// RabbitMQ refuses this flag, and so does the broker.
     pub immediate: bool,
 }
 
+/// The fields of `basic.deliver`, most of which `basic.get-ok` has too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deliver<'a> {
+    /// Names the consumer on its channel.
     pub consumer_tag: &'a [u8],
+    /// Counts the messages of one channel, from 1.
     pub delivery_tag: u64,
+    /// Whether a consumer may have seen the message before.
     pub redelivered: bool,
+    /// Empty for the default exchange.
     pub exchange: &'a [u8],
+    /// As the publisher gave it.
     pub routing_key: &'a [u8],
 }
 
 /// `basic.ack`, `basic.nack` or `basic.reject`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settle {
+    /// Counts the messages of one channel, from 1.
     pub delivery_tag: u64,
+    /// Whether every earlier tag is meant too.
     pub multiple: bool,
+    /// Which of the three methods it is.
     pub verdict: Verdict,
 }
 
+/// What a settlement says about its messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
+    /// They have been dealt with.
     Ack,
-    Nack { requeue: bool },
-    Reject { requeue: bool },
+    /// They have not, and the consumer gives them back.
+    Nack {
+        /// If not, they are dropped or dead-lettered.
+        requeue: bool,
+    },
+    /// Like a nack, for one message only.
+    Reject {
+        /// If not, it is dropped or dead-lettered.
+        requeue: bool,
+    },
 }
 
 impl Verdict {
+    /// The method that carries it.
     pub fn method_id(self) -> MethodId {
         match self {
             Self::Ack => MethodId::ACK,
@@ -66,6 +95,7 @@ impl<'a> Publish<'a> {
 }
 
 impl<'a> Method<'a> {
+    /// Refuses a payload that is cut short, has bytes left over, or is of no known method.
     #[inline]
     pub fn decode(payload: &'a [u8]) -> Result<Self, Exception> {
         let mut fields = Reader(payload);
@@ -82,6 +112,7 @@ impl<'a> Method<'a> {
         .ok_or_else(|| undecodable(id))
     }
 
+    /// Which method this is.
     pub fn id(&self) -> MethodId {
         match self {
             Self::Publish(_) => MethodId::PUBLISH,
@@ -97,7 +128,9 @@ impl<'a> Method<'a> {
 #[inline(always)]
 fn publish(mut fields: Reader<'_>) -> Option<Publish<'_>> {
     let _reserved = fields.u16()?;
-    let (exchange, routing_key, bits) = (fields.short_string()?, fields.short_string()?, fields.u8()?);
+    let exchange = fields.short_string()?;
+    let routing_key = fields.short_string()?;
+    let bits = fields.u8()?;
     fields.finish(Publish { exchange, routing_key, mandatory: bits & 1 != 0, immediate: bits & 2 != 0 })
 }
 
@@ -115,12 +148,14 @@ fn deliver(mut fields: Reader<'_>) -> Option<Deliver<'_>> {
 
 #[inline]
 fn settle(id: MethodId, mut fields: Reader<'_>) -> Option<Settle> {
-    let (delivery_tag, bits) = (fields.u64()?, fields.u8()?);
-    let (first, second) = (bits & 1 != 0, bits & 2 != 0);
+    let delivery_tag = fields.u64()?;
+    let bits = fields.u8()?;
+    let first_bit = bits & 1 != 0;
+    let second_bit = bits & 2 != 0;
     let (multiple, verdict) = match id {
-        MethodId::ACK => (first, Verdict::Ack),
-        MethodId::NACK => (first, Verdict::Nack { requeue: second }),
-        _ => (false, Verdict::Reject { requeue: first }),
+        MethodId::ACK => (first_bit, Verdict::Ack),
+        MethodId::NACK => (first_bit, Verdict::Nack { requeue: second_bit }),
+        _ => (false, Verdict::Reject { requeue: first_bit }),
     };
     fields.finish(Settle { delivery_tag, multiple, verdict })
 }

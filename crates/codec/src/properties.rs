@@ -7,14 +7,17 @@ use crate::error::BASIC_CLASS;
 use crate::reader::Reader;
 use crate::{Exception, MAX_NESTING, ReplyCode, Table, Value};
 
+/// The payload of a header frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ContentHeader<'a> {
+    /// What the body frames will add up to.
     pub body_size: u64,
     /// The property flags and the properties, not yet validated.
     pub properties: &'a [u8],
 }
 
 impl<'a> ContentHeader<'a> {
+    /// Leaves the properties unchecked.
     #[inline]
     pub fn decode(payload: &'a [u8]) -> Result<Self, Exception> {
         let mut fields = Reader(payload);
@@ -121,8 +124,9 @@ fn name_of(field: &'static str) -> &'static str {
 /// Lists the properties in wire order, each with its bit in the flags.
 macro_rules! properties {
     ($($bit:literal => $name:ident: $kind:ty,)*) => {
+        /// A message's properties, borrowed from its header frame.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct Properties<'a> { $(pub $name: Option<$kind>,)* }
+        pub struct Properties<'a> { $(#[doc = "`None` if the publisher left it out."] pub $name: Option<$kind>,)* }
 
         impl<'a> Properties<'a> {
             /// Finds the properties without looking inside the headers: for bytes that were validated before.
@@ -152,6 +156,7 @@ macro_rules! properties {
                 [$(name_of(stringify!($name))),*].contains(&name)
             }
 
+            /// Appends the flags and the values, as a header frame has them.
             pub fn encode(&self, out: &mut Vec<u8>) {
                 out.put_u16(0 $(| u16::from(self.$name.is_some()) << $bit)*);
                 $(if let Some(value) = self.$name { value.write(out); })*
@@ -178,6 +183,7 @@ properties! {
 }
 
 impl<'a> Properties<'a> {
+    /// The `delivery_mode` of a message that must survive a restart.
     pub const PERSISTENT: u8 = 2;
 
     /// Reads and validates what a peer sent.

@@ -18,19 +18,30 @@ pub struct Table<'a>(&'a [u8]);
 /// Integers of all widths are one kind of value, as they are to RabbitMQ.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
+    /// No value.
     Void,
+    /// True or false.
     Boolean(bool),
+    /// Of any width and sign.
     Integer(i64),
+    /// Of either width.
     Float(f64),
+    /// `digits` divided by ten to the power of `scale`.
     Decimal {
+        /// How many digits follow the point.
         scale: u8,
+        /// The number without its point.
         digits: u32,
     },
+    /// Seconds since the Unix epoch.
     Timestamp(u64),
+    /// Usually UTF-8, but not checked.
     String(&'a [u8]),
+    /// A byte array.
     Bytes(&'a [u8]),
     /// The encoded elements: see [`Value::elements`].
     Array(&'a [u8]),
+    /// A nested table.
     Table(Table<'a>),
 }
 
@@ -40,10 +51,12 @@ impl<'a> Table<'a> {
         Self(entries)
     }
 
+    /// The encoded entries.
     pub fn as_bytes(self) -> &'a [u8] {
         self.0
     }
 
+    /// Whether every entry can be read, to any depth that is allowed.
     pub fn is_valid(self) -> bool {
         self.is_valid_within(MAX_NESTING)
     }
@@ -52,6 +65,7 @@ impl<'a> Table<'a> {
         validate(self.0, true, max_nesting).is_some()
     }
 
+    /// The entries, in their encoded order.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {
         let mut reader = Reader(self.0);
@@ -71,7 +85,8 @@ impl<'a> Table<'a> {
         let mut reader = Reader(self.0);
         std::iter::from_fn(move || {
             let start = reader.0;
-            let (key, value) = (reader.short_string()?, Value::read(&mut reader)?);
+            let key = reader.short_string()?;
+            let value = Value::read(&mut reader)?;
             Some((key, value, &start[..start.len() - reader.0.len()]))
         })
     }
@@ -125,10 +140,12 @@ impl<'a> Value<'a> {
         std::iter::from_fn(move || Self::read(&mut reader))
     }
 
+    /// `None` for a value of another type.
     pub fn as_string(self) -> Option<&'a [u8]> {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
+    /// `None` for a value of another type.
     pub fn as_integer(self) -> Option<i64> {
         if let Self::Integer(number) = self { Some(number) } else { None }
     }
@@ -187,12 +204,14 @@ impl TableWriter {
         Self(entries)
     }
 
+    /// Appends an entry.
     pub fn put(&mut self, key: &[u8], value: Value<'_>) -> &mut Self {
         short_string(&mut self.0, key);
         value.encode(&mut self.0);
         self
     }
 
+    /// What has been put so far.
     pub fn as_table(&self) -> Table<'_> {
         Table(&self.0)
     }

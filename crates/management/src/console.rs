@@ -41,8 +41,9 @@ pub(crate) fn file(call: &Call) -> Result<Reply> {
 }
 
 fn serve(call: &Call, name: &str) -> Result<Reply> {
-    let content_type = CONTENT_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending));
-    let ((_, content_type), file) = content_type.zip(Files::get(name)).ok_or_else(Error::not_found)?;
+    let (_, content_type) =
+        CONTENT_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending)).ok_or_else(Error::not_found)?;
+    let file = Files::get(name).ok_or_else(Error::not_found)?;
     let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(file.metadata.sha256_hash()));
     let reply = match call.headers().get(header::IF_NONE_MATCH) {
         Some(cached) if *cached == tag => Reply::default().with_status(StatusCode::NOT_MODIFIED),

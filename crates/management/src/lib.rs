@@ -1,5 +1,7 @@
 //! The HTTP API and the metrics: a thin view over `leveret-core`. The caller owns the sockets.
 
+#![warn(missing_docs)]
+
 mod api;
 mod console;
 mod definitions;
@@ -15,7 +17,9 @@ mod stats;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use leveret_core::{Actor, Broker, Millis, Policy, PolicyKind};
+use leveret_core::broker::Broker;
+use leveret_core::model::policy::{Policy, PolicyKind};
+use leveret_store::{Millis, Timestamp};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::MissedTickBehavior;
@@ -32,18 +36,22 @@ const WORKERS: usize = 8;
 /// Where a request came from. The caller adds one to each request's extensions.
 #[derive(Clone, Copy, Debug)]
 pub enum Peer {
+    /// A TCP connection.
     Network {
+        /// The client's end of it.
         address: SocketAddr,
+        /// Whether it is encrypted.
         is_tls: bool,
     },
     /// The Unix socket, which only the broker's owner can open. It needs no login, and may do anything.
     Operator,
 }
 
+/// What the routers share: the broker, the console's sessions, and the samples that rates come from.
 pub struct Management {
     broker: Arc<Broker>,
     node: Node,
-    started_at: Millis,
+    started_at: Timestamp,
     sessions: Sessions,
     traffic: Traffic,
     highest_deliveries: Highest,
@@ -52,6 +60,7 @@ pub struct Management {
 }
 
 impl Management {
+    /// Rates stay at zero unless the caller also runs [`Management::sample`].
     pub fn new(broker: Arc<Broker>, node: Node) -> Arc<Self> {
         Arc::new(Self {
             started_at: broker.now(),
@@ -82,22 +91,22 @@ impl Management {
         loop {
             ticks.tick().await;
             let management = self.clone();
-            let _ = tokio::task::spawn_blocking(move || stats::sample(&management)).await;
+            if let Err(error) = tokio::task::spawn_blocking(move || stats::sample(&management)).await {
+                tracing::debug!(%error, "a sample for the rates was not taken");
+            }
         }
     }
 
     fn uptime(&self) -> Millis {
-        self.broker.now().saturating_sub(self.started_at)
+        self.broker.now().since(self.started_at)
     }
 }
 
-/// Applies a definitions file as the operator, all of it or none. The error is one line that names the cause.
+/// Imports a definitions file that the settings name, all of it or none. The error is one line that names the cause.
 pub async fn import_definitions(broker: &Arc<Broker>, json: &[u8]) -> Result<(), String> {
-    let (importer, json) = (broker.clone(), json.to_vec());
-    let imported = tokio::task::spawn_blocking(move || {
-        definitions::Import::plan(&importer, &Actor::Settings, &json::parse(&json)?, None)?.carry_out()
-    })
-    .await;
+    let importer = broker.clone();
+    let json = json.to_vec();
+    let imported = tokio::task::spawn_blocking(move || definitions::import::at_start(&importer, &json)).await;
     let durable_at = imported.map_err(|error| error.to_string())?.map_err(|error| error.reason.replace('\n', " "))?;
     broker.synced(durable_at).await;
     Ok(())

@@ -13,18 +13,23 @@ use parking_lot::Mutex;
 /// Takes a level's name. The error says what is wrong with it.
 pub type SetLogLevel = Arc<dyn Fn(&str) -> Result<(), String> + Send + Sync>;
 
+/// The facts about the running process that the API reports, and the API's own settings.
 #[derive(Clone)]
 pub struct Node {
-    /// Each with its protocol as RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus` or
-    /// `https/prometheus`.
+    /// The addresses that the broker listens on, each with its protocol as RabbitMQ names it: `amqp`, `amqp/ssl`,
+    /// `http`, `https`, `http/prometheus` or `https/prometheus`.
     pub listeners: Vec<(&'static str, SocketAddr)>,
     /// Whether the AMQP listeners have been told to take no new connections.
     pub is_suspended: Arc<AtomicBool>,
+    /// The certificates that the TLS listeners have loaded.
     pub certificates: Arc<Certificates>,
     /// The most AMQP connections.
     pub max_connections: Option<usize>,
+    /// The node's tags, from the settings.
     pub tags: BTreeMap<String, String>,
+    /// `None` if the level cannot be changed while the broker runs.
     pub set_log_level: Option<SetLogLevel>,
+    /// Where definitions and messages are stored.
     pub data_dir: PathBuf,
     /// The files that settings were read from.
     pub config_files: Vec<PathBuf>,
@@ -35,15 +40,17 @@ pub struct Node {
 
     /// Empty, or a path such as `/rabbitmq` that the API is served under on the network.
     pub path_prefix: String,
+    /// How long a login to the console lasts.
     pub session_lifetime: Duration,
     /// Lowers the limit that each route has.
     pub max_body_bytes: Option<usize>,
     /// The origins whose pages may use the API. `*` is any.
     pub cors_origins: Vec<String>,
+    /// How long a browser may cache the answer to a preflight request.
     pub cors_max_age: Duration,
-    /// They are added to each answer, in place of any of the same name.
+    /// Headers that are added to each answer, in place of any of the same name.
     pub response_headers: HeaderMap,
-    /// Over the network. The operator's socket can always change them.
+    /// Whether operator policies can be changed over the network. The operator's socket can always change them.
     pub allows_operator_policy_changes: bool,
 
     /// Where the metrics are on their own port.
@@ -84,9 +91,11 @@ impl Default for Node {
 /// One of the certificates that a listener has loaded.
 #[derive(Clone, Debug)]
 pub struct Certificate {
+    /// The file that it was read from.
     pub file: PathBuf,
     /// Whether it is from the file of authorities, rather than of the listener's own chain.
     pub is_authority: bool,
+    /// The end of its validity.
     pub expires_at: SystemTime,
 }
 
@@ -95,6 +104,7 @@ pub struct Certificate {
 pub struct Certificates(Mutex<BTreeMap<&'static str, Vec<Certificate>>>);
 
 impl Certificates {
+    /// Replaces the certificates of one protocol.
     pub fn set(&self, protocol: &'static str, certificates: Vec<Certificate>) {
         self.0.lock().insert(protocol, certificates);
     }

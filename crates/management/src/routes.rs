@@ -152,11 +152,11 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Administrator DELETE "/api/global-parameters/{name}" => run parameters::delete_global;
 
     Administrator GET    "/api/definitions" => run definitions::export_all;
-    Administrator POST   "/api/definitions" => await definitions::post, LARGE_BODY;
+    Administrator POST   "/api/definitions" => await definitions::import::post, LARGE_BODY;
     Administrator GET    "/api/all-configuration" => run definitions::export_all;
-    Administrator POST   "/api/all-configuration" => await definitions::post, LARGE_BODY;
+    Administrator POST   "/api/all-configuration" => await definitions::import::post, LARGE_BODY;
     Administrator GET    "/api/definitions/{vhost}" => run definitions::export_vhost;
-    Administrator POST   "/api/definitions/{vhost}" => await definitions::post, LARGE_BODY;
+    Administrator POST   "/api/definitions/{vhost}" => await definitions::import::post, LARGE_BODY;
 
     Management    GET    "/api/aliveness-test/{vhost}" => run health::aliveness;
     Management    GET    "/api/healthchecks/node" => run health::node;
@@ -198,14 +198,14 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Administrator PUT    "/api/leveret/log-level" => run nodes::put_log_level;
     Administrator PATCH  "/api/leveret/users/{user}" => run users::patch;
     Administrator PATCH  "/api/leveret/vhosts/{vhost}" => run vhosts::patch;
-    Administrator POST   "/api/leveret/definitions/check" => run definitions::check, LARGE_BODY;
+    Administrator POST   "/api/leveret/definitions/check" => run definitions::import::check, LARGE_BODY;
 
     Policymaker   PUT    "/api/leveret/preview/policies/{vhost}/{name}" => run repair::preview::put_policy::<false>;
     Policymaker   DELETE "/api/leveret/preview/policies/{vhost}/{name}" => run repair::preview::delete_policy::<false>;
     Administrator PUT    "/api/leveret/preview/operator-policies/{vhost}/{name}" => run repair::preview::put_policy::<true>;
     Administrator DELETE "/api/leveret/preview/operator-policies/{vhost}/{name}" => run repair::preview::delete_policy::<true>;
-    Administrator POST   "/api/leveret/preview/definitions" => run repair::preview::import, LARGE_BODY;
-    Administrator POST   "/api/leveret/preview/definitions/{vhost}" => run repair::preview::import, LARGE_BODY;
+    Administrator POST   "/api/leveret/preview/definitions" => run definitions::import::preview, LARGE_BODY;
+    Administrator POST   "/api/leveret/preview/definitions/{vhost}" => run definitions::import::preview, LARGE_BODY;
 
     Management    POST   "/api/leveret/why/{vhost}/exchanges/{exchange}" => run repair::why::route, LARGE_BODY;
     Management    GET    "/api/leveret/why/{vhost}/queues/{queue}" => run repair::why::queue;
@@ -216,8 +216,8 @@ pub(crate) const API: Routes = Routes { port: Port::Api, all: routes! {
     Management    POST   "/api/leveret/messages/{vhost}/{kind}/{name}/move" => await repair::messages::move_to;
     Management    POST   "/api/leveret/messages/{vhost}/{kind}/{name}/replay" => await repair::messages::replay;
     Management    PATCH  "/api/leveret/queues/{vhost}/{queue}" => run repair::queues::update;
-    Administrator POST   "/api/leveret/apply" => run repair::apply::post, LARGE_BODY;
-    Administrator POST   "/api/leveret/apply/{vhost}" => run repair::apply::post, LARGE_BODY;
+    Administrator POST   "/api/leveret/apply" => run definitions::apply::post, LARGE_BODY;
+    Administrator POST   "/api/leveret/apply/{vhost}" => run definitions::apply::post, LARGE_BODY;
 
     Monitoring    GET    "/metrics" => run metrics::configured;
     Monitoring    GET    "/metrics/per-object" => run metrics::per_object;
@@ -239,6 +239,8 @@ fn index(call: &Call) -> Result<Reply> {
     call.list(
         API.all,
         |route| route.path.into(),
-        |route, row| _ = row.put("method", route.method).put("path", route.path).put("access", route.access),
+        |route, row| {
+            row.put("method", route.method).put("path", route.path).put("access", route.access);
+        },
     )
 }

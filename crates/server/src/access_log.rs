@@ -17,14 +17,14 @@ const ROTATION: Rotation = Rotation { size_bytes: Some(256 << 20), period: Some(
 
 pub(crate) struct AccessLog(LogFile);
 
-/// What is known before the answer.
-pub(crate) struct Visit {
+/// What is logged of a request, kept until its status is known.
+pub(crate) struct RequestSummary {
     peer: SocketAddr,
     user: Option<String>,
     request: String,
 }
 
-impl Visit {
+impl RequestSummary {
     pub(crate) fn new<B>(peer: SocketAddr, request: &Request<B>) -> Self {
         let user = || {
             let (_scheme, encoded) = request.headers().get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -40,7 +40,7 @@ impl AccessLog {
         LogFile::open(folder.join("access.log"), ROTATION).map(Self)
     }
 
-    pub(crate) fn record(&self, Visit { peer, user, request }: Visit, status: StatusCode) {
+    pub(crate) fn record(&self, RequestSummary { peer, user, request }: RequestSummary, status: StatusCode) {
         // A name that did not get in may be a password typed in the wrong box.
         let user = user.filter(|_| status != StatusCode::UNAUTHORIZED).unwrap_or_else(|| "-".into());
         let time = humantime::format_rfc3339_millis(SystemTime::now());

@@ -7,15 +7,14 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use leveret_client::http::{Client, Method};
+use leveret_client::operator::DETACHED_OUTPUT_FILE;
 use leveret_store::RealDisk;
 
-use crate::api_client::{Client, Method};
 use crate::{Failure, foreign_data};
 
 /// RabbitMQ's spelling, which is Erlang's.
 pub(crate) const FLAG: &str = "-detached";
-/// In the data directory: what the broker would have written to the terminal.
-pub(crate) const OUTPUT_FILE: &str = "leveret.log";
 
 const IS_DETACHED: &str = "LEVERET_DETACHED";
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -27,7 +26,7 @@ pub(crate) fn start(data_dir: &Path, arguments: &[OsString]) -> Result<(), Failu
     foreign_data::refuse(data_dir)?;
     // This fails if a broker runs there already, whose answer would pass for the new one's.
     drop(RealDisk::create(data_dir)?);
-    let path = data_dir.join(OUTPUT_FILE);
+    let path = data_dir.join(DETACHED_OUTPUT_FILE);
     let output = OpenOptions::new().create(true).append(true).mode(0o600).open(&path);
     let output = output.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     let earlier_bytes = output.metadata()?.len() as usize;

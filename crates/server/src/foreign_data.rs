@@ -18,7 +18,8 @@ fn node_in(folder: &Path) -> Option<PathBuf> {
     named.map(|entry| entry.path()).find(|node| NODE_FILES.iter().any(|name| node.join(name).exists()))
 }
 
-/// Changes nothing. An operator who creates `data_dir` beside RabbitMQ's data has chosen to start there.
+/// Fails if `data_dir` is new and RabbitMQ has data in or beside it. An operator who creates
+/// `data_dir` beside RabbitMQ's data has chosen to start there.
 pub(crate) fn refuse(data_dir: &Path) -> Result<(), Failure> {
     if data_dir.join("format").exists() {
         return Ok(());

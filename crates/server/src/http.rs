@@ -1,4 +1,4 @@
-//! HTTP connections. What they are answered is the business of the router.
+//! Serves HTTP connections, and hands each request to a router.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 use tower_http::timeout::TimeoutBody;
 use tower_service::Service;
 
-use crate::access_log::{AccessLog, Visit};
+use crate::access_log::{AccessLog, RequestSummary};
 use crate::connection::Socket;
 use crate::listener::{Accepted, Listener};
 use crate::operator_socket::OperatorListener;
@@ -27,7 +27,8 @@ use crate::tls;
 
 /// Bounds a request's head, and what a connection buffers.
 const BUFFER_BYTES: usize = 64 << 10;
-/// These come out of the reserved file descriptors, so commands work when clients have taken the rest. More wait.
+/// How many connections the operator's socket serves at once. They use reserved file descriptors, so commands still
+/// work when clients have taken all the others.
 const OPERATOR_CONNECTIONS: usize = 8;
 
 #[derive(Clone)]
@@ -55,11 +56,12 @@ impl Server {
     pub(crate) async fn serve_network(self, mut listener: Listener, router: Router) {
         loop {
             let Accepted { stream, tls, peer, permit, .. } = listener.accept().await;
-            let (server, router) = (self.clone(), router.clone());
+            let server = self.clone();
+            let router = router.clone();
             self.connections.spawn(async move {
                 let client = Peer::Network { address: peer, is_tls: tls.is_some() };
                 match tls::accept(stream, tls, Instant::now() + server.timeout).await {
-                    Ok(Some(stream)) => server.converse(Box::new(stream), client, router).await,
+                    Ok(Some(stream)) => server.serve_connection(Box::new(stream), client, router).await,
                     Ok(None) => {}
                     Err(error) => tracing::warn!(%peer, reason = error.to_string(), "TLS handshake failed"),
                 }
@@ -71,24 +73,28 @@ impl Server {
     pub(crate) async fn serve_operator(self, socket: OperatorListener, router: Router) {
         let permits = Arc::new(Semaphore::new(OPERATOR_CONNECTIONS));
         while let Ok(permit) = permits.clone().acquire_owned().await {
-            let (stream, server, router) = (socket.accept().await, self.clone(), router.clone());
+            let stream = socket.accept().await;
+            let server = self.clone();
+            let router = router.clone();
             self.connections.spawn(async move {
-                server.converse(Box::new(stream), Peer::Operator, router).await;
+                server.serve_connection(Box::new(stream), Peer::Operator, router).await;
                 drop(permit);
             });
         }
     }
 
-    async fn converse(self, socket: Box<dyn Socket>, peer: Peer, router: Router) {
+    async fn serve_connection(self, socket: Box<dyn Socket>, peer: Peer, router: Router) {
         let service = service_fn(|mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
             let logged = match (&self.access_log, peer) {
-                (Some(log), Peer::Network { address, .. }) => Some((log.clone(), Visit::new(address, &request))),
+                (Some(log), Peer::Network { address, .. }) => {
+                    Some((log.clone(), RequestSummary::new(address, &request)))
+                }
                 _ => None,
             };
             router.clone().call(request.map(|body| TimeoutBody::new(self.timeout, body))).inspect_ok(|response| {
-                if let Some((log, visit)) = logged {
-                    log.record(visit, response.status());
+                if let Some((log, summary)) = logged {
+                    log.record(summary, response.status());
                 }
             })
         });

@@ -1,30 +1,26 @@
-//! The `leveret` program: its command line, settings, listeners, connections and channels.
+//! The `leveret` program: the broker's settings, listeners, connections and channels, and the entry point that hands
+//! the other commands to `leveret-cli` and `leveret-bench`.
+
+#![warn(missing_docs)]
 
 mod access_log;
-mod api_client;
 mod backup;
 mod channel;
-mod check;
-mod cli;
-mod commands;
+mod command_line;
 mod connection;
-mod ctl;
 mod daemon;
 mod detach;
-mod encryption;
 mod foreign_data;
 mod http;
 mod listener;
 mod log_file;
 mod logging;
-mod migrate;
 mod operator_socket;
-mod plugins;
 mod resources;
 mod settings;
 mod tls;
 
-pub use cli::main;
+pub use command_line::main;
 
 /// Messages are allocated on one thread and often freed on another, in bursts. See `docs/architecture.md`.
 #[global_allocator]

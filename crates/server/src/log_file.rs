@@ -35,7 +35,7 @@ impl Current {
     }
 }
 
-/// Differs from one period to the next, in UTC.
+/// A name for the period that `time` is in, in UTC. It serves only to tell one period from the next.
 fn name_of(period: Period, time: SystemTime) -> String {
     let date = humantime::format_rfc3339_seconds(time).to_string();
     match period {
@@ -61,15 +61,16 @@ impl LogFile {
         let mut current = self.current.lock();
         let mut is_due = self.rotation.size_bytes.is_some_and(|most| current.len + line.len() as u64 > most);
         let mut has_moved = false;
-        if !now.duration_since(current.checked_at).is_ok_and(|passed| passed < CHECK_INTERVAL) {
-            is_due |= self.rotation.period.is_some_and(|own| name_of(own, now) != name_of(own, current.checked_at));
+        let was_checked_lately = now.duration_since(current.checked_at).is_ok_and(|passed| passed < CHECK_INTERVAL);
+        if !was_checked_lately {
+            is_due |=
+                self.rotation.period.is_some_and(|period| name_of(period, now) != name_of(period, current.checked_at));
             has_moved = !self.path.metadata().is_ok_and(|metadata| metadata.ino() == current.inode);
             current.checked_at = now;
         }
         // If either step fails, the line is better in the old file than lost.
-        if (has_moved || is_due && current.len > 0 && self.set_aside().is_ok())
-            && let Ok(next) = Current::open(&self.path)
-        {
+        let needs_new_file = has_moved || (is_due && current.len > 0 && self.set_aside().is_ok());
+        if needs_new_file && let Ok(next) = Current::open(&self.path) {
             *current = Current { checked_at: now, ..next };
         }
         current.len += line.len() as u64;
@@ -114,7 +115,7 @@ mod tests {
             between(&log.path);
             log.append(line.as_bytes(), SystemTime::now() + gap * number).unwrap();
         }
-        let files = crate::settings::files_in(folder.path()).unwrap();
+        let files = leveret_config::text_file::files_in(folder.path()).unwrap();
         files.iter().map(|file| fs::read_to_string(file).unwrap()).collect()
     }
 

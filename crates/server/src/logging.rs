@@ -50,8 +50,8 @@ pub(crate) fn start(log: &Log, node_name: &str) -> Result<(), Failure> {
 
 /// For every part of the log, until the next start.
 pub(crate) fn set_level(name: &str) -> Result<(), String> {
-    let Some((_, level)) = LEVELS.into_iter().find(|(own, _)| own.eq_ignore_ascii_case(name)) else {
-        return Err(format!("'{name}' is not one of {}", LEVELS.map(|(own, _)| own).join(", ")));
+    let Some((_, level)) = LEVELS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+        return Err(format!("'{name}' is not one of {}", LEVELS.map(|(known, _)| known).join(", ")));
     };
     let filter = FILTER.get().ok_or("the log has not been started")?;
     filter.reload(Targets::new().with_default(level)).map_err(|error| error.to_string())

@@ -1,30 +1,15 @@
 //! The Unix socket in the data directory, through which local commands reach the broker without a login.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+
+use leveret_client::operator::{SOCKET_FILE, with_socket_path};
 
 use crate::Failure;
 use crate::listener::ACCEPT_BACK_OFF;
-
-const NAME: &str = "leveret.sock";
-
-/// Calls `act` with a path to the socket that fits in a socket address, which holds only about a hundred bytes.
-fn with_short_path<T>(data_dir: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let path = data_dir.join(NAME);
-    if SocketAddr::from_pathname(&path).is_ok() {
-        return act(&path);
-    }
-    let directory = File::open(data_dir)?;
-    act(format!("/proc/self/fd/{}/{NAME}", directory.as_raw_fd()).as_ref())
-}
-
-pub(crate) fn connect(data_dir: &Path) -> io::Result<UnixStream> {
-    with_short_path(data_dir, |path| UnixStream::connect(path))
-}
 
 pub(crate) struct OperatorSocket {
     listener: UnixListener,
@@ -34,9 +19,9 @@ pub(crate) struct OperatorSocket {
 impl OperatorSocket {
     /// The caller holds the lock on `data_dir`, so a socket that is there already was left by a broker that is gone.
     pub(crate) fn bind(data_dir: &Path) -> Result<Self, Failure> {
-        let path = data_dir.join(NAME);
+        let path = data_dir.join(SOCKET_FILE);
         let _ = fs::remove_file(&path);
-        let listener = with_short_path(data_dir, |path| {
+        let listener = with_socket_path(data_dir, |path| {
             let listener = UnixListener::bind(path)?;
             fs::set_permissions(path, Permissions::from_mode(0o600)).map(|()| listener)
         });
@@ -44,7 +29,7 @@ impl OperatorSocket {
         Ok(Self { listener, path })
     }
 
-    /// When the listener is dropped, callers wait in the backlog until the socket is too.
+    /// Once the listener is dropped, new callers wait in the backlog until this socket is dropped as well.
     pub(crate) fn listener(&self) -> io::Result<OperatorListener> {
         self.listener.set_nonblocking(true)?;
         self.listener.try_clone()?.try_into().map(OperatorListener)

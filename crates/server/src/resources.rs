@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_core::Broker;
+use leveret_core::broker::Broker;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// At a gigabyte a second, the default disk limit is not used up between two looks.
@@ -77,11 +77,12 @@ mod tests {
 
     #[test]
     fn memory_is_the_lowest_limit_of_the_machine_and_the_control_groups() {
-        let (unified, own) = (("proc/self/cgroup", "0::/pod/broker\n"), "sys/fs/cgroup/pod/broker/memory.max");
+        let unified = ("proc/self/cgroup", "0::/pod/broker\n");
+        let limit_file = "sys/fs/cgroup/pod/broker/memory.max";
         assert_eq!(total_with(&[]), 1_024_000);
-        assert_eq!(total_with(&[unified, (own, "max\n")]), 1_024_000);
-        assert_eq!(total_with(&[unified, (own, "5000\n")]), 5000);
-        assert_eq!(total_with(&[unified, (own, "5000\n"), ("sys/fs/cgroup/pod/memory.max", "4000\n")]), 4000);
+        assert_eq!(total_with(&[unified, (limit_file, "max\n")]), 1_024_000);
+        assert_eq!(total_with(&[unified, (limit_file, "5000\n")]), 5000);
+        assert_eq!(total_with(&[unified, (limit_file, "5000\n"), ("sys/fs/cgroup/pod/memory.max", "4000\n")]), 4000);
         let separate = ("proc/self/cgroup", "5:cpu:/other\n4:memory:/broker\n");
         assert_eq!(total_with(&[separate, ("sys/fs/cgroup/memory/broker/memory.limit_in_bytes", "3000\n")]), 3000);
     }

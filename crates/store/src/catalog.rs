@@ -48,7 +48,8 @@ impl Catalog {
 
     /// Opening repairs the file after a crash, so whoever must change nothing works on a copy.
     pub(crate) fn open_copy(directory: &Directory) -> Result<Self> {
-        let (contents, copy) = (directory.open_required(CATALOG)?.read_all()?, InMemoryBackend::new());
+        let contents = directory.open_required(CATALOG)?.read_all()?;
+        let copy = InMemoryBackend::new();
         copy.set_len(contents.len() as u64).and_then(|()| copy.write(0, &contents)).expect("memory does not fail");
         Self::on(copy, directory)
     }

@@ -11,11 +11,14 @@ use crate::recovery::Recovered;
 use crate::segment::SegmentFiles;
 use crate::{Config, Damage, Definitions, Disk, LogId, StoreError};
 
+/// What [`check`] has found.
 #[derive(Debug, Default)]
 pub struct Report {
+    /// The definitions that a start would find.
     pub definitions: Definitions,
-    /// How many entries each log should hold.
+    /// How many entries each log should have.
     pub entries: Vec<(LogId, u64)>,
+    /// How many segment files were verified.
     pub segments: usize,
     /// Damage that stops the start, until it is [salvaged](salvage).
     pub journal_damage: Vec<Damage>,
@@ -38,7 +41,7 @@ pub fn check(disk: Arc<dyn Disk>) -> Result<Report> {
     let mut files = SegmentFiles::new(directory, recovered.meta.salt, &Config::default());
     for (&id, log) in &recovered.logs {
         report.entries.push((id, log.live().count));
-        for segment in log.segments().filter(|segment| segment.durable.count > 0) {
+        for segment in log.segments().filter(|segment| segment.persistent.count > 0) {
             report.segments += 1;
             let mut plan = segment.read_plan(0, Config::default().chunk_bytes);
             while let Some(chunk) = files.read_on(&mut plan)? {
@@ -60,14 +63,14 @@ pub fn salvage(disk: Arc<dyn Disk>) -> Result<Vec<Damage>> {
         let label = format!("{name}.{}.{}", recovered.meta.generation, first.offset);
         layout::keep_damaged(&directory, name, &label)?;
     }
-    for &(index, len, _) in &recovered.tail.truncated {
-        let file = directory.open(JOURNALS[index])?;
-        file.resize(len)?;
+    for truncation in &recovered.journal.truncated {
+        let file = directory.open(JOURNALS[truncation.file_index])?;
+        file.resize(truncation.expected_len)?;
         file.sync()?;
     }
-    for hole in &recovered.tail.holes {
+    for hole in &recovered.journal.holes {
         let kind = if hole.closes_generation { Kind::Closing } else { Kind::Ordinary };
-        Writer::open(&directory, recovered.meta.salt, hole.start.generation, hole.start.offset, BLOCK_BYTES)?
+        Writer::open(&directory, recovered.meta.salt, hole.start, BLOCK_BYTES)?
             .write_empty(hole.end.map_or(0, |end| end - hole.start.offset), kind)?;
     }
     Ok(given_up)

@@ -3,18 +3,17 @@
 //! A checkpoint begins by starting a new journal generation. It ends when everything that the older generation
 //! recorded, and that is still live, is in synced segments and in the catalog. Logs carry on meanwhile, so a snapshot
 //! may reflect some of the new generation too. That is safe because replay is idempotent, and because the journal is
-//! synced before the commit: a snapshot is never ahead of it, and so never holds half of an atomic group.
+//! synced before the commit: a snapshot is never ahead of it, and so never has half of an atomic section.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-use crate::Store;
 use crate::catalog::{Catalog, Meta};
 use crate::error::Result;
+use crate::journal::Journal;
 use crate::journal::file::Kind;
 use crate::layout::{SEGMENTS, tend_reserve};
-use crate::log::{Log, LogRef};
-use crate::segment::{RECORD_HEADER_BYTES, SegmentId};
-use crate::store::Shared;
+use crate::log::{CheckpointFiles, LogRef, Preparation, Replacement, Snapshot};
+use crate::paging::{report_damage, write_chunk};
+use crate::segment::SegmentId;
+use crate::shared::Shared;
 
 pub(crate) struct Checkpointer {
     pub(crate) catalog: Catalog,
@@ -22,126 +21,110 @@ pub(crate) struct Checkpointer {
     pub(crate) meta: Meta,
 }
 
-impl Store {
-    /// Starts a new generation, unless a checkpoint has begun already. The longer the wait before
-    /// [`Store::checkpoint`], the more of the old one is settled and need never be written again.
-    pub fn begin_checkpoint(&self) -> Result<()> {
-        let checkpointer = self.0.checkpointer.lock();
-        tend_reserve(&self.0.directory, self.0.config.generation_bytes / 8)?;
-        if self.0.journal.generation() == checkpointer.meta.generation {
-            self.0.flush(Kind::Closing)?;
+impl Checkpointer {
+    /// Whether a checkpoint has begun and is not finished.
+    pub(crate) fn has_begun(&self, journal: &Journal) -> bool {
+        self.meta.generation < journal.generation()
+    }
+
+    pub(crate) fn begin(&self, shared: &Shared) -> Result<()> {
+        tend_reserve(&shared.directory, shared.config.generation_bytes / 8)?;
+        if !self.has_begun(&shared.journal) {
+            shared.flush(Kind::Closing)?;
         }
         Ok(())
     }
 
-    /// Begins a checkpoint if need be, and finishes it.
-    pub fn checkpoint(&self) -> Result<()> {
-        self.begin_checkpoint()?;
-        let shared = &*self.0;
-        let mut checkpointer = shared.checkpointer.lock();
+    pub(crate) fn finish(&mut self, shared: &Shared) -> Result<()> {
         let generation = shared.journal.generation();
-        shared.spilled_bytes.store(0, Relaxed);
+        shared.segments.reset_spilled_bytes();
 
-        let logs = std::mem::take(&mut *shared.dirty.lock());
-        if let Err(error) = logs.iter().try_for_each(|log| shared.write_out(log, generation)) {
-            shared.dirty.lock().extend(logs);
+        let logs = shared.agenda.take_dirty();
+        if let Err(error) = logs.iter().try_for_each(|log| prepare(shared, log, generation)) {
+            // Nothing depends on what was written so far, so a later checkpoint can try again.
+            for log in logs {
+                shared.agenda.add_dirty(log);
+            }
             return Err(error);
         }
-        shared.unless_failed(|| shared.commit(&mut checkpointer, &logs, generation))?;
-        shared.release_held();
+        shared.failure.guard(|| self.commit(shared, &logs, generation))?;
+        shared.publishers.release();
         Ok(())
+    }
+
+    fn commit(&mut self, shared: &Shared, logs: &[LogRef], generation: u64) -> Result<()> {
+        let mut snapshots = Vec::new();
+        let mut files = CheckpointFiles::default();
+        let mut open_files = Vec::new();
+        for log in logs {
+            // With the writer locked, no write is in progress.
+            let mut writer = shared.segments.writer.lock();
+            let unsynced_before = files.unsynced.len();
+            if let Some(snapshot) = log.visit(|log| Snapshot::take(log, generation, &mut files)).flatten() {
+                snapshots.push((log.id, Some(snapshot)));
+            }
+            open_files.extend(writer.take_syncing(&files.unsynced[unsynced_before..]));
+        }
+        {
+            let mut writer = shared.segments.writer.lock();
+            let garbage = shared.agenda.take_garbage();
+            snapshots.extend(garbage.logs.into_iter().map(|id| (id, None)));
+            files.dead.extend(garbage.segments);
+            drop(writer.take_syncing(&files.dead));
+        }
+        let changes = shared.journal.take_changes();
+
+        if !files.unsynced.is_empty() {
+            shared.directory.sync_files(files.unsynced.into_iter().map(SegmentId::path))?;
+            // A new file can vanish in a power cut until its directory entry is synced too.
+            shared.directory.sync_directory(SEGMENTS)?;
+        }
+        drop(open_files);
+        shared.flush(Kind::Ordinary)?;
+        let meta = Meta { generation, next_log_id: shared.logs.next_id(), ..self.meta };
+        self.catalog.commit(&meta, changes, snapshots)?;
+        self.meta = meta;
+
+        shared.journal.trim_free_file()?;
+        if !shared.agenda.may_delete_segments() {
+            shared.agenda.discard(None, files.dead);
+            return Ok(());
+        }
+        files.dead.into_iter().try_for_each(|segment| shared.directory.remove(&segment.path()))
     }
 }
 
-impl Shared {
-    pub(crate) fn checkpoint_is_begun(&self) -> bool {
-        self.checkpointer.lock().meta.generation < self.journal.generation()
+/// Writes the entries that are only in the old generation, and rewrites the segments that are mostly dead.
+fn prepare(shared: &Shared, log: &LogRef, generation: u64) -> Result<()> {
+    let Some(preparation) = log.visit(|log| Preparation::of(log, generation)) else { return Ok(()) };
+    if let Some(end) = preparation.write_below {
+        while write_chunk(shared, log, end)? {}
     }
+    preparation.rewrite.into_iter().try_for_each(|segment| rewrite(shared, log, segment))
+}
 
-    pub(crate) fn checkpoint_has_work(&self) -> bool {
-        let has_dead = {
-            let graveyard = self.graveyard.lock();
-            !graveyard.logs.is_empty() || !graveyard.segments.is_empty()
-        };
-        has_dead || !self.dirty.lock().is_empty() || self.journal.has_changes()
-    }
-
-    /// Writes the entries that only the old generation holds, and rewrites segments that a few stragglers pin.
-    fn write_out(&self, log: &LogRef, generation: u64) -> Result<()> {
-        let Some((end, sparse)) = log.visit(|log| (log.checkpoint_end(generation), log.sparse_segments())) else {
-            return Ok(());
-        };
-        while end > 0 && self.write_chunk(log, end)? {}
-        sparse.into_iter().try_for_each(|segment| self.rewrite(log, segment))
-    }
-
-    fn rewrite(&self, log: &LogRef, segment: SegmentId) -> Result<()> {
-        let mut files = self.segment_writer.lock();
-        let Some((mut plan, is_live)) = log.visit(|log| log.plan_rewrite(segment)).flatten() else { return Ok(()) };
-        let replacement = self.allocate_segment_id();
-        let (mut moved, mut len) = (Vec::new(), 0);
-        let mut copy = || {
-            while let Some(mut chunk) = files.read_on(&mut plan)? {
-                if !chunk.damage.is_empty() {
-                    return self.report_damage(log, &plan, &chunk).map(|()| false);
-                }
-                chunk.records.retain(&is_live);
-                for record in &mut chunk.records {
-                    record.offset = len;
-                    len += (RECORD_HEADER_BYTES + record.payload.stored().len()) as u32;
-                    moved.push((record.seq, record.offset));
-                }
-                files.write(replacement, &chunk.records)?;
+/// Copies the live records of a segment to a new one, which takes its place.
+fn rewrite(shared: &Shared, log: &LogRef, segment: SegmentId) -> Result<()> {
+    let mut files = shared.segments.writer.lock();
+    let Some(mut plan) = log.visit(|log| log.pager().plan_rewrite(segment)).flatten() else { return Ok(()) };
+    let mut replacement = Replacement::new(shared.segments.allocate_id());
+    let mut copy_and_replace = || {
+        while let Some(mut chunk) = files.read_on(&mut plan.read)? {
+            if !chunk.damage.is_empty() {
+                report_damage(shared, log, &plan.read, &chunk)?;
+                return Ok(false);
             }
-            Ok(true)
-        };
-        let copied = copy();
-        let replaced = matches!(copied, Ok(true))
-            && log.visit(|log| log.record_rewrite(segment, replacement, len, &moved)).unwrap_or(false);
-        if !replaced {
-            self.graveyard.lock().segments.push(replacement);
+            chunk.records.retain(|record| !plan.dead.contains(record));
+            for record in &mut chunk.records {
+                replacement.place(record);
+            }
+            files.write(replacement.id, &chunk.records)?;
         }
-        copied.map(drop)
+        Ok(log.visit(|log| log.pager().record_rewrite(segment, &replacement)).unwrap_or(false))
+    };
+    let replaced = copy_and_replace();
+    if !matches!(replaced, Ok(true)) {
+        shared.agenda.discard(None, [replacement.id]);
     }
-
-    fn commit(&self, checkpointer: &mut Checkpointer, logs: &[LogRef], generation: u64) -> Result<()> {
-        let (mut snapshots, mut unsynced, mut dead, mut open_files) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for log in logs {
-            // With the writer locked, no write is in progress.
-            let (mut writer, unsynced_before) = (self.segment_writer.lock(), unsynced.len());
-            let snapshot = log.visit(|log: &mut Log| log.snapshot(generation, &mut unsynced, &mut dead));
-            snapshots.extend(snapshot.flatten().map(|snapshot| (log.id, Some(snapshot))));
-            open_files.extend(writer.take_syncing(&unsynced[unsynced_before..]));
-        }
-        let graveyard = {
-            let mut writer = self.segment_writer.lock();
-            let mut graveyard = std::mem::take(&mut *self.graveyard.lock());
-            dead.append(&mut graveyard.segments);
-            drop(writer.take_syncing(&dead));
-            graveyard
-        };
-        snapshots.extend(graveyard.logs.into_iter().map(|id| (id, None)));
-        let changes = self.journal.take_changes();
-
-        if !unsynced.is_empty() {
-            self.directory.sync_files(unsynced.into_iter().map(SegmentId::path))?;
-            // A new file can vanish in a power cut until its directory entry is synced too.
-            self.directory.sync_directory(SEGMENTS)?;
-        }
-        drop(open_files);
-        self.flush(Kind::Ordinary)?;
-        let meta = Meta { generation, next_log_id: self.next_log_id.load(Relaxed), ..checkpointer.meta };
-        checkpointer.catalog.commit(&meta, changes, snapshots)?;
-        checkpointer.meta = meta;
-
-        self.journal.trim_free_file()?;
-        if self.backups.load(SeqCst) > 0 {
-            self.graveyard.lock().segments.append(&mut dead);
-        }
-        dead.into_iter().try_for_each(|segment| self.directory.remove(&segment.path()))
-    }
-
-    pub(crate) fn allocate_segment_id(&self) -> SegmentId {
-        SegmentId(self.next_segment_id.fetch_add(1, Relaxed))
-    }
+    replaced.map(drop)
 }

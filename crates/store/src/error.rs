@@ -5,23 +5,43 @@ use std::path::PathBuf;
 
 pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
+/// Why the store could not do something.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
+    /// The operating system has refused.
     #[error("cannot {operation} {}: {source}", path.display())]
-    Io { operation: &'static str, path: PathBuf, source: io::Error },
+    Io {
+        /// What was tried, as a verb.
+        operation: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The operating system's answer.
+        source: io::Error,
+    },
+    /// A file is not as the store wrote it.
     #[error("{0}; `leveret check` shows the extent of the damage")]
     Damaged(#[from] Damage),
+    /// Another process has locked the data directory.
     #[error("the data directory {} is in use by another process", .0.display())]
     InUse(PathBuf),
+    /// A later version of Leveret has written the data directory.
     #[error(
         "the data directory {} has format {found}, and this version of Leveret reads only up to format {}",
         path.display(), crate::layout::FORMAT_VERSION
     )]
-    NewerFormat { path: PathBuf, found: u32 },
+    NewerFormat {
+        /// The data directory.
+        path: PathBuf,
+        /// The format that it has.
+        found: u32,
+    },
+    /// The directory has never been set up as a store.
     #[error("{} is not a Leveret data directory", .0.display())]
     NotADataDirectory(PathBuf),
+    /// The target of a backup has files in it.
     #[error("{} is not empty", .0.display())]
     NotEmpty(PathBuf),
+    /// An earlier failure has left the files in doubt.
     #[error("the store has stopped after a failed write or sync")]
     Stopped,
 }
@@ -32,10 +52,14 @@ impl StoreError {
     }
 }
 
+/// A place where a file is not as the store wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{} is damaged at byte {offset}: {problem}", path.display())]
 pub struct Damage {
+    /// The file.
     pub path: PathBuf,
+    /// The byte at which the damage starts.
     pub offset: u64,
+    /// What is wrong there.
     pub problem: String,
 }

@@ -1,130 +1,125 @@
 //! Moves entries between memory and segments. A log is locked to plan and to record a move, never during it.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-use parking_lot::Mutex;
 
 use crate::error::Result;
 use crate::layout::keep_damaged;
-use crate::log::{Log, LogRef};
-use crate::memory::Pool;
+use crate::log::LogRef;
+use crate::memory::{Charge, Pool};
+use crate::reads::ReadJob;
 use crate::segment::{Chunk, ReadPlan};
-use crate::store::Shared;
-use crate::{Store, give_way};
+use crate::shared::Shared;
+use crate::{Sequence, give_way};
 
-/// Spilling this many generations' worth brings on a checkpoint, to delete the segments that have drained.
-const GENERATIONS_SPILLED_PER_CHECKPOINT: u64 = 4;
-
-pub(crate) enum ReadJob {
-    /// Whatever the log needs most by the time its turn comes.
-    Refill(LogRef),
-    Scan(LogRef, ReadPlan, Arc<Mutex<Option<Chunk>>>),
+/// A log that has payloads in memory.
+struct Candidate {
+    log: LogRef,
+    charge: Charge,
 }
 
-impl Store {
-    /// Brings memory back within its budget, starting with the logs that hold the most.
-    pub fn spill(&self) -> Result<()> {
-        let shared = &*self.0;
-        let logs = std::mem::take(&mut *shared.resident.lock());
-        let mut logs: Vec<_> = logs.into_iter().filter_map(|log| Some((log.visit(Log::reprice)??, log))).collect();
-        logs.sort_by_key(|((_, bytes), _)| Reverse(*bytes));
-        shared.resident.lock().extend(logs.iter().map(|(_, log)| log.clone()));
-        shared.release_held();
-
-        for pool in [Pool::Waiting, Pool::Flowing] {
-            let budget = shared.budget(pool);
-            if budget.room() >= 0 {
-                continue;
-            }
-            let candidates = || logs.iter().filter(|((its_pool, _), _)| *its_pool == pool);
-            for ((_, bytes), log) in candidates().take_while(|_| !budget.is_comfortable()) {
-                // Bounded, or one busy log would keep the others waiting for ever.
-                for _ in 0..=bytes / shared.config.chunk_bytes {
-                    let wrote = shared.write_chunk(log, u64::MAX)?;
-                    log.visit(Log::evict_written);
-                    shared.release_held();
-                    if !wrote || budget.is_comfortable() {
-                        break;
-                    }
-                }
-            }
-            // What has been read ahead goes last, because it is about to be needed.
-            for (_, log) in candidates().take_while(|_| budget.room() < 0) {
-                log.visit(Log::evict_head);
-            }
-            if budget.room() < 0 {
-                shared.spill_wanted.raise();
-            }
+/// See [`Store::spill`](crate::Store::spill).
+pub(crate) fn spill(shared: &Shared) -> Result<()> {
+    let mut candidates = Vec::new();
+    for log in shared.memory.take_listed() {
+        if let Some(charge) = log.visit(|log| log.pager().reprice()).flatten() {
+            candidates.push(Candidate { log, charge });
         }
-        shared.release_held();
-        if shared.has_spilled_much() {
-            shared.checkpoint_wanted.raise();
-        }
-        Ok(())
     }
+    candidates.sort_by_key(|candidate| Reverse(candidate.charge.bytes));
+    shared.memory.list(candidates.iter().map(|candidate| candidate.log.clone()));
+    shared.publishers.release();
 
-    /// Serves one request to read from a segment. Returns whether there was one.
-    pub fn load(&self) -> Result<bool> {
-        let shared = &*self.0;
-        let Some(job) = shared.reads.lock().pop_front() else { return Ok(false) };
-        match job {
-            ReadJob::Refill(log) => {
-                if let Some((plan, purpose)) = log.visit(Log::plan_refill).flatten() {
-                    let chunk = shared.read_chunk(&log, &plan)?;
-                    log.visit(|log| log.refill(&plan, purpose, chunk));
-                }
-            }
-            ReadJob::Scan(log, plan, slot) => {
-                let chunk = shared.read_chunk(&log, &plan)?;
-                *slot.lock() = Some(chunk);
-                log.visit(|_| ());
-            }
+    for pool in Pool::ALL {
+        if shared.memory.budget(pool).is_exceeded() {
+            spill_pool(shared, pool, &candidates)?;
         }
-        Ok(true)
     }
+    shared.publishers.release();
+    if shared.has_spilled_much() {
+        shared.agenda.checkpoint_wanted.raise();
+    }
+    Ok(())
 }
 
-impl Shared {
-    pub(crate) fn has_spilled_much(&self) -> bool {
-        self.spilled_bytes.load(Relaxed) >= GENERATIONS_SPILLED_PER_CHECKPOINT * self.config.generation_bytes
-    }
-
-    /// Writes some of the unwritten entries below `end` to a segment. Returns whether there were any.
-    ///
-    /// Nothing depends on these bytes until a checkpoint has synced them, so a failure can be retried.
-    pub(crate) fn write_chunk(&self, log: &LogRef, end: u64) -> Result<bool> {
-        let mut writer = self.segment_writer.lock();
-        let Some((segment, records)) = log.visit(|log| log.plan_write(end)).flatten() else { return Ok(false) };
-        writer.write(segment, &records)?;
-        let bytes = records.last().expect("a plan has records").end() - records[0].offset;
-        self.spilled_bytes.fetch_add(bytes.into(), Relaxed);
-        log.visit(|log| log.record_write(&records));
-        drop(writer);
-        if bytes as usize >= self.config.chunk_bytes / 2 {
-            give_way();
-        }
-        Ok(true)
-    }
-
-    fn read_chunk(&self, log: &LogRef, plan: &ReadPlan) -> Result<Chunk> {
-        let chunk = self.segment_reader.lock().read(plan)?;
-        self.report_damage(log, plan, &chunk)?;
-        Ok(chunk)
-    }
-
-    /// Logs any damage in the chunk, and keeps a copy of its file.
-    pub(crate) fn report_damage(&self, log: &LogRef, plan: &ReadPlan, chunk: &Chunk) -> Result<()> {
-        // A segment that was deleted during the read is missing for a good reason.
-        if !chunk.damage.is_empty() && log.visit(|log| log.note_damage(plan.segment)) == Some(true) {
-            for damage in &chunk.damage {
-                tracing::error!(%damage, "messages are lost; a copy of the file is kept in the folder `damaged`");
+fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<()> {
+    let budget = shared.memory.budget(pool);
+    let in_pool = || candidates.iter().filter(|candidate| candidate.charge.pool == pool);
+    for Candidate { log, charge } in in_pool().take_while(|_| !budget.is_comfortable()) {
+        // Bounded, or one busy log would keep the others waiting for ever.
+        for _ in 0..=charge.bytes / shared.config.chunk_bytes {
+            let wrote = write_chunk(shared, log, Sequence::MAX)?;
+            log.visit(|log| log.pager().evict_written());
+            shared.publishers.release();
+            if !wrote || budget.is_comfortable() {
+                break;
             }
-            // Segment ids can recur after a restart; a log's sequence numbers on disk cannot.
-            let label = format!("{}.log-{}.from-{}", plan.segment.file_name(), log.id.0, plan.seqs.start);
-            self.unless_failed(|| keep_damaged(&self.directory, &plan.segment.path(), &label))?;
         }
-        Ok(())
     }
+    // What has been read ahead goes last, because it is about to be needed.
+    for candidate in in_pool().take_while(|_| budget.is_exceeded()) {
+        candidate.log.visit(|log| log.pager().evict_head());
+    }
+    shared.memory.request_spill_if_exceeded(pool);
+    Ok(())
+}
+
+/// Writes some of the unwritten entries below `end` to a segment. Returns whether there were any.
+///
+/// Nothing depends on these bytes until a checkpoint has synced them, so a failure can be retried.
+pub(crate) fn write_chunk(shared: &Shared, log: &LogRef, end: Sequence) -> Result<bool> {
+    let mut writer = shared.segments.writer.lock();
+    let Some(plan) = log.visit(|log| log.pager().plan_write(end)).flatten() else { return Ok(false) };
+    writer.write(plan.segment, &plan.records)?;
+    let bytes = plan.records.last().expect("a plan has records").end() - plan.records[0].offset;
+    shared.segments.note_spilled(bytes.into());
+    log.visit(|log| log.pager().record_write(&plan));
+    drop(writer);
+    if bytes as usize >= shared.config.chunk_bytes / 2 {
+        give_way();
+    }
+    Ok(true)
+}
+
+/// See [`Store::load`](crate::Store::load).
+pub(crate) fn load(shared: &Shared) -> Result<bool> {
+    let Some(job) = shared.reads.pop() else { return Ok(false) };
+    match job {
+        ReadJob::Refill(log) => {
+            if let Some(refill) = log.visit(|log| log.pager().plan_refill()).flatten() {
+                let chunk = read_chunk(shared, &log, &refill.plan)?;
+                log.visit(|log| log.pager().record_refill(&refill, chunk));
+            }
+        }
+        ReadJob::Scan { log, plan, slot } => {
+            let chunk = read_chunk(shared, &log, &plan)?;
+            *slot.lock() = Some(chunk);
+            // The visit alone tells the owner that its scanner can go on.
+            log.visit(|_| ());
+        }
+    }
+    Ok(true)
+}
+
+fn read_chunk(shared: &Shared, log: &LogRef, plan: &ReadPlan) -> Result<Chunk> {
+    let chunk = shared.segments.reader.lock().read(plan)?;
+    report_damage(shared, log, plan, &chunk)?;
+    Ok(chunk)
+}
+
+/// Logs any damage in the chunk, and keeps a copy of its file.
+pub(crate) fn report_damage(shared: &Shared, log: &LogRef, plan: &ReadPlan, chunk: &Chunk) -> Result<()> {
+    if chunk.damage.is_empty() {
+        return Ok(());
+    }
+    // A segment that was deleted during the read is missing for a good reason.
+    let is_still_needed = log.visit(|log| log.pager().note_damage(plan.segment)).unwrap_or(false);
+    if !is_still_needed {
+        return Ok(());
+    }
+    for damage in &chunk.damage {
+        tracing::error!(%damage, "messages are lost; a copy of the file is kept in the folder `damaged`");
+    }
+    // Segment ids can recur after a restart; a log's sequence numbers on disk cannot.
+    let label = format!("{}.log-{}.from-{}", plan.segment.file_name(), log.id.0, plan.seqs.start.get());
+    shared.failure.guard(|| keep_damaged(&shared.directory, &plan.segment.path(), &label))
 }

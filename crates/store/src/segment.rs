@@ -11,16 +11,18 @@
 //! The mask makes a record valid in one place only. So after damage it is safe to search byte by byte for the next one.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Directory, Handle};
 use crate::error::Result;
 use crate::layout::SEGMENTS;
-use crate::{Config, Damage, Gather, Payload};
+use crate::{Config, Damage, Gather, Payload, Sequence};
 
-pub(crate) const RECORD_HEADER_BYTES: usize = 16;
+const RECORD_HEADER_BYTES: usize = 16;
 const PERSISTENT_BIT: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,15 +47,17 @@ impl SegmentId {
     }
 }
 
+/// An entry as it is in a segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Stored {
-    pub(crate) seq: u64,
+pub(crate) struct SegmentRecord {
+    pub(crate) seq: Sequence,
     pub(crate) offset: u32,
     pub(crate) persistent: bool,
     pub(crate) payload: Payload,
 }
 
-impl Stored {
+impl SegmentRecord {
+    /// The offset of the next record.
     pub(crate) fn end(&self) -> u32 {
         self.offset + (RECORD_HEADER_BYTES + self.payload.stored().len()) as u32
     }
@@ -63,20 +67,58 @@ impl Stored {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ReadPlan {
     pub(crate) segment: SegmentId,
-    /// What the log knows the file to hold. A crash may have left more.
+    /// How long the log knows the file to be. A crash may have left more.
     pub(crate) segment_len: u32,
-    pub(crate) seqs: Range<u64>,
+    pub(crate) seqs: Range<Sequence>,
     pub(crate) offset: u32,
     pub(crate) len: usize,
 }
 
+/// The result of a read.
 #[derive(Debug, Default)]
 pub(crate) struct Chunk {
-    pub(crate) records: Vec<Stored>,
+    pub(crate) records: Vec<SegmentRecord>,
     pub(crate) next_offset: u32,
     /// Every number below this has been read, is damaged, or is not in the segment.
-    pub(crate) next_seq: u64,
+    pub(crate) next_seq: Sequence,
     pub(crate) damage: Vec<Damage>,
+}
+
+/// The store's segment files, as its workers share them.
+pub(crate) struct Segments {
+    /// Stays locked while a change to a segment is planned, written and recorded.
+    pub(crate) writer: Mutex<SegmentFiles>,
+    pub(crate) reader: Mutex<SegmentFiles>,
+    next_id: AtomicU64,
+    spilled_bytes: AtomicU64,
+}
+
+impl Segments {
+    pub(crate) fn new(directory: &Directory, salt: u64, config: &Config, next_id: SegmentId) -> Self {
+        Self {
+            writer: Mutex::new(SegmentFiles::new(directory.clone(), salt, config)),
+            reader: Mutex::new(SegmentFiles::new(directory.clone(), salt, config)),
+            next_id: AtomicU64::new(next_id.0),
+            spilled_bytes: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn allocate_id(&self) -> SegmentId {
+        SegmentId(self.next_id.fetch_add(1, Relaxed))
+    }
+
+    /// What has been written since the last checkpoint, which is also when dead segments were last deleted.
+    pub(crate) fn spilled_bytes(&self) -> u64 {
+        self.spilled_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn note_spilled(&self, bytes: u64) {
+        self.spilled_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn reset_spilled_bytes(&self) {
+        self.spilled_bytes.store(0, Relaxed);
+    }
 }
 
 /// Reads and writes segments. Open files do not grow with the backlog: all but a few are open only during a call.
@@ -88,11 +130,16 @@ pub(crate) struct SegmentFiles {
     piece_bytes: usize,
     buffer: Gather,
     /// Files whose write-back has been started. Linux may forget its failure if they are closed before the sync.
-    syncing: Vec<(SegmentId, Handle)>,
+    syncing: Vec<OpenSegment>,
+}
+
+pub(crate) struct OpenSegment {
+    id: SegmentId,
+    file: Handle,
 }
 
 enum Parsed {
-    Record(Stored),
+    Record(SegmentRecord),
     /// The record is this long, and there are fewer bytes than that.
     Needs(usize),
     Invalid,
@@ -109,7 +156,7 @@ impl SegmentFiles {
     }
 
     /// Writes consecutive records at their offsets, without syncing.
-    pub(crate) fn write(&mut self, segment: SegmentId, records: &[Stored]) -> Result<()> {
+    pub(crate) fn write(&mut self, segment: SegmentId, records: &[SegmentRecord]) -> Result<()> {
         let Some(first) = records.first() else { return Ok(()) };
         self.buffer.clear();
         for record in records {
@@ -117,16 +164,18 @@ impl SegmentFiles {
             let mut header = [0; RECORD_HEADER_BYTES];
             let len = stored.len() as u32 | if record.persistent { PERSISTENT_BIT } else { 0 };
             header[4..8].copy_from_slice(&len.to_le_bytes());
-            header[8..].copy_from_slice(&record.seq.to_le_bytes());
+            header[8..].copy_from_slice(&record.seq.get().to_le_bytes());
             let start = self.buffer.bytes.len();
             self.buffer.bytes.extend_from_slice(&header);
             self.buffer.put(&record.payload, stored);
             let copied = &self.buffer.bytes[start + 4..];
-            let crc = if copied.len() > stored.len() {
+            let payload_was_copied = copied.len() > stored.len();
+            let crc = if payload_was_copied {
                 crc32_iscsi(copied)
             } else {
                 let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-                [copied, stored].iter().for_each(|part| digest.update(part));
+                digest.update(copied);
+                digest.update(stored);
                 digest.finalize() as u32
             };
             let masked = crc ^ segment.mask(self.salt, record.offset);
@@ -139,21 +188,21 @@ impl SegmentFiles {
 
     /// A large persistent chunk goes on to the disk at once. Left to the checkpoint, a whole generation would go in one
     /// burst, and every confirm would wait behind it.
-    fn write_buffer(&mut self, segment: SegmentId, first: &Stored) -> Result<()> {
+    fn write_buffer(&mut self, segment: SegmentId, first: &SegmentRecord) -> Result<()> {
         let file = self.directory.open_or_create(&segment.path())?;
         file.write_gathered(&self.buffer, first.offset.into())?;
         if !first.persistent || self.buffer.len() < self.piece_bytes {
             return Ok(());
         }
-        if self.syncing.len() < Self::MOST_SYNCING_FILES && self.syncing.iter().all(|(id, _)| *id != segment) {
-            self.syncing.push((segment, file));
+        if self.syncing.len() < Self::MOST_SYNCING_FILES && self.syncing.iter().all(|open| open.id != segment) {
+            self.syncing.push(OpenSegment { id: segment, file });
         }
-        self.syncing.iter().find(|(id, _)| *id == segment).map_or(Ok(()), |(_, file)| file.start_sync())
+        self.syncing.iter().find(|open| open.id == segment).map_or(Ok(()), |open| open.file.start_sync())
     }
 
-    /// Hands over those of these files that are being kept open, to be closed after their sync or removal.
-    pub(crate) fn take_syncing(&mut self, segments: &[SegmentId]) -> Vec<(SegmentId, Handle)> {
-        self.syncing.extract_if(.., |(id, _)| segments.contains(id)).collect()
+    /// Hands over the files among `segments` that are being kept open, to be closed after their sync or removal.
+    pub(crate) fn take_syncing(&mut self, segments: &[SegmentId]) -> Vec<OpenSegment> {
+        self.syncing.extract_if(.., |open| segments.contains(&open.id)).collect()
     }
 
     /// Reads the next chunk of a plan to read a whole segment. `None` at its end.
@@ -176,7 +225,10 @@ impl SegmentFiles {
         let end = file.size()?.min(plan.segment_len.into()) as u32;
         let pieces = plan.len.div_ceil(self.piece_bytes).max(1);
         let piece_len = (plan.len / pieces).max(RECORD_HEADER_BYTES);
-        let (mut offset, mut wanted, mut searching) = (plan.offset, piece_len, false);
+        let mut offset = plan.offset;
+        let mut wanted = piece_len;
+        // Set from a damaged record until the next good one.
+        let mut searching = false;
         let has_room = |offset: u32| (offset - plan.offset) as usize + piece_len <= plan.len;
         while offset < end && (chunk.records.is_empty() || searching || has_room(offset)) {
             let mut bytes = file.read(&mut self.buffer.bytes, offset.into(), wanted.min((end - offset) as usize))?;
@@ -204,7 +256,10 @@ impl SegmentFiles {
             }
         }
         match chunk.records.last() {
-            Some(last) if offset < end => (chunk.next_offset, chunk.next_seq) = (offset, last.seq + 1),
+            Some(last) if offset < end => {
+                chunk.next_offset = offset;
+                chunk.next_seq = last.seq.next();
+            }
             _ if end < plan.segment_len => {
                 chunk.damage.push(file.damage(end.into(), format!("the file had {} bytes", plan.segment_len)));
             }
@@ -222,7 +277,7 @@ fn parse(bytes: &[u8], plan: &ReadPlan, salt: u64, offset: u32, end: u32) -> Par
     let needs = |len: usize| if len <= (end - offset) as usize { Parsed::Needs(len) } else { Parsed::Invalid };
     let Some(header) = bytes.first_chunk::<RECORD_HEADER_BYTES>() else { return needs(RECORD_HEADER_BYTES) };
     let word = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().expect("four bytes"));
-    let seq = u64::from_le_bytes(header[8..].try_into().expect("eight bytes"));
+    let seq = Sequence::new(u64::from_le_bytes(header[8..].try_into().expect("eight bytes")));
     if !plan.seqs.contains(&seq) {
         return Parsed::Invalid;
     }
@@ -233,11 +288,17 @@ fn parse(bytes: &[u8], plan: &ReadPlan, salt: u64, offset: u32, end: u32) -> Par
     }
     let persistent = word(4) & PERSISTENT_BIT != 0;
     Payload::from_stored(&record[RECORD_HEADER_BYTES..])
-        .map_or(Parsed::Invalid, |payload| Parsed::Record(Stored { seq, offset, persistent, payload }))
+        .map_or(Parsed::Invalid, |payload| Parsed::Record(SegmentRecord { seq, offset, persistent, payload }))
 }
 
 pub(crate) fn parse_for_fuzzing(bytes: &[u8]) {
     let segment_len = bytes.len() as u32;
-    let plan = ReadPlan { segment: SegmentId(0), segment_len, seqs: 0..u64::MAX, offset: 0, len: bytes.len() };
+    let plan = ReadPlan {
+        segment: SegmentId(0),
+        segment_len,
+        seqs: Sequence::FIRST..Sequence::MAX,
+        offset: 0,
+        len: bytes.len(),
+    };
     parse(bytes, &plan, 0, 0, segment_len);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// Stays raised until it is waited for, so that none is missed. Raising it again meanwhile costs one load.
+/// Stays raised until it is waited for, so that none is missed. Raising it again meanwhile writes nothing.
 #[derive(Default)]
 pub(crate) struct Signal {
     raised: AtomicBool,
@@ -16,6 +16,7 @@ pub(crate) struct Signal {
 impl Signal {
     pub(crate) fn raise(&self) {
         if !self.raised.load(SeqCst) && !self.raised.swap(true, SeqCst) {
+            // A waiter that has just seen the flag down is asleep by the time that the lock is free.
             drop(self.lock.lock());
             self.condvar.notify_one();
         }

@@ -19,6 +19,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 const FOREVER: Duration = Duration::from_secs(3600);
 
+/// A thread each for flushing, spilling, loading and checkpoints.
 pub struct Workers {
     worker: Worker,
     threads: Vec<JoinHandle<()>>,
@@ -31,7 +32,8 @@ struct Worker {
 }
 
 impl Workers {
-    /// `on_failure` is told of a fault that the store cannot carry on from. The process should then exit.
+    /// Starts the threads. `on_failure` is told of a fault that the store cannot carry on from, and the process should
+    /// then exit.
     pub fn start(store: &Store, on_failure: impl Fn(StoreError) + Clone + Send + 'static) -> io::Result<Self> {
         type Turn = fn(&Worker) -> Result<()>;
         let jobs: [(&str, Turn); 4] = [
@@ -42,21 +44,24 @@ impl Workers {
         ];
         let worker = Worker { store: store.clone(), stopping: Arc::default() };
         let threads = jobs.into_iter().map(|(name, turn)| {
-            let (worker, on_failure) = (worker.clone(), on_failure.clone());
+            let worker = worker.clone();
+            let on_failure = on_failure.clone();
             thread::Builder::new().name(name.into()).spawn(move || worker.run(turn).unwrap_or_else(on_failure))
         });
         Ok(Self { threads: threads.collect::<io::Result<_>>()?, worker })
     }
 
+    /// Lets each thread finish its step, and waits for them all. [`Store::close`] may follow.
     pub fn stop(self) {
         self.worker.stopping.store(true, SeqCst);
         let shared = &self.worker.store.0;
-        for signal in
-            [&shared.journal.flush_wanted, &shared.spill_wanted, &shared.read_wanted, &shared.checkpoint_wanted]
-        {
-            signal.raise();
+        shared.journal.progress.flush_wanted.raise();
+        shared.memory.spill_wanted.raise();
+        shared.reads.load_wanted.raise();
+        shared.agenda.checkpoint_wanted.raise();
+        for thread in self.threads {
+            thread.join().expect("a worker panicked");
         }
-        self.threads.into_iter().for_each(|thread| thread.join().expect("a worker panicked"));
     }
 }
 
@@ -69,10 +74,10 @@ impl Worker {
         while self.is_running() {
             match turn(self) {
                 // Consumers can still drain, and publishers are held as memory or the journal fills.
-                Err(error) if error.is(ErrorKind::StorageFull) && !self.store.0.failed.load(SeqCst) => {
+                Err(error) if error.is(ErrorKind::StorageFull) && !self.store.0.failure.is_set() => {
                     tracing::error!(%error, "the disk is full; trying again");
                     thread::sleep(FULL_DISK_RETRY);
-                    self.store.0.spill_wanted.raise();
+                    self.store.0.memory.spill_wanted.raise();
                 }
                 // Another worker is reporting the cause.
                 Err(StoreError::Stopped) => break,
@@ -85,26 +90,28 @@ impl Worker {
     /// Sleeps until there are records, and flushes until there are none.
     fn flush(&self) -> Result<()> {
         let journal = &self.store.0.journal;
-        journal.asleep.store(true, SeqCst);
-        if !journal.has_open_records() {
-            journal.flush_wanted.wait(FOREVER);
-        }
-        journal.asleep.store(false, SeqCst);
+        journal.wait_for_records(FOREVER);
         if !self.store.flush()? {
             return Ok(());
         }
-        while self.is_running() && (journal.flush_wanted.wait(LAZY_FLUSH) | self.store.flush()?) {}
+        while self.is_running() {
+            let was_asked = journal.progress.flush_wanted.wait(LAZY_FLUSH);
+            let had_records = self.store.flush()?;
+            if !was_asked && !had_records {
+                break;
+            }
+        }
         // With a batch after it, damage to the last real batch cannot be mistaken for a torn write.
         self.store.0.flush(Kind::Ordinary)
     }
 
     fn spill(&self) -> Result<()> {
-        if self.store.0.spill_wanted.wait(FOREVER) { self.store.spill() } else { Ok(()) }
+        if self.store.0.memory.spill_wanted.wait(FOREVER) { self.store.spill() } else { Ok(()) }
     }
 
     fn load(&self) -> Result<()> {
         if !self.store.load()? {
-            self.store.0.read_wanted.wait(FOREVER);
+            self.store.0.reads.load_wanted.wait(FOREVER);
         }
         Ok(())
     }
@@ -112,17 +119,20 @@ impl Worker {
     fn checkpoint(&self) -> Result<()> {
         let shared = &*self.store.0;
         let has_grown_by = |bytes| shared.journal.generation_bytes() >= bytes;
-        if !shared.checkpoint_is_begun() {
+        if !self.store.checkpoint_has_begun() {
             self.wait_until(CHECKPOINT_INTERVAL, || {
                 has_grown_by(shared.config.generation_bytes) || shared.has_spilled_much()
             });
-            if !self.is_running() || !(shared.checkpoint_has_work() || has_grown_by(shared.config.generation_bytes)) {
-                shared.spilled_bytes.store(0, SeqCst);
+            let has_work = !shared.agenda.is_empty()
+                || shared.journal.has_changes()
+                || has_grown_by(shared.config.generation_bytes);
+            if !self.is_running() || !has_work {
+                shared.segments.reset_spilled_bytes();
                 return Ok(());
             }
             self.store.begin_checkpoint()?;
         }
-        self.wait_until(CHECKPOINT_GRACE, || has_grown_by(shared.config.generation_bytes / 4));
+        self.wait_until(CHECKPOINT_GRACE, || has_grown_by(shared.config.checkpoint_grace_bytes()));
         self.store.checkpoint()
     }
 
@@ -132,7 +142,7 @@ impl Worker {
             && !condition()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            self.store.0.checkpoint_wanted.wait(left);
+            self.store.0.agenda.checkpoint_wanted.wait(left);
         }
     }
 }

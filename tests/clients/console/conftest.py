@@ -3,8 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import DEADLINE_SECONDS
-from management.client import Api
+from support.waiting import DEADLINE_SECONDS
 
 from .driver import Console
 
@@ -18,11 +17,6 @@ def browser():
     assert executable, "Chromium is missing: run tests/clients/install"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=executable)
-
-
-@pytest.fixture
-def api(start_broker):
-    return Api(start_broker())
 
 
 @pytest.fixture

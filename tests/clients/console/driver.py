@@ -2,8 +2,8 @@
 
 from playwright.sync_api import ConsoleMessage, Locator, Page, expect
 
-from harness import HOST
-from management.client import path
+from support.api import path
+from support.broker import HOST
 
 
 def awkward(word: str) -> str:

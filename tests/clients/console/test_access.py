@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from management.client import Api, path
+from support.api import Api, path
 
 from .driver import awkward
 

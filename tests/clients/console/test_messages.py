@@ -4,8 +4,9 @@ import pika
 import pytest
 from playwright.sync_api import expect
 
-from harness import Consumer, bodies, drain, get, wait_until_ready
-from management.client import path
+from support.api import path
+from support.messages import Consumer, bodies, drain, get
+from support.queues import wait_until_ready
 
 from .driver import awkward
 

@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from harness import BINARY, REPOSITORY, Broker
+from support.broker import BINARY, REPOSITORY, Broker
 
 FIXTURES = REPOSITORY / "tests/fixtures"
 

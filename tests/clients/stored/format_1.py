@@ -9,8 +9,9 @@ import time
 
 import pika
 
-from harness import get, wait_for
-from management.client import Api, path
+from support.api import Api, path
+from support.messages import get
+from support.waiting import wait_for
 
 from .archive import FIXTURES, recording
 

@@ -3,7 +3,7 @@
 `LEVERET_BINARY=… python -m stored.overtaken` writes the archives. The binary must be version 0.1.0.
 """
 
-from management.client import Api
+from support.api import Api
 
 from .archive import FIXTURES, recording
 

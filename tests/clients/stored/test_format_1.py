@@ -5,9 +5,10 @@ import json
 import pika
 import pytest
 
-from harness import Consumer, bodies, channel_error, drain, get, numbered
-from management.client import Api, path
-from operations.tools import refusal
+from support.api import Api, path
+from support.commands import refusal
+from support.errors import channel_error
+from support.messages import Consumer, bodies, drain, get, numbered
 
 from . import overtaken
 from .archive import unpack

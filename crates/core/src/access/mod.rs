@@ -1,13 +1,7 @@
-//! Users, their passwords and their permissions.
+//! Who may log in, and what each may do.
 
-mod login;
-mod password;
-mod permissions;
-mod users;
-
-pub use login::LoginError;
-pub(crate) use login::Verifier;
-pub(crate) use password::GUEST;
-pub use password::{Hashing, Password};
-pub use permissions::{Grants, Permission, Right, TopicGrant, TopicPermission};
-pub use users::{User, UserLimits, UserSpec};
+pub mod grants;
+pub mod identity;
+pub(crate) mod principal;
+pub mod user;
+pub mod verifier;

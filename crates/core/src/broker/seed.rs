@@ -2,19 +2,33 @@
 
 use leveret_codec::Exception;
 
-use super::Broker;
-use crate::access::GUEST;
-use crate::stored::Key;
-use crate::{Actor, Name, Password, Permission};
+use crate::broker::Broker;
+use crate::model::audit::Actor;
+use crate::model::effects::Done;
+use crate::model::names::Name;
+use crate::model::password::{GUEST, Password};
+use crate::model::permission::Permission;
+use crate::stored::keys::Key;
 
 const DEFAULT_VHOST: &str = "/";
 
 /// The user that the settings name, in place of the built-in `guest`.
 pub struct FirstUser {
+    /// What it logs in as.
     pub name: String,
+    /// In plain text. Only a hash of it is stored.
     pub password: String,
+    /// Such as `administrator`.
     pub tags: Vec<String>,
+    /// What it gets in every vhost when it is created, and later in each vhost that the settings add.
     pub permission: Permission,
+}
+
+/// What is remembered of the settings that the broker was set up with.
+#[derive(Clone)]
+pub(super) struct Seeded {
+    /// As it was last configured, if it ever was.
+    pub(super) first_user: Option<(Name, Password)>,
 }
 
 impl Broker {
@@ -32,7 +46,8 @@ impl Broker {
         let default_vhost = default_vhost.or(seeded.is_none().then_some(DEFAULT_VHOST));
         let named: Vec<_> = default_vhost.into_iter().chain(vhosts.iter().map(String::as_str)).collect();
         let is_applied = |user: &FirstUser| {
-            seeded.iter().flatten().any(|(name, hash)| **name == user.name && hash.verify(user.password.as_bytes()))
+            let last = seeded.as_ref().and_then(|seeded| seeded.first_user.as_ref());
+            last.is_some_and(|(name, hash)| **name == user.name && hash.verify(user.password.as_bytes()))
         };
         let new_user = match first_user {
             Some(user) if !is_applied(user) => {
@@ -43,7 +58,7 @@ impl Broker {
         };
 
         // A crash must not leave a user without its permissions, or a blank broker that looks seeded.
-        let _atomic = self.store().group();
+        let _atomic = self.store().atomic_section();
         let mut granted: Vec<Name> = Vec::new();
         for name in named {
             if self.vhost(name).is_none() {
@@ -56,15 +71,16 @@ impl Broker {
                 self.delete_user(&Actor::Settings, GUEST);
             }
             let tags = first_user.map_or_else(|| vec!["administrator".into()], |user| user.tags.clone());
-            if self
-                .put_user(&Actor::Settings, name, |user| (user.password, user.tags) = (password.clone(), tags))?
-                .value
-            {
+            let Done { value: is_new, .. } = self.put_user(&Actor::Settings, name, |user| {
+                user.password = password.clone();
+                user.tags = tags;
+            })?;
+            if is_new {
                 granted = self.vhosts().iter().map(|vhost| vhost.name().clone()).collect();
             }
             let record = first_user.map(|_| (Name::from(name), password));
             self.store().define(vec![Key::Seeded.set(&record)]);
-            *self.seeded.lock() = Some(record);
+            *self.seeded.lock() = Some(Seeded { first_user: record });
         }
         let (name, permission) =
             first_user.map_or((GUEST, Permission::full()), |user| (&user.name, user.permission.clone()));
@@ -81,19 +97,19 @@ impl Broker {
 
     /// Whether it has been set up, and has neither a first user from the settings nor the built-in `guest`.
     pub fn manages_own_users(&self) -> bool {
-        let has_no_first_user = matches!(*self.seeded.lock(), Some(None));
+        let has_no_first_user = matches!(*self.seeded.lock(), Some(Seeded { first_user: None }));
         has_no_first_user && !self.has_built_in_guest()
     }
 
     fn has_built_in_guest(&self) -> bool {
-        self.user(GUEST).is_some_and(|guest| guest.spec().password == Password::Guest)
+        self.user(GUEST).is_some_and(|guest| guest.password() == Password::Guest)
     }
 
     /// Marks a blank broker as set up without creating any defaults, for when definitions are imported instead.
     pub fn skip_defaults(&self) {
         self.seeded.lock().get_or_insert_with(|| {
             self.store().define(vec![Key::Seeded.set(&None::<(Name, Password)>)]);
-            None
+            Seeded { first_user: None }
         });
     }
 }

@@ -5,13 +5,19 @@ use std::sync::Arc;
 use leveret_codec::{Exception, ReplyCode};
 use leveret_store::Position;
 
-use super::Broker;
-use crate::audit::LogEntry;
-use crate::names::{check_given_name, refusal};
-use crate::stored::Key;
-use crate::{Actor, Done, Password, PolicyKind, Vhost, VhostSpec};
+use crate::broker::Broker;
+use crate::broker::mailboxes::Eviction;
+use crate::model::audit::{Actor, LogEntry};
+use crate::model::effects::Done;
+use crate::model::names::{check_given_name, refusal};
+use crate::model::password::Password;
+use crate::model::policy::PolicyKind;
+use crate::model::vhost_spec::VhostSpec;
+use crate::stored::keys::Key;
+use crate::vhost::Vhost;
 
 impl Broker {
+    /// Looks a vhost up, and checks no permission.
     pub fn vhost(&self, name: &str) -> Option<Arc<Vhost>> {
         self.vhosts.get(name).map(|vhost| vhost.clone())
     }
@@ -105,6 +111,7 @@ impl Broker {
         Ok(durable_at)
     }
 
+    /// Closes its connections, and deletes all that is in it. A protected vhost is refused.
     pub fn delete_vhost(&self, actor: &Actor, name: &str) -> Result<Done<()>, Exception> {
         let one_at_a_time = self.administration.lock();
         let vhost = self.existing_vhost(name)?;
@@ -114,7 +121,7 @@ impl Broker {
             )));
         }
         self.vhosts.remove(name);
-        self.close_clients(&format!("vhost '{name}' is deleted"), |client| *client.vhost == *name);
+        self.mailboxes.evict(Eviction::VhostDeleted(name));
         let destroyed = vhost.destroy(vec![Key::Vhost { name: name.into() }.remove()])?;
         drop(one_at_a_time);
         LogEntry::named(name).messages(destroyed.value).log(actor, "vhost deleted");

@@ -7,27 +7,54 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use leveret_store::Position;
 use slab::Slab;
 
-use crate::{Arguments, ChannelHandle, ConsumerId, Delivery, Event, Name, Position, Run};
+use crate::model::arguments::Arguments;
+use crate::model::delivery::{ConsumerId, Delivery, EntryId, Settlement};
+use crate::model::names::Name;
+use crate::runtime::channel::ChannelHandle;
+use crate::runtime::mailbox::{DeliveryBatch, Event};
 
+/// A consumer as its queue knows it.
 #[derive(Clone)]
 pub struct ConsumerSpec {
+    /// How its session finds it when a delivery arrives.
     pub id: ConsumerId,
+    /// Whose credit and mailbox it uses.
     pub channel: Arc<ChannelHandle>,
+    /// The client's name for it, which is unique on its channel.
     pub tag: Name,
+    /// Whether a delivery counts as acknowledged at once.
     pub no_ack: bool,
+    /// Whether it must be the queue's only consumer.
     pub exclusive: bool,
     /// Zero for no limit.
     pub prefetch_count: u16,
+    /// Those of `basic.consume`, such as `x-priority`.
     pub arguments: Arguments,
 }
 
 /// The queue's name for a consumer. It is not reused, so a late ack cannot credit a newcomer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConsumerKey {
+pub(crate) struct ConsumerKey {
     pub(super) slot: u32,
     serial: u32,
+}
+
+/// One delivery that has ended, as its queue learns of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settled {
+    pub(crate) entry: EntryId,
+    /// `None` for `basic.get`.
+    pub(crate) consumer: Option<ConsumerKey>,
+    pub(crate) how: Settlement,
+}
+
+/// One credit that a consumer has taken, for the delivery that follows.
+pub(super) struct Claim {
+    pub(super) consumer: ConsumerId,
+    pub(super) needs_ack: bool,
 }
 
 pub(super) struct Consumer {
@@ -41,8 +68,10 @@ pub(super) struct Consumer {
     staged_bytes: usize,
     /// How many were posted last time, as a guess at how many to make room for.
     last_staged: usize,
-    is_starved: bool,
-    is_listed: bool,
+    /// It had credit, and its mailbox had no room.
+    is_stalled: bool,
+    /// Whether it is in [`Consumers::with_mail`].
+    has_mail: bool,
 }
 
 impl Consumer {
@@ -55,12 +84,13 @@ impl Consumer {
     pub(super) fn has_credit(&self) -> bool {
         let channel = &self.spec.channel;
         // As in RabbitMQ, a consumer that does not ack uses no credit, but does wait while a global prefetch is used up.
-        self.spec.no_ack && channel.global_prefetch_count() == 0 || self.is_within_prefetch() && channel.has_credit()
+        let is_unlimited = self.spec.no_ack && channel.global_prefetch_count() == 0;
+        is_unlimited || (self.is_within_prefetch() && channel.has_credit())
     }
 
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.spec.channel.mailbox().has_room(self.staged_bytes)
+        self.spec.channel.mailbox.has_room(self.staged_bytes)
     }
 }
 
@@ -70,10 +100,10 @@ pub(super) struct Consumers {
     /// For each priority, highest first, the consumers that may have credit, in turn.
     rings: Vec<(i64, VecDeque<u32>)>,
     /// Those with something to post.
-    listed: Vec<u32>,
+    with_mail: Vec<u32>,
     next_serial: u32,
     single: Option<SingleActive>,
-    /// With a single active consumer, all of them, the one with the best claim first.
+    /// Under `x-single-active-consumer`, all of them, in the order in which they would become the active one.
     candidates: BTreeSet<Candidate>,
 }
 
@@ -91,6 +121,8 @@ struct SingleActive {
     by_priority: bool,
     active: Option<u32>,
     successor: Option<u32>,
+    /// While there are any, no other consumer becomes the active one.
+    pauses: u32,
 }
 
 impl SingleActive {
@@ -101,7 +133,7 @@ impl SingleActive {
 
 impl Consumers {
     pub(super) fn new(single_active: bool, by_priority: bool) -> Self {
-        let single = single_active.then_some(SingleActive { by_priority, active: None, successor: None });
+        let single = single_active.then_some(SingleActive { by_priority, active: None, successor: None, pauses: 0 });
         Self { single, ..Self::default() }
     }
 
@@ -115,9 +147,8 @@ impl Consumers {
 
     /// Each consumer, and whether it is one that gets messages.
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Consumer, bool)> {
-        self.all
-            .iter()
-            .map(|(slot, consumer)| (consumer, self.single.is_none_or(|single| single.active == Some(slot as u32))))
+        let is_active = |slot: usize| self.single.is_none_or(|single| single.active == Some(slot as u32));
+        self.all.iter().map(move |(slot, consumer)| (consumer, is_active(slot)))
     }
 
     pub(super) fn add(&mut self, spec: ConsumerSpec, priority: i64) -> ConsumerKey {
@@ -132,8 +163,8 @@ impl Consumers {
             staged: Vec::new(),
             staged_bytes: 0,
             last_staged: 0,
-            is_starved: false,
-            is_listed: false,
+            is_stalled: false,
+            has_mail: false,
         }) as u32;
         let key = ConsumerKey { slot, serial };
         if let Some(single) = self.single {
@@ -166,10 +197,15 @@ impl Consumers {
 
     /// Tells every consumer that the queue is gone.
     pub(super) fn cancel_all(&mut self) {
-        // Each change posts what it has staged, so only notices of starving can be left.
+        // Each change posts what it has staged, so only notices of a full mailbox can be left.
         self.post(Position::default());
+        debug_assert_eq!(
+            self.rings.iter().map(|(_, ring)| ring.len()).sum::<usize>(),
+            self.all.iter().filter(|(_, consumer)| consumer.is_in_ring).count(),
+            "a consumer is in its ring once, or not at all"
+        );
         for (_, Consumer { spec, .. }) in std::mem::take(self).all {
-            spec.channel.mailbox().notify(Event::Cancelled(spec.id));
+            spec.channel.mailbox.notify(Event::Cancelled(spec.id));
         }
     }
 
@@ -194,16 +230,31 @@ impl Consumers {
             return;
         }
         let priority = consumer.priority;
-        let index =
-            self.rings.binary_search_by_key(&Reverse(priority), |(other, _)| Reverse(*other)).unwrap_or_else(|index| {
-                self.rings.insert(index, (priority, VecDeque::new()));
-                index
-            });
+        let found = self.rings.binary_search_by_key(&Reverse(priority), |(other, _)| Reverse(*other));
+        let index = found.unwrap_or_else(|index| {
+            self.rings.insert(index, (priority, VecDeque::new()));
+            index
+        });
         self.rings[index].1.push_back(slot);
+    }
+
+    /// Returns false, and does nothing, unless the queue has a single active consumer.
+    pub(super) fn pause_hand_over(&mut self) -> bool {
+        let Some(single) = &mut self.single else { return false };
+        single.pauses += 1;
+        true
+    }
+
+    pub(super) fn resume_hand_over(&mut self) {
+        if let Some(single) = &mut self.single {
+            single.pauses -= 1;
+        }
+        self.hand_over();
     }
 
     fn elect(&mut self) {
         let Some(single) = &mut self.single else { return };
+        debug_assert_eq!(self.candidates.len(), self.all.len(), "each consumer is a candidate");
         single.successor = self.candidates.first().map(|candidate| candidate.slot);
         self.hand_over();
     }
@@ -212,10 +263,13 @@ impl Consumers {
     fn hand_over(&mut self) {
         if let Some(single) = &mut self.single
             && single.active != single.successor
+            && single.pauses == 0
             && single.active.is_none_or(|active| self.all[active as usize].unacked == 0)
         {
             single.active = single.successor;
-            single.successor.into_iter().for_each(|slot| self.enter_ring(slot));
+            if let Some(slot) = single.successor {
+                self.enter_ring(slot);
+            }
         }
     }
 
@@ -231,8 +285,10 @@ impl Consumers {
                     if consumer.has_room() {
                         return Some(slot);
                     }
-                    consumer.is_starved = true;
-                    self.listed.extend((!std::mem::replace(&mut consumer.is_listed, true)).then_some(slot));
+                    consumer.is_stalled = true;
+                    if !std::mem::replace(&mut consumer.has_mail, true) {
+                        self.with_mail.push(slot);
+                    }
                 }
                 consumer.is_in_ring = false;
                 ring.pop_front();
@@ -249,10 +305,10 @@ impl Consumers {
         }
     }
 
-    /// Takes one credit of the consumer that [`Self::next`] has just chosen, and says whether it acks. `None` if
+    /// Takes one credit of the consumer that [`Self::next`] has just chosen. `None` if
     /// another queue has used the channel's last credit meanwhile.
     #[inline]
-    pub(super) fn claim(&mut self, slot: u32) -> Option<(ConsumerId, bool)> {
+    pub(super) fn claim(&mut self, slot: u32) -> Option<Claim> {
         let consumer = &mut self.all[slot as usize];
         let needs_ack = !consumer.spec.no_ack;
         if needs_ack && !consumer.spec.channel.take_credit() {
@@ -260,20 +316,21 @@ impl Consumers {
             return None;
         }
         consumer.unacked += u32::from(needs_ack);
-        Some((consumer.spec.id, needs_ack))
+        debug_assert!(consumer.unacked <= consumer.spec.channel.in_flight(), "its channel counts all that it holds");
+        Some(Claim { consumer: consumer.spec.id, needs_ack })
     }
 
     /// Gives the consumer what its credit was claimed for, which ends its turn.
     #[inline]
     pub(super) fn stage(&mut self, slot: u32, delivery: Delivery) {
         let consumer = &mut self.all[slot as usize];
-        consumer.staged_bytes += delivery.cost();
+        consumer.staged_bytes += delivery.mailbox_bytes();
         if consumer.staged.is_empty() {
             consumer.staged.reserve_exact(consumer.last_staged);
         }
         consumer.staged.push(delivery);
-        if !std::mem::replace(&mut consumer.is_listed, true) {
-            self.listed.push(slot);
+        if !std::mem::replace(&mut consumer.has_mail, true) {
+            self.with_mail.push(slot);
         }
         if let Some((_, ring)) = self.rings.iter_mut().find(|(_, ring)| !ring.is_empty())
             && ring.len() > 1
@@ -287,19 +344,19 @@ impl Consumers {
     /// They send it once `durable_at` is synced.
     #[inline]
     pub(super) fn post(&mut self, durable_at: Position) {
-        for slot in self.listed.drain(..) {
+        for slot in self.with_mail.drain(..) {
             let consumer = &mut self.all[slot as usize];
             consumer.last_staged = consumer.staged.len();
-            let starved = std::mem::take(&mut consumer.is_starved).then_some(consumer.spec.id);
-            consumer.spec.channel.mailbox().post(
-                Run {
+            let stalled = std::mem::take(&mut consumer.is_stalled).then_some(consumer.spec.id);
+            consumer.spec.channel.mailbox.post(
+                DeliveryBatch {
                     deliveries: std::mem::take(&mut consumer.staged),
                     bytes: std::mem::take(&mut consumer.staged_bytes),
                     durable_at,
                 },
-                starved,
+                stalled,
             );
-            consumer.is_listed = false;
+            consumer.has_mail = false;
         }
     }
 }

@@ -1,130 +1,163 @@
-//! The one queue implementation. `classic` and `quorum` are presets of it, and a stream reads the same storage.
+//! The one queue implementation. A queue is either a work queue, of which `classic` and `quorum` are presets, or a
+//! stream.
 //!
-//! [`Queue`] is a lock around [`State`]. Each change runs under it, followed by whatever the change makes possible;
-//! then what it journals and delivers leaves in one batch. A queue has no task, and never takes another queue's lock.
+//! [`Queue`] is a name and a lock around a `QueueState`, which makes the decisions. Each change runs under the lock,
+//! followed by whatever it makes possible; then what it journals and delivers leaves in one batch. A queue has no task,
+//! never takes another queue's lock, and routes nothing: it hands its dead letters to whoever asks for them.
 
-mod activity;
-mod consumers;
-mod consuming;
-mod dead_letters;
-pub(crate) mod death;
+mod base;
+pub(crate) mod batch_limit;
+pub(crate) mod browsable;
+pub mod consumers;
 mod dedup;
-mod diagnosis;
-mod effective;
-mod expiry;
-mod forecast;
-mod groups;
-mod history;
-pub(crate) mod keys;
-mod lanes;
-mod lifecycle;
-mod limits;
-mod queue_type;
-mod report;
-mod retries;
-pub(crate) mod settings;
-mod spec;
+pub(crate) mod delayed;
+pub(crate) mod deletion;
+pub mod diagnosis;
+pub(crate) mod forecast;
+pub(crate) mod hand_over;
+pub mod report;
 mod state;
 mod stream;
+pub(crate) mod subscription;
 mod unsynced;
-mod visits;
+pub(crate) mod work;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
 
-use leveret_codec::{Exception, ReplyCode};
-use leveret_store::{Group, Position, Tally};
+use leveret_codec::Exception;
+use leveret_store::{AtomicSection, Log, LogId, LogOwner, StoreError, Timestamp};
 use parking_lot::{Mutex, RwLock};
 
-pub use self::consumers::{ConsumerKey, ConsumerSpec};
-pub use self::consuming::Subscription;
-pub use self::death::{DeadLetterStrategy, DeathReason};
-pub use self::diagnosis::Hindrance;
-pub(crate) use self::expiry::EarlierTtl;
-pub use self::expiry::TtlReach;
-pub(crate) use self::forecast::Threat;
-pub use self::history::ArgumentHistory;
-pub use self::lanes::{Effects, Ticket};
-pub(crate) use self::lifecycle::{Closed, Condition};
-pub use self::queue_type::QueueType;
-pub use self::report::{ConsumerReport, QueueCounters, QueueDetails, QueueReport, QuorumReady};
-pub use self::retries::Return;
-pub use self::settings::Origin;
-pub(crate) use self::spec::QueueRecord;
-pub use self::spec::QueueSpec;
-pub use self::state::Settlement;
-use self::state::State;
-use self::stream::Stream;
-use crate::broker::Context;
-use crate::policy::Applied;
-use crate::time::Timer;
-use crate::vhost::{Publication, Sender};
-use crate::waiters::Waiters;
-use crate::{Arguments, ClientId, Kind, Message, Millis, Name, Resource, Vhost};
+use crate::model::argument_history::ArgumentHistory;
+use crate::model::arguments::Arguments;
+use crate::model::delivery::{ConsumerId, Delivery};
+use crate::model::effects::{Done, Effects};
+use crate::model::message::Message;
+use crate::model::names::{Kind, Name, Resource};
+use crate::model::policy::AppliedPolicies;
+use crate::model::publication::Publication;
+use crate::model::queue_settings::{QueueSettings, TtlReach};
+use crate::model::queue_spec::{QueueRecord, QueueSpec};
+use crate::model::queue_type::QueueType;
+use crate::queue::browsable::{Browsable, LogVisitor};
+use crate::queue::consumers::{ConsumerKey, ConsumerSpec, Settled};
+use crate::queue::deletion::{ClosedQueue, DeleteCondition};
+use crate::queue::state::{Getter, QueueState};
+use crate::queue::subscription::{NewConsumer, Subscription};
+use crate::queue::work::dead_letters::{DeadLetterBatch, MovedDeadLetters};
+use crate::runtime::client::ClientId;
+use crate::runtime::context::Context;
+use crate::runtime::drops::Drops;
+use crate::runtime::time::{Timer, TimerHandler};
 
+/// A queue of any type. Once it is deleted, it takes nothing and has nothing to report.
 pub struct Queue {
     /// As it was opened. See [`Self::to_record`].
     record: QueueRecord,
     history: RwLock<ArgumentHistory>,
-    pub(crate) owner: Option<ClientId>,
-    vhost: Weak<Vhost>,
+    owner: Option<ClientId>,
     vhost_name: Name,
     context: Arc<Context>,
-    this: Weak<Self>,
-    /// Lets the message path skip the lock when there is nothing to drain.
+    /// Lets the message path skip the lock when there are no dead letters to fetch.
     has_dead_letters: AtomicBool,
     /// `None` once the queue is deleted.
-    inner: Mutex<Option<Inner>>,
+    state: Mutex<Option<QueueState>>,
 }
 
-struct Inner {
-    state: State,
-    policies: Applied,
-    timer: Timer,
-    /// Those whose `basic.get`, or browsing, has to wait for the disk.
-    getters: Waiters,
-    /// An auto-delete queue whose last consumer has left, and which is about to be deleted.
-    is_abandoned: bool,
+/// What a queue needs of its vhost.
+pub(crate) struct QueueHome<'a> {
+    pub(crate) context: &'a Arc<Context>,
+    pub(crate) vhost_name: &'a Name,
+    pub(crate) drops: &'a Arc<Drops>,
+    pub(crate) policies: AppliedPolicies,
+}
+
+/// A queue's length and its number of consumers, as a declare reports them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueCounts {
+    /// Only those that are ready.
+    pub messages: u64,
+    /// Those on standby too.
+    pub consumers: usize,
 }
 
 impl Queue {
-    /// As they are now. Those in [`Self::spec`] are as they were declared.
-    pub fn arguments(&self) -> Arguments {
-        self.history.read().current().clone()
+    /// `timer_handler` makes what the queue's timer calls, which is to fetch its dead letters and call
+    /// [`Self::handle_timer`].
+    pub(crate) fn open(
+        record: QueueRecord,
+        owner: Option<ClientId>,
+        home: QueueHome<'_>,
+        timer_handler: impl FnOnce(Weak<Self>) -> Arc<dyn TimerHandler>,
+    ) -> Arc<Self> {
+        let queue = Arc::new(Self {
+            history: RwLock::new(record.history.clone()),
+            record,
+            owner,
+            vhost_name: home.vhost_name.clone(),
+            context: home.context.clone(),
+            has_dead_letters: AtomicBool::new(false),
+            state: Mutex::new(None),
+        });
+        let now = queue.context.clock.now();
+        let timer = Timer::new(&queue.context.timers, timer_handler(Arc::downgrade(&queue)));
+        // Locked first, because the store's workers may visit a recovered log as soon as it is open.
+        let mut slot = queue.state.lock();
+        let state = slot.insert(QueueState::open(&queue.record, home, Arc::downgrade(&queue) as _, timer, now));
+        queue.finish_change(state, now);
+        drop(slot);
+        queue
     }
 
-    pub fn argument_history(&self) -> ArgumentHistory {
-        self.history.read().clone()
-    }
-
-    /// The queue as it is to be stored now.
-    pub(crate) fn to_record(&self) -> QueueRecord {
-        let earlier_ttls = self.inner.lock().as_ref().map(|inner| inner.state.expiry.earlier_ttls.clone());
-        QueueRecord {
-            history: self.argument_history(),
-            earlier_ttls: earlier_ttls.unwrap_or_default(),
-            ..self.record.clone()
-        }
-    }
-
+    /// As it was declared. An update changes only [`Self::arguments`].
     pub fn spec(&self) -> &QueueSpec {
         &self.record.spec
     }
 
+    /// Unique within its vhost.
     pub fn name(&self) -> &Name {
         &self.record.spec.name
     }
 
+    /// It never changes.
     pub fn queue_type(&self) -> QueueType {
         self.record.queue_type
     }
 
+    /// The connection of an exclusive queue.
     pub fn owner(&self) -> Option<ClientId> {
         self.owner
     }
 
+    /// Its name and vhost, for errors.
     pub fn resource(&self) -> Resource<'_> {
         Resource { kind: Kind::Queue, name: self.name(), vhost: &self.vhost_name }
+    }
+
+    /// As they are now.
+    pub fn arguments(&self) -> Arguments {
+        self.history.read().current().clone()
+    }
+
+    /// All the arguments that a redeclare may have.
+    pub fn argument_history(&self) -> ArgumentHistory {
+        self.history.read().clone()
+    }
+
+    pub(crate) fn remember_arguments(&self, former: &[Arguments]) {
+        let mut history = self.history.write();
+        for arguments in former {
+            history.remember(arguments.clone());
+        }
+    }
+
+    /// The queue as it is to be stored now.
+    pub(crate) fn to_record(&self) -> QueueRecord {
+        let earlier_ttls = self.read(QueueState::earlier_ttls).unwrap_or_default();
+        QueueRecord { history: self.argument_history(), earlier_ttls, ..self.record.clone() }
     }
 
     #[inline]
@@ -135,70 +168,42 @@ impl Queue {
     /// Whether the message is to survive a restart in this queue.
     #[inline]
     pub(crate) fn persists(&self, message: &Message) -> bool {
-        self.is_stored() && (message.is_persistent() || self.queue_type() != QueueType::Classic)
-    }
-
-    #[inline]
-    fn has_dead_letters(&self) -> bool {
-        self.has_dead_letters.load(Relaxed)
-    }
-
-    /// Runs `change` under the lock. `None` if the queue has been deleted.
-    #[inline]
-    fn change<T>(&self, now: Millis, change: impl FnOnce(&mut State) -> T) -> Option<(T, Effects)> {
-        self.change_inner(now, |inner| change(&mut inner.state))
-    }
-
-    #[inline]
-    fn change_inner<T>(&self, now: Millis, change: impl FnOnce(&mut Inner) -> T) -> Option<(T, Effects)> {
-        let mut inner = self.inner.lock();
-        let inner = inner.as_mut()?;
-        Some((change(inner), self.finish_change(inner, now, false)))
+        self.record.persists(message)
     }
 
     /// Refuses anyone but its owner the use of an exclusive queue.
     pub(crate) fn require_owner(&self, client: Option<ClientId>) -> Result<(), Exception> {
-        if self.owner.is_none() || self.owner == client { Ok(()) } else { Err(self.locked()) }
+        if self.owner.is_none() || self.owner == client { Ok(()) } else { Err(self.resource().locked()) }
     }
 
-    pub(crate) fn locked(&self) -> Exception {
-        ReplyCode::ResourceLocked.because(format!(
-            "cannot obtain exclusive access to locked {}. It could be originally declared on another connection or the \
-             exclusive property value does not match that of the original declaration.",
-            self.resource()
-        ))
+    /// Looks at the state under the lock. `None` if the queue has been deleted.
+    fn read<T>(&self, read: impl FnOnce(&QueueState) -> T) -> Option<T> {
+        self.state.lock().as_ref().map(read)
     }
 
-    /// Like [`Self::change_inner`], for a request that fails if the queue is gone.
-    fn request<T>(&self, now: Millis, change: impl FnOnce(&mut Inner) -> Result<T, Exception>) -> Result<T, Exception> {
-        self.change_inner(now, change).ok_or_else(|| self.resource().not_found())?.0
+    /// Runs `change` under the lock, and then whatever it has made possible. `None` if the queue has been deleted.
+    #[inline]
+    fn change<T>(&self, now: Timestamp, change: impl FnOnce(&mut QueueState) -> T) -> Option<(T, Effects)> {
+        let mut slot = self.state.lock();
+        let state = slot.as_mut()?;
+        let value = change(state);
+        Some((value, self.finish_change(state, now)))
     }
 
-    fn finish_change(&self, inner: &mut Inner, now: Millis, has_loaded: bool) -> Effects {
-        let (state, store, mut effects) = (&mut inner.state, &self.context.store, Effects::default());
-        let deadline = if let Some(stream) = &mut state.stream {
-            let log = &mut state.lanes.all[0].log;
-            let deadline = Stream::trim(log, &state.settings, now);
-            effects.commit(log, false);
-            stream.note_commit(log, effects.durable_at, store);
-            state.counters.delivered += stream.deliver(log, &mut state.consumers, store.synced(), has_loaded);
-            deadline
-        } else {
-            let (deadline, has_consumers) = (state.advance(now), !state.consumers.is_empty());
-            state.lanes.all.iter_mut().for_each(|lane| effects.commit(&mut lane.log, has_consumers));
-            state.dead_letters.undeliverable.iter_mut().for_each(|log| effects.commit(log, false));
-            state.activity.note_change(state.lanes.front().is_none(), now);
-            self.has_dead_letters.store(state.dead_letters.next_due(now) <= now, Relaxed);
-            deadline.min(state.expiry.queue_deadline(&state.settings, has_consumers))
-        };
-        if let Some(dedup) = &mut state.dedup {
-            inner.timer.fire_by(dedup.forget_old(state.settings.dedup_window.unwrap_or(0), now));
-            dedup.commit(&mut effects);
-        }
-        let sync_gate = state.sync_gate.as_mut();
-        let taken_at = sync_gate.map(|gate| gate.note_commit(&state.lanes, effects.durable_at, store.synced()));
-        state.consumers.post(taken_at.unwrap_or_default());
-        inner.timer.fire_by(deadline);
+    /// Like [`Self::change`], for a client's request, which fails if the queue is gone.
+    fn request<T>(
+        &self,
+        now: Timestamp,
+        change: impl FnOnce(&mut QueueState) -> Result<T, Exception>,
+    ) -> Result<T, Exception> {
+        let (outcome, _) = self.change(now, change).ok_or_else(|| self.resource().not_found())?;
+        outcome
+    }
+
+    #[inline]
+    fn finish_change(&self, state: &mut QueueState, now: Timestamp) -> Effects {
+        let effects = state.finish_change(&self.context.store, now);
+        self.has_dead_letters.store(state.has_dead_letters(now), Relaxed);
         effects
     }
 
@@ -208,22 +213,16 @@ impl Queue {
         &self,
         batch: &mut [Publication],
         indices: impl Iterator<Item = usize> + Clone,
-        group: Option<&Group<'_>>,
-        now: Millis,
+        section: Option<&AtomicSection<'_>>,
+        now: Timestamp,
     ) -> Effects {
-        let changed = self.change(now, |state| {
-            if let Some((dedup, window)) = state.dedup.as_mut().zip(state.settings.dedup_window) {
-                dedup.forget_old(window, now);
-            }
-            for index in indices.clone() {
-                let persists = self.persists(&batch[index].message);
-                state.push(&mut batch[index], persists, now);
-            }
-            state.dedup.iter_mut().for_each(|dedup| dedup.log_new(group, now));
-        });
-        // If the queue has just been deleted, a crash could still bring it back without these messages.
-        let durable_at = changed
-            .map_or(group.map(Group::position), |(_, effects)| effects.load.journal.then_some(effects.durable_at));
+        let effects = self.change(now, |state| state.enqueue(&self.record, batch, indices.clone(), section, now));
+        let effects = effects.map(|((), effects)| effects);
+        let durable_at = match effects {
+            Some(effects) => effects.backpressure.journal.then_some(effects.durable_at),
+            // The queue has just been deleted, but a crash could still bring it back without these messages.
+            None => section.map(AtomicSection::position),
+        };
         if let Some(durable_at) = durable_at {
             for index in indices {
                 if self.persists(&batch[index].message) {
@@ -231,44 +230,148 @@ impl Queue {
                 }
             }
         }
-        changed.map(|(_, effects)| effects).unwrap_or_default()
+        effects.unwrap_or_default()
     }
 
-    /// Marks as refused those of the messages at `indices` that would not fit. An operator's push none out.
+    /// Marks as refused those of the messages at `indices` that would not fit, and adds none.
     pub(crate) fn foresee_refusals(&self, batch: &mut [Publication], indices: impl Iterator<Item = usize>) {
-        let (inner, mut before) = (self.inner.lock(), Tally::default());
-        let Some(Inner { state, .. }) = &*inner else { return };
-        for index in indices {
-            let publication = &mut batch[index];
-            publication.is_refused |= state.would_refuse(&publication.message, before)
-                || publication.sender == Sender::Operator && state.would_displace(&publication.message, before);
-            if !publication.is_refused {
-                before += Tally { count: 1, weight: publication.message.payload().weight().into() };
+        self.read(|state| state.work().map(|work| work.foresee_refusals(batch, indices)));
+    }
+
+    /// Dead letters that result stay in the queue until they are fetched.
+    #[inline]
+    pub(crate) fn settle(&self, settled: impl Iterator<Item = Settled>, now: Timestamp) -> Effects {
+        let changed = self.change(now, |state| settled.for_each(|settled| state.settle(settled, now)));
+        changed.map(|((), effects)| effects).unwrap_or_default()
+    }
+
+    /// The next message, with how many are left. If that has to wait for the disk, `waker` is woken to try again.
+    pub fn get(
+        &self,
+        consumer: ConsumerId,
+        no_ack: bool,
+        now: Timestamp,
+        waker: &Waker,
+    ) -> Result<Poll<Option<(Delivery, u64)>>, Exception> {
+        let getter = Getter { consumer, needs_ack: !no_ack, waker };
+        self.request(now, |state| state.get(getter, self.resource(), &self.context.store, now))
+    }
+
+    pub(crate) fn subscribe(&self, spec: ConsumerSpec, now: Timestamp) -> Result<Subscription, Exception> {
+        let consumer = NewConsumer::check(spec, self.queue_type(), self.resource())?;
+        let mut subscription = self.request(now, |state| state.subscribe(consumer, self.resource(), now))?;
+        subscription.timeout = subscription.timeout.or(self.context.config.consumer_timeout);
+        Ok(subscription)
+    }
+
+    /// The consumer's mailbox or channel has room again.
+    pub(crate) fn resume(&self, consumer: ConsumerKey, now: Timestamp) {
+        self.change(now, |state| state.base.consumers.resume(consumer, 0));
+    }
+
+    /// Removes a consumer, whose deliveries stay unsettled. Returns whether the queue is now to be auto-deleted.
+    pub(crate) fn unsubscribe(&self, consumer: ConsumerKey, now: Timestamp) -> bool {
+        // Consumers that a shutdown sends away have not abandoned the queue.
+        let may_abandon = self.spec().auto_delete && !self.context.is_stopping();
+        let changed = self.change(now, |state| state.unsubscribe(consumer, may_abandon, now));
+        changed.is_some_and(|(is_abandoned, _)| is_abandoned)
+    }
+
+    /// A declare counts as use, and so keeps the queue from expiring.
+    pub(crate) fn redeclare(&self, now: Timestamp) -> Option<QueueCounts> {
+        let mut slot = self.state.lock();
+        let state = slot.as_mut()?;
+        state.note_use(now);
+        self.finish_change(state, now);
+        Some(QueueCounts { messages: state.ready().count, consumers: state.base.consumers.len() })
+    }
+
+    /// Returns how many messages it removed.
+    pub(crate) fn purge(&self, now: Timestamp) -> Result<Done<u64>, Exception> {
+        // There is one record for each priority, and a crash must not keep only some.
+        let _atomic = self.context.store.atomic_section();
+        self.request(now, |state| Ok(state.work_for("queue.purge", self.resource())?.0.purge()))
+    }
+
+    /// Changes the policies, and with them the arguments if some are given, which have been validated. Returns whether
+    /// what is stored of the queue has changed.
+    pub(crate) fn reconfigure(
+        &self,
+        arguments: Option<&Arguments>,
+        policies: AppliedPolicies,
+        reach: TtlReach,
+        now: Timestamp,
+    ) -> bool {
+        let changed = self.change(now, |state| {
+            match arguments {
+                Some(arguments) => self.history.write().change_to(arguments.clone()),
+                None if state.policies == policies => return false,
+                None => {}
             }
+            let ttls_before = state.earlier_ttls();
+            let settings = QueueSettings::resolve(self.queue_type(), &self.arguments(), &policies);
+            state.policies = policies;
+            state.configure(settings, reach, now);
+            arguments.is_some() || state.earlier_ttls() != ttls_before
+        });
+        changed.is_some_and(|(has_changed, _)| has_changed)
+    }
+
+    /// Reads the ids that deduplication remembered before a restart.
+    pub(crate) fn load_dedup_ids(&self) -> Result<(), StoreError> {
+        self.state.lock().as_mut().map_or(Ok(()), QueueState::load_dedup_ids)
+    }
+
+    /// A hint, which takes no lock.
+    #[inline]
+    pub(crate) fn has_dead_letters(&self) -> bool {
+        self.has_dead_letters.load(Relaxed)
+    }
+
+    /// The next dead letters, unless someone else is moving some. They stay in the queue, and no more are handed out,
+    /// until [`Self::finish_dead_letters`].
+    pub(crate) fn take_dead_letters(&self, now: Timestamp) -> Option<DeadLetterBatch> {
+        let (batch, _) = self.change(now, |state| state.take_dead_letters(&self.context.store, now))?;
+        batch
+    }
+
+    /// Call this in the atomic section in which `moved`'s letters were given to their targets.
+    pub(crate) fn finish_dead_letters(&self, moved: MovedDeadLetters<'_>, now: Timestamp) -> Effects {
+        let changed = self.change(now, |state| state.finish_dead_letters(&self.record, moved, now));
+        changed.map(|((), effects)| effects).unwrap_or_default()
+    }
+
+    /// Does what has fallen due. Returns whether the queue has expired, and is to be deleted.
+    pub(crate) fn handle_timer(&self, now: Timestamp) -> bool {
+        self.change(now, |state| state.handle_timer(now)).is_some_and(|(has_expired, _)| has_expired)
+    }
+
+    /// Stops the queue if `condition` holds. The caller removes its definition, and then destroys the logs.
+    pub(crate) fn close(&self, condition: DeleteCondition, now: Timestamp) -> Result<ClosedQueue, Exception> {
+        let mut slot = self.state.lock();
+        let state = slot.as_ref().ok_or_else(|| self.resource().not_found())?;
+        condition.check(state, self.resource(), now)?;
+        self.context.churn.deleted_queues.add(self.queue_type(), &state.base.counters);
+        Ok(slot.take().expect("it was just checked").close())
+    }
+}
+
+impl LogOwner for Queue {
+    fn with_log(&self, id: LogId, visit: &mut dyn FnMut(&mut Log)) {
+        let mut slot = self.state.lock();
+        let Some(state) = slot.as_mut() else { return };
+        if let Some(log) = state.log_mut(&self.record, id) {
+            visit(log);
         }
+        state.note_read_from_disk();
+        self.finish_change(state, self.context.clock.now());
+        state.waiters.wake();
     }
+}
 
-    fn refuse_on_stream(&self, method: &str) -> Result<(), Exception> {
-        if self.queue_type() == QueueType::Stream {
-            return Err(ReplyCode::NotImplemented
-                .because(format!("{method} not supported by stream queues {}", self.resource())));
-        }
-        Ok(())
-    }
-
-    /// The number of ready messages and of consumers, for a declare, which counts as use.
-    pub(crate) fn redeclare(&self, now: Millis) -> Option<(u64, usize)> {
-        let mut inner = self.inner.lock();
-        let inner = inner.as_mut()?;
-        inner.state.expiry.note_use(now);
-        self.finish_change(inner, now, false);
-        Some((inner.state.ready_count(), inner.state.consumers.len()))
-    }
-
-    pub(crate) fn purge(&self, now: Millis) -> Result<(u64, Position), Exception> {
-        self.refuse_on_stream("queue.purge")?;
-        // One record for each lane, which must not be parted.
-        let _atomic = self.context.store.group();
-        self.request(now, |inner| Ok(inner.state.purge()))
+impl Browsable for Queue {
+    fn visit(&self, from: u64, visit: &mut LogVisitor<'_>) -> Effects {
+        let visited = self.change(self.context.clock.now(), |state| state.browse(from, visit));
+        visited.map(|((), effects)| effects).unwrap_or_default()
     }
 }

@@ -1,69 +1,44 @@
 //! What a queue says about itself.
 
-use leveret_codec::Value;
-use leveret_store::Tally;
+use leveret_store::{Log, Millis, Tally, Timestamp};
 
-use super::state::State;
-use super::{ConsumerSpec, Origin, Queue, QueueType, settings};
-use crate::{Applied, Arguments, Millis, Name};
+use crate::model::names::Name;
+use crate::model::policy::AppliedPolicies;
+use crate::model::queue_type::QueueType;
+use crate::queue::Queue;
+use crate::queue::base::QueueBase;
+use crate::queue::consumers::{Consumer, ConsumerSpec};
+use crate::queue::state::{QueueState, Variant};
+use crate::queue::work::messages::Messages;
+use crate::runtime::counters::QueueCounters;
 
-/// Totals since the broker started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct QueueCounters {
-    pub published: u64,
-    /// To consumers that acknowledge.
-    pub delivered: u64,
-    pub delivered_no_ack: u64,
-    /// By `basic.get`, to be acknowledged.
-    pub got: u64,
-    pub got_no_ack: u64,
-    pub got_empty: u64,
-    pub redelivered: u64,
-    pub acked: u64,
-    /// Publishes that the queue was too full for.
-    pub refused: u64,
-    /// By [`super::DeathReason`], whether they were dead-lettered or dropped.
-    pub died: [u64; super::DeathReason::ALL.len()],
-}
-
-impl QueueCounters {
-    /// To consumers and by `basic.get`.
-    pub fn handed_out(&self) -> u64 {
-        self.delivered + self.delivered_no_ack + self.got + self.got_no_ack
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.published += other.published;
-        self.delivered += other.delivered;
-        self.delivered_no_ack += other.delivered_no_ack;
-        self.got += other.got;
-        self.got_no_ack += other.got_no_ack;
-        self.got_empty += other.got_empty;
-        self.redelivered += other.redelivered;
-        self.acked += other.acked;
-        self.refused += other.refused;
-        for (total, count) in self.died.iter_mut().zip(other.died) {
-            *total += count;
-        }
-    }
-}
-
+/// A queue's figures at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct QueueReport {
+    /// The messages that wait to be delivered.
     pub ready: Tally,
     /// Delivered and unsettled, waiting for a retry, or on the way to the dead-letter exchange.
-    pub held: Tally,
+    pub unacked: Tally,
     /// What deleting the queue would destroy.
     pub all_messages: u64,
+    /// How many of the unacknowledged messages wait for a delayed retry.
     pub waiting_for_retry: u64,
+    /// How many are on their way to the dead-letter exchange, or are kept because it has no queue for them.
     pub dead_letters: u64,
+    /// Those on standby too.
     pub consumers: usize,
+    /// `None` unless a consumer has asked to be the only one.
     pub exclusive_consumer_tag: Option<Name>,
+    /// Under `x-single-active-consumer`, the one that gets the messages.
     pub single_active_consumer_tag: Option<Name>,
+    /// The queue's own, or else the broker's.
     pub consumer_timeout: Option<Millis>,
+    /// The one in force, which may be a quorum queue's default.
     pub delivery_limit: Option<i64>,
+    /// What has passed through it since the broker started.
     pub counters: QueueCounters,
-    pub policies: Applied,
+    /// The ones that apply to it now.
+    pub policies: AppliedPolicies,
     /// Empty in a brief report.
     pub details: QueueDetails,
 }
@@ -76,117 +51,138 @@ pub struct QueueDetails {
     /// The messages that a restart would keep. A durable classic queue holds both kinds, and does not count them apart.
     pub persistent: Option<Tally>,
     /// When the oldest ready message arrived.
-    pub oldest_arrival: Option<Millis>,
+    pub oldest_arrival: Option<Timestamp>,
     /// The `timestamp` property of the first message, which may be unsettled.
     pub head_timestamp: Option<u64>,
     /// From 0 to 1: for how much of the last seconds its consumers took every message at once.
     pub consumer_capacity: Option<f64>,
-    pub last_active: Option<Millis>,
+    /// When anything last happened to it.
+    pub last_active: Option<Timestamp>,
+    /// For a quorum queue, unless it keeps order per key.
     pub quorum_ready: Option<QuorumReady>,
+    /// How many segments a stream has on disk.
     pub stream_segments: Option<u64>,
 }
 
 /// A quorum queue's ready messages: those that have come back, and the others by priority.
 #[derive(Clone, Copy, Debug)]
 pub struct QuorumReady {
+    /// Those that have been delivered before.
     pub returned: u64,
+    /// Those with a priority up to 4.
     pub normal: u64,
+    /// Those with a priority above 4.
     pub high: u64,
 }
 
-impl QuorumReady {
-    fn of(state: &State) -> Option<Self> {
-        // Under order per key, messages are also set aside that have never been out.
-        if state.queue_type != QueueType::Quorum || state.groups.is_some() {
-            return None;
-        }
-        let returned = |lane: usize| state.lanes.all[lane].log.aside().len() as u64;
-        let fresh = |lane: usize| state.lanes.all[lane].log.ready().count.saturating_sub(returned(lane));
-        Some(Self { returned: returned(0) + returned(1), normal: fresh(0), high: fresh(1) })
-    }
-}
-
+/// One consumer's figures at one moment.
 pub struct ConsumerReport {
+    /// What it has asked for.
     pub spec: ConsumerSpec,
+    /// How many deliveries it has been given and has not settled.
     pub unacked: u32,
+    /// False while it stands by for a single active consumer.
     pub is_active: bool,
 }
 
-impl Queue {
+impl QueueReport {
+    /// Without details, which can cost a read from the disk. `None` if the queue has been deleted.
+    pub fn brief(queue: &Queue) -> Option<Self> {
+        queue.read(|state| Self::of(queue, state))
+    }
+
     /// `None` if the queue has been deleted.
-    pub fn report(&self) -> Option<QueueReport> {
-        self.describe(true)
+    pub fn detailed(queue: &Queue) -> Option<Self> {
+        let mut slot = queue.state.lock();
+        let state = slot.as_mut()?;
+        let brief = Self::of(queue, state);
+        Some(Self { details: QueueDetails::of(queue, state), ..brief })
     }
 
-    /// A report without details, which can cost a read from the disk.
-    pub fn brief_report(&self) -> Option<QueueReport> {
-        self.describe(false)
-    }
-
-    fn describe(&self, with_details: bool) -> Option<QueueReport> {
-        let mut inner = self.inner.lock();
-        let (state, policies) = inner.as_mut().map(|inner| (&mut inner.state, inner.policies.clone()))?;
-        let exclusive = state.consumers.iter().next().filter(|(consumer, _)| consumer.spec.exclusive);
-        let single_active = state.settings.single_active_consumer.then(|| state.consumers.iter().find(|(_, is)| *is));
-        Some(QueueReport {
-            exclusive_consumer_tag: exclusive.map(|(consumer, _)| consumer.spec.tag.clone()),
-            single_active_consumer_tag: single_active.flatten().map(|(consumer, _)| consumer.spec.tag.clone()),
-            consumer_timeout: state.settings.consumer_timeout.or(self.context.config.consumer_timeout),
-            ready: Tally { count: state.ready_count(), ..state.lanes.ready() },
-            held: state.lanes.held(),
+    fn of(queue: &Queue, state: &QueueState) -> Self {
+        let QueueBase { consumers, settings, counters, .. } = &state.base;
+        let messages = state.work().map(|work| &work.messages);
+        let exclusive = consumers.iter().next().filter(|(consumer, _)| consumer.spec.exclusive);
+        let single_active =
+            if settings.single_active_consumer { consumers.iter().find(|(_, is_active)| *is_active) } else { None };
+        Self {
+            ready: state.ready(),
+            unacked: messages.map(|messages| messages.logs.unacked()).unwrap_or_default(),
             all_messages: state.message_count(),
-            waiting_for_retry: state.retries.len() as u64,
-            dead_letters: state.dead_letters.len(),
-            consumers: state.consumers.len(),
-            delivery_limit: state.settings.delivery_limit,
-            counters: state.counters,
-            policies,
-            details: if with_details { self.details(state) } else { QueueDetails::default() },
-        })
+            waiting_for_retry: messages.map_or(0, |messages| messages.retries.len()),
+            dead_letters: messages.map_or(0, |messages| messages.dead_letters.len()),
+            consumers: consumers.len(),
+            exclusive_consumer_tag: exclusive.map(|(consumer, _)| consumer.spec.tag.clone()),
+            single_active_consumer_tag: single_active.map(|(consumer, _)| consumer.spec.tag.clone()),
+            consumer_timeout: settings.consumer_timeout.or(queue.context.config.consumer_timeout),
+            delivery_limit: settings.delivery_limit,
+            counters: *counters,
+            policies: state.policies.clone(),
+            details: QueueDetails::default(),
+        }
     }
+}
 
-    fn details(&self, state: &mut State) -> QueueDetails {
-        let persistent = match self.queue_type() {
-            _ if !self.is_stored() => Some(Tally::default()),
+impl QueueDetails {
+    fn of(queue: &Queue, state: &mut QueueState) -> Self {
+        let persistent = |all: Tally| match queue.queue_type() {
+            _ if !queue.is_stored() => Some(Tally::default()),
             QueueType::Classic => None,
-            QueueType::Quorum | QueueType::Stream => Some([state.lanes.ready(), state.lanes.held()].into_iter().sum()),
+            QueueType::Quorum | QueueType::Stream => Some(all),
         };
-        let memory_bytes = state.lanes.all.iter().map(|lane| lane.log.resident_bytes() as u64).sum();
-        let common = QueueDetails { memory_bytes, persistent, ..QueueDetails::default() };
-        if state.stream.is_some() {
-            return QueueDetails { stream_segments: Some(state.lanes.all[0].log.segment_count() as u64), ..common };
-        }
-        let has_consumers = !state.consumers.is_empty();
-        let capacity = if has_consumers { state.activity.consumer_capacity(self.context.clock.now()) } else { 0.0 };
-        QueueDetails {
-            oldest_arrival: state.lanes.oldest_arrival(),
-            head_timestamp: state.lanes.head_timestamp(),
-            // It only ever nears 0, and would be written with hundreds of digits.
+        let work = match &mut state.variant {
+            Variant::Work(work) => work,
+            Variant::Stream(stream) => {
+                return Self {
+                    memory_bytes: stream.log.resident_bytes() as u64,
+                    persistent: persistent(stream.log.ready()),
+                    stream_segments: Some(stream.log.segment_count() as u64),
+                    ..Self::default()
+                };
+            }
+        };
+        let has_consumers = !state.base.consumers.is_empty();
+        let capacity = if has_consumers { work.activity.consumer_capacity(queue.context.clock.now()) } else { 0.0 };
+        let quorum_ready = (queue.queue_type() == QueueType::Quorum).then(|| QuorumReady::of(&work.messages)).flatten();
+        let logs = &mut work.messages.logs;
+        Self {
+            memory_bytes: logs.iter().map(|log| log.resident_bytes() as u64).sum(),
+            persistent: persistent([logs.ready(), logs.unacked()].into_iter().sum()),
+            oldest_arrival: logs.oldest_arrival(),
+            head_timestamp: logs.head_timestamp(),
+            // Rounded, because it approaches 0 without reaching it, and would be written with hundreds of digits.
             consumer_capacity: Some((capacity * 1000.0).round() / 1000.0),
-            last_active: Some(state.activity.last_change()),
-            quorum_ready: QuorumReady::of(state),
-            ..common
+            last_active: Some(work.activity.last_change()),
+            quorum_ready,
+            stream_segments: None,
         }
     }
+}
 
-    /// The value that counts for each setting, under its argument's name, given these arguments and policies.
-    pub fn effective_settings<'a>(
-        &self,
-        arguments: &'a Arguments,
-        policies: &'a Applied,
-    ) -> impl Iterator<Item = (&'static str, Value<'a>, Origin)> + use<'a> {
-        settings::effective(self.queue_type(), arguments, policies)
+impl QuorumReady {
+    /// `None` under order per key, which also sets messages aside that have never been out.
+    fn of(messages: &Messages) -> Option<Self> {
+        let returned = |log: &Log| log.aside().len() as u64;
+        let mut fresh = messages.logs.iter().map(|log| log.ready().count.saturating_sub(returned(log)));
+        let counts =
+            Self { returned: messages.logs.iter().map(returned).sum(), normal: fresh.next()?, high: fresh.next()? };
+        messages.key_order.is_none().then_some(counts)
     }
+}
 
-    pub fn consumers(&self) -> Vec<ConsumerReport> {
-        let inner = self.inner.lock();
-        let consumers = inner.iter().flat_map(|inner| inner.state.consumers.iter());
-        consumers
-            .map(|(consumer, is_active)| ConsumerReport {
-                spec: consumer.spec.clone(),
-                unacked: consumer.unacked,
-                is_active,
-            })
-            .collect()
+impl ConsumerReport {
+    /// One for each of the queue's consumers.
+    pub fn all(queue: &Queue) -> Vec<Self> {
+        let report = |(consumer, is_active): (&Consumer, bool)| Self {
+            spec: consumer.spec.clone(),
+            unacked: consumer.unacked,
+            is_active,
+        };
+        queue.read(|state| state.base.consumers.iter().map(report).collect()).unwrap_or_default()
     }
+}
+
+/// How many ids are within the queue's deduplication window.
+pub fn remembered_ids(queue: &Queue) -> usize {
+    queue.read(|state| state.dedup.as_ref().map_or(0, |dedup| dedup.len())).unwrap_or(0)
 }

@@ -1,472 +1,370 @@
-//! What a queue decides. This is plain synchronous logic: it is given the time, and does no I/O.
+//! A queue under its lock. This is plain synchronous logic: it is given the time, and does no I/O.
+//!
+//! What is particular to a work queue or to a stream is passed on to that variant.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::sync::Weak;
+use std::task::{Poll, Waker};
 
-use leveret_store::{Log, Mark, Next, Position, Taken, Tally};
+use leveret_codec::{Exception, ReplyCode};
+use leveret_store::{AtomicSection, Log, LogId, LogOwner, Position, Store, StoreError, Tally, Timestamp};
 
-use super::activity::Activity;
-use super::consumers::{ConsumerKey, Consumers};
-use super::dead_letters::{Corpse, DeadLetters};
-use super::death::DeathReason;
-use super::dedup::Dedup;
-use super::expiry::Expiry;
-use super::groups::Groups;
-use super::lanes::Lanes;
-use super::limits::Limits;
-use super::retries::{Fate, Retries, Return};
-use super::settings::{Overflow, Settings};
-use super::stream::Stream;
-use super::unsynced::SyncGate;
-use super::{QueueType, Ticket};
-use crate::drops::Drops;
-use crate::vhost::Sender;
-use crate::{
-    Annotation, ConsumerId, Deaths, Delivery, DropReason, Message, Millis, NEVER, Name, Parts, Publication,
-    QueueCounters, Vhost,
-};
+use crate::model::delivery::{ConsumerId, Delivery, Settlement};
+use crate::model::effects::Effects;
+use crate::model::names::Resource;
+use crate::model::policy::AppliedPolicies;
+use crate::model::publication::Publication;
+use crate::model::queue_settings::{QueueSettings, TtlReach};
+use crate::model::queue_spec::{EarlierTtl, QueueRecord};
+use crate::model::queue_type::QueueType;
+use crate::queue::QueueHome;
+use crate::queue::base::{LogOpener, QueueBase};
+use crate::queue::browsable::LogVisitor;
+use crate::queue::consumers::{ConsumerKey, Consumers, Settled};
+use crate::queue::dedup::Dedup;
+use crate::queue::deletion::ClosedQueue;
+use crate::queue::stream::Stream;
+use crate::queue::subscription::{NewConsumer, Subscription};
+use crate::queue::work::WorkQueue;
+use crate::queue::work::dead_letters::{DeadLetterBatch, MovedDeadLetters};
+use crate::runtime::counters::QueueCounters;
+use crate::runtime::drops::DropReason;
+use crate::runtime::time::Timer;
+use crate::runtime::waiters::Waiters;
 
-/// The most messages that are dropped in one go, so that the lock is never held for long.
-const DROPS_AT_ONCE: u32 = 16 * 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Settlement {
-    Ack,
-    /// Rejected without requeue.
-    Discard,
-    Requeue(Return),
+// A box would cost the commonest variant a cache miss for each change.
+#[allow(clippy::large_enum_variant)]
+pub(super) enum Variant {
+    Work(WorkQueue),
+    Stream(Box<Stream>),
 }
 
-pub(super) struct State {
-    name: Name,
-    drops: Arc<Drops>,
-    deaths: Arc<Deaths>,
-    pub(super) queue_type: QueueType,
-    pub(super) settings: Settings,
-    pub(super) lanes: Lanes,
-    pub(super) consumers: Consumers,
-    pub(super) expiry: Expiry,
-    pub(super) retries: Retries,
-    pub(super) dead_letters: DeadLetters,
-    pub(super) stream: Option<Box<Stream>>,
-    pub(super) groups: Option<Box<Groups>>,
+pub(super) struct QueueState {
+    pub(super) base: QueueBase,
+    pub(super) variant: Variant,
     pub(super) dedup: Option<Box<Dedup>>,
-    pub(super) sync_gate: Option<Box<SyncGate>>,
-    pub(super) counters: QueueCounters,
-    pub(super) activity: Activity,
-    limits: Option<Limits>,
-    counts_returns: bool,
-    /// Whether something other than a publish may have left messages that are expired or over the limit. Those go
-    /// before anything is delivered, whereas a new message gets its chance with a consumer first.
-    is_untidy: bool,
-    drops_left: u32,
+    dedup_log: LogId,
+    pub(super) policies: AppliedPolicies,
+    /// Those whose `basic.get`, or browsing, has to wait for the disk.
+    pub(super) waiters: Waiters,
+    /// An auto-delete queue whose last consumer has left, and which is about to be deleted.
+    pub(super) is_abandoned: bool,
+    timer: Timer,
+    logs: LogOpener,
 }
 
-impl State {
-    pub(super) fn new(
-        name: Name,
-        vhost: &Vhost,
-        queue_type: QueueType,
-        settings: Settings,
-        lanes: Lanes,
-        now: Millis,
+/// Who is asking with `basic.get`.
+pub(super) struct Getter<'a> {
+    pub(super) consumer: ConsumerId,
+    pub(super) needs_ack: bool,
+    pub(super) waker: &'a Waker,
+}
+
+impl QueueState {
+    pub(super) fn open(
+        record: &QueueRecord,
+        home: QueueHome<'_>,
+        owner: Weak<dyn LogOwner>,
+        timer: Timer,
+        now: Timestamp,
     ) -> Self {
-        let mut state = Self {
-            name,
-            drops: vhost.drops.clone(),
-            deaths: vhost.context.deaths.clone(),
-            sync_gate: None,
-            groups: None,
-            dedup: None,
+        let queue_type = record.queue_type;
+        let settings = QueueSettings::resolve(queue_type, record.history.current(), &home.policies);
+        let logs = LogOpener { store: home.context.store.clone(), is_stored: record.spec.is_stored(), owner };
+        let variant = match queue_type {
+            QueueType::Stream => Variant::Stream(Box::new(Stream::open(record, &logs, &settings, timer.waker()))),
+            _ => Variant::Work(WorkQueue::open(record, &logs, &settings, now)),
+        };
+        let base = QueueBase {
+            name: record.spec.name.clone(),
             queue_type,
             consumers: Consumers::new(settings.single_active_consumer, queue_type == QueueType::Quorum),
-            settings: Settings::default(),
-            expiry: Expiry::new(lanes.ready().count > 0, now),
-            lanes,
-            retries: Retries::default(),
-            dead_letters: DeadLetters::default(),
-            stream: None,
+            settings,
             counters: QueueCounters::default(),
-            activity: Activity::new(now),
-            limits: None,
-            counts_returns: false,
-            is_untidy: false,
-            drops_left: DROPS_AT_ONCE,
+            drops: home.drops.clone(),
+            deaths: home.context.deaths.clone(),
         };
-        state.configure(settings, now);
+        let mut state = Self {
+            base,
+            variant,
+            dedup: None,
+            dedup_log: record.dedup_log(),
+            policies: home.policies,
+            waiters: Waiters::default(),
+            is_abandoned: false,
+            timer,
+            logs,
+        };
+        state.open_dedup_if_needed();
         state
     }
 
-    pub(super) fn configure(&mut self, settings: Settings, now: Millis) {
-        self.limits = Limits::of(&settings, self.queue_type);
-        self.counts_returns = Retries::are_counted(&settings, self.queue_type);
-        self.is_untidy = true;
-        self.lanes.forget_deadlines();
-        self.lanes.all[0].log.limit_segment_bytes(settings.segment_bytes.unwrap_or(u64::MAX));
-        if settings.unused_ttl != self.settings.unused_ttl {
-            self.expiry.note_use(now);
+    pub(super) fn configure(&mut self, settings: QueueSettings, reach: TtlReach, now: Timestamp) {
+        match &mut self.variant {
+            Variant::Work(work) => work.reconfigure(&self.base, &settings, reach, now),
+            Variant::Stream(stream) => stream.configure(&settings),
         }
-        if settings.group_header != self.settings.group_header {
-            self.groups = settings.group_header.clone().map(|header| Box::new(Groups::new(header)));
-        }
-        let is_deduplicating = self.queue_type == QueueType::Classic && settings.dedup_window.is_some();
-        if self.queue_type == QueueType::Quorum || is_deduplicating {
-            self.sync_gate.get_or_insert_with(|| Box::new(SyncGate::new(&self.lanes)));
-        } else {
-            self.sync_gate = None;
-        }
-        self.settings = settings;
+        self.base.settings = settings;
+        self.open_dedup_if_needed();
     }
 
-    pub(super) fn ready_count(&self) -> u64 {
-        self.limits.map_or(self.lanes.ready().count, |limits| limits.visible_count(self.lanes.ready()))
+    fn open_dedup_if_needed(&mut self) {
+        let is_needed = || self.base.settings.dedup_window.is_some() || self.logs.store.has_recovered(self.dedup_log);
+        if self.dedup.is_none() && is_needed() {
+            self.dedup = Some(Box::new(Dedup::new(self.logs.open(self.dedup_log))));
+        }
     }
 
-    /// With those that are unacknowledged, or waiting for something.
-    pub(super) fn message_count(&self) -> u64 {
-        self.ready_count() + self.lanes.held().count + self.dead_letters.kept()
+    pub(super) fn load_dedup_ids(&mut self) -> Result<(), StoreError> {
+        self.dedup.as_mut().map_or(Ok(()), |dedup| dedup.read_recovered())
     }
 
-    /// Whether the queue is too full for `message`, after `before` others.
-    pub(super) fn would_refuse(&self, message: &Message, before: Tally) -> bool {
-        let mut ready = self.lanes.ready();
-        ready += before;
-        self.limits.is_some_and(|limits| limits.refuses(ready, message.payload().weight()))
+    /// `None` for a stream.
+    pub(super) fn work(&self) -> Option<&WorkQueue> {
+        if let Variant::Work(work) = &self.variant { Some(work) } else { None }
     }
 
-    /// Whether `message`, after `before` others, would push the oldest out.
-    pub(super) fn would_displace(&self, message: &Message, mut before: Tally) -> bool {
-        before += self.lanes.ready();
-        self.limits.is_some_and(|limits| limits.displaces(before, message.payload().weight()))
-    }
-
-    /// Takes the message, unless it is a duplicate or the queue is full. `persists` says whether it is stored here.
-    #[inline]
-    pub(super) fn push(&mut self, publication: &mut Publication, persists: bool, now: Millis) {
-        let parts = publication.message.parts();
-        let is_deduplicated = self.settings.dedup_window.is_some() && publication.sender == Sender::Publisher;
-        let id = is_deduplicated.then(|| Dedup::fingerprint(&self.settings, &parts, persists)).flatten();
-        if let Some((dedup, _)) = self.dedup.as_ref().zip(id).filter(|(dedup, id)| dedup.contains(id)) {
-            if persists {
-                publication.durable_at = publication.durable_at.max(dedup.durable_at);
-            }
-            return self.drops.record(DropReason::Duplicate, Some(&self.name), Some(parts), now);
-        }
-        if self.limits.is_some() && publication.sender != Sender::Operator && !self.make_room(&publication.message, now)
-        {
-            publication.is_refused = true;
-            self.counters.refused += 1;
-            return;
-        }
-        if self.is_dead_on_arrival(publication.sender) {
-            self.count_death(DeathReason::Expired);
-            return self.drops.record(DropReason::Expired, Some(&self.name), Some(parts), now);
-        }
-        if let (Some(dedup), Some(id)) = (&mut self.dedup, id) {
-            dedup.remember(id, persists);
-        }
-        // A priority would let a message overtake an earlier one of its key.
-        let priority = if self.groups.is_some() { 0 } else { parts.priority };
-        self.expiry.has_expiring_messages |= parts.ttl.is_some();
-        self.lanes
-            .for_priority(priority)
-            .push(publication.message.payload().clone(), publication.body.filter(|_| persists));
-        self.counters.published += 1;
-    }
-
-    /// Under a time to live of zero, a message cannot outlast a backlog that has been spared. RabbitMQ's classic queue
-    /// then never takes it in, so it pushes none of that backlog out.
-    #[inline]
-    fn is_dead_on_arrival(&self, sender: Sender) -> bool {
-        self.settings.message_ttl == Some(0)
-            && self.queue_type == QueueType::Classic
-            && !self.has_dead_letter_exchange()
-            && sender != Sender::Operator
-            && self.expiry.spares_some()
-            && self.consumers.is_empty()
-            && self.lanes.ready().count > 0
-    }
-
-    fn make_room(&mut self, message: &Message, now: Millis) -> bool {
-        let is_full = |state: &Self| state.would_refuse(message, Default::default());
-        // Consumers, or expiry, may take the earlier messages of this batch.
-        if is_full(self) {
-            self.deliver(now);
-            self.expire(now);
-        }
-        if !is_full(self) {
-            return true;
-        }
-        if self.settings.overflow == Overflow::RejectAndDeadLetter {
-            self.count_death(DeathReason::MaxLength);
-        }
-        if self.settings.overflow == Overflow::RejectAndDeadLetter
-            && self.has_dead_letter_exchange()
-            && !self.dead_letters.is_full()
-        {
-            self.dead_letters.add(Corpse::Refused(message.clone()), DeathReason::MaxLength);
-        } else {
-            self.drops.record(DropReason::Overflow, Some(&self.name), Some(message.parts()), now);
-        }
-        false
-    }
-
-    #[inline]
-    pub(super) fn settle(
+    /// For a `method` that a stream does not have.
+    pub(super) fn work_for(
         &mut self,
-        ticket: Ticket,
-        consumer: Option<ConsumerKey>,
-        settlement: Settlement,
-        now: Millis,
+        method: &str,
+        queue: Resource<'_>,
+    ) -> Result<(&mut WorkQueue, &mut QueueBase), Exception> {
+        match &mut self.variant {
+            Variant::Work(work) => Ok((work, &mut self.base)),
+            Variant::Stream(_) => {
+                Err(ReplyCode::NotImplemented.because(format!("{method} not supported by stream queues {queue}")))
+            }
+        }
+    }
+
+    pub(super) fn ready(&self) -> Tally {
+        match &self.variant {
+            Variant::Work(work) => work.ready(),
+            Variant::Stream(stream) => stream.log.ready(),
+        }
+    }
+
+    /// With the messages that are unacknowledged, or waiting for something.
+    pub(super) fn message_count(&self) -> u64 {
+        self.work().map_or_else(|| self.ready().count, WorkQueue::message_count)
+    }
+
+    pub(super) fn earlier_ttls(&self) -> Vec<EarlierTtl> {
+        self.work().map(|work| work.expiry.earlier_ttls().to_vec()).unwrap_or_default()
+    }
+
+    /// Does what the latest change has made possible, journals it all, posts the deliveries and sets the timer.
+    #[inline]
+    pub(super) fn finish_change(&mut self, store: &Store, now: Timestamp) -> Effects {
+        let mut effects = Effects::default();
+        let deadline = match &mut self.variant {
+            Variant::Work(work) => work.advance(&mut self.base, &mut effects, now),
+            Variant::Stream(stream) => stream.advance(&mut self.base, &mut effects, store, now),
+        };
+        if let Some(dedup) = &mut self.dedup {
+            self.timer.fire_by(dedup.forget_old(&self.base.settings, now));
+            dedup.journal_changes(&mut effects);
+        }
+        let may_send_at = match &mut self.variant {
+            Variant::Work(work) => work.note_journalled(effects.durable_at, store),
+            // A stream delivers only what is synced already.
+            Variant::Stream(_) => Position::default(),
+        };
+        self.base.consumers.post(may_send_at);
+        self.timer.fire_by(deadline);
+        effects
+    }
+
+    #[inline]
+    pub(super) fn enqueue(
+        &mut self,
+        record: &QueueRecord,
+        batch: &mut [Publication],
+        indices: impl Iterator<Item = usize>,
+        section: Option<&AtomicSection<'_>>,
+        now: Timestamp,
     ) {
-        if let Some(consumer) = consumer {
-            self.consumers.resume(consumer, 1);
+        let Self { base, variant, dedup, .. } = self;
+        let mut dedup = dedup.as_deref_mut().filter(|_| base.settings.dedup_window.is_some());
+        if let Some(dedup) = &mut dedup {
+            dedup.forget_old(&base.settings, now);
         }
-        self.counters.acked += u64::from(settlement == Settlement::Ack);
-        match settlement {
-            // On a stream, a settlement only gives credit.
-            _ if self.stream.is_some() => {}
-            Settlement::Ack => {
-                if let Some(groups) = &mut self.groups {
-                    groups.note_gone(ticket);
-                }
-                self.lanes.log_of(ticket).settle(ticket.seq());
-            }
-            Settlement::Discard => self.kill(ticket, DeathReason::Rejected, now),
-            Settlement::Requeue(cause) => self.requeue(ticket, cause, now),
-        }
-    }
-
-    fn requeue(&mut self, ticket: Ticket, cause: Return, now: Millis) {
-        let log = self.lanes.log_of(ticket);
-        let fate = self.counts_returns.then(|| Retries::fate(&self.settings, log.mark(ticket.seq()), cause, now));
-        match fate.unwrap_or(Fate::Requeue(None)) {
-            Fate::GiveUp => return self.kill(ticket, DeathReason::DeliveryLimit, now),
-            Fate::Requeue(None) => {}
-            Fate::Requeue(Some(mark)) => {
-                log.set_mark(ticket.seq(), mark);
-                if mark.not_before > now {
-                    return self.retries.add(ticket, mark.not_before);
+        for index in indices {
+            let publication = &mut batch[index];
+            let persists = record.persists(&publication.message);
+            let mut id = None;
+            if let Some(dedup) = &dedup {
+                id = Dedup::id_of(&base.settings, publication, persists);
+                if id.is_some_and(|id| dedup.turns_away(&id, publication, persists)) {
+                    base.record_drop(DropReason::Duplicate, Some(publication.message.parts()), now);
+                    continue;
                 }
             }
-        }
-        self.put_back(ticket);
-    }
-
-    fn put_back(&mut self, ticket: Ticket) {
-        self.lanes.put_back(ticket);
-        self.groups.iter_mut().for_each(|groups| groups.note_returned(ticket));
-        // As in RabbitMQ, a quorum queue offers it to a consumer before the length limit counts it.
-        self.is_untidy |= self.queue_type != QueueType::Quorum;
-    }
-
-    fn has_dead_letter_exchange(&self) -> bool {
-        self.settings.dead_letter_exchange.is_some()
-    }
-
-    fn count_death(&mut self, reason: DeathReason) {
-        self.counters.died[reason as usize] += 1;
-        self.deaths.total(self.queue_type, self.settings.dead_letter_strategy(), reason).fetch_add(1, Relaxed);
-    }
-
-    /// Ends a held message's time in this queue.
-    fn kill(&mut self, ticket: Ticket, reason: DeathReason, now: Millis) {
-        self.count_death(reason);
-        self.groups.iter_mut().for_each(|groups| groups.note_gone(ticket));
-        if self.has_dead_letter_exchange() {
-            return self.dead_letters.add(Corpse::Held(ticket), reason);
-        }
-        let log = self.lanes.log_of(ticket);
-        self.drops.record(reason.as_drop(), Some(&self.name), log.resident(ticket.seq()).map(Parts::of), now);
-        log.settle(ticket.seq());
-    }
-
-    /// Kills a ready message that has just been peeked at, unless that has to wait.
-    fn kill_ready(&mut self, ticket: Ticket, reason: DeathReason, now: Millis) -> bool {
-        if self.drops_left == 0 || self.dead_letters.is_full() {
-            return false;
-        }
-        self.drops_left -= 1;
-        self.lanes.take(ticket, true);
-        self.kill(ticket, reason, now);
-        true
-    }
-
-    /// Returns how many ready messages there were, and when their removal is durable.
-    pub(super) fn purge(&mut self) -> (u64, Position) {
-        let count = self.ready_count() + self.retries.len() as u64;
-        self.retries.take_all().for_each(|ticket| self.put_back(ticket));
-        self.lanes.forget_deadlines();
-        let logs =
-            self.lanes.all.iter_mut().map(|lane| &mut lane.log).chain(self.dead_letters.undeliverable.as_deref_mut());
-        (count, logs.map(Log::purge).max().unwrap_or_default())
-    }
-
-    /// Does whatever the latest change has made possible, and returns when to look again.
-    #[inline]
-    pub(super) fn advance(&mut self, now: Millis) -> Millis {
-        while let Some(ticket) = self.retries.pop_due(now) {
-            self.put_back(ticket);
-        }
-        self.deliver(now);
-        self.is_untidy = !self.drop_excess(now);
-        let message_deadline = self.expire(now);
-        let is_cut_short = std::mem::replace(&mut self.drops_left, DROPS_AT_ONCE) == 0;
-        if is_cut_short {
-            now
-        } else {
-            message_deadline.min(self.retries.next_due()).min(self.dead_letters.next_due(now))
-        }
-    }
-
-    #[inline]
-    fn deliver(&mut self, now: Millis) {
-        if self.is_untidy {
-            self.expire(now);
-            if !self.drop_excess(now) {
-                return;
+            let body = publication.body.filter(|_| persists);
+            match variant {
+                Variant::Work(work) => {
+                    if !work.push(base, publication, body, now) {
+                        continue;
+                    }
+                }
+                Variant::Stream(stream) => stream.log.push(publication.message.payload().clone(), body),
+            }
+            base.counters.published += 1;
+            if let (Some(dedup), Some(id)) = (&mut dedup, id) {
+                dedup.remember(id, persists);
             }
         }
-        while self.lanes.front().is_some()
-            && let Some(slot) = self.consumers.next()
-            && let Poll::Ready(Some(ticket)) = self.next_deliverable(now)
-        {
-            if let Some((consumer, hold)) = self.consumers.claim(slot) {
-                let delivery = self.take(ticket, consumer, hold);
-                self.counters.delivered += u64::from(hold);
-                self.counters.delivered_no_ack += u64::from(!hold);
-                self.consumers.stage(slot, delivery);
-            }
+        if let Some(dedup) = dedup {
+            dedup.log_new(section, now);
         }
     }
 
-    /// `basic.get`, with how many are left. It waits rather than call a queue empty whose first message is on disk.
-    ///
-    /// `is_synced` is asked about the position that must be durable before that message is seen.
+    /// On a stream, a settlement only gives credit.
+    #[inline]
+    pub(super) fn settle(&mut self, settled: Settled, now: Timestamp) {
+        if let Some(consumer) = settled.consumer {
+            self.base.consumers.resume(consumer, 1);
+        }
+        self.base.counters.acked += u64::from(settled.how == Settlement::Ack);
+        if let Variant::Work(work) = &mut self.variant {
+            work.settle(&mut self.base, settled.entry, settled.how, now);
+        }
+    }
+
     pub(super) fn get(
         &mut self,
-        consumer: ConsumerId,
-        hold: bool,
-        now: Millis,
-        is_synced: impl FnOnce(Position) -> bool,
-    ) -> Poll<Option<(Delivery, u64)>> {
-        self.expiry.note_use(now);
-        if !self.drop_excess(now) {
-            return Poll::Pending;
+        getter: Getter<'_>,
+        queue: Resource<'_>,
+        store: &Store,
+        now: Timestamp,
+    ) -> Result<Poll<Option<(Delivery, u64)>>, Exception> {
+        let (work, base) = self.work_for("basic.get", queue)?;
+        if base.settings.single_active_consumer && base.queue_type == QueueType::Quorum {
+            let why = "basic.get operations are not supported by <<\"quorum\">> queues with single active consumer";
+            return Err(ReplyCode::ResourceLocked.because(format!("cannot obtain access to locked {queue}. {why}")));
         }
-        let Some(ticket) = std::task::ready!(self.next_deliverable(now)) else {
-            self.counters.got_empty += 1;
-            return Poll::Ready(None);
+        let got = work.get(base, &getter, store, now);
+        if got.is_pending() {
+            self.waiters.add(getter.waker);
+        }
+        Ok(got)
+    }
+
+    pub(super) fn subscribe(
+        &mut self,
+        consumer: NewConsumer,
+        queue: Resource<'_>,
+        now: Timestamp,
+    ) -> Result<Subscription, Exception> {
+        let NewConsumer { spec, priority, timeout } = consumer;
+        let QueueBase { consumers, settings, .. } = &mut self.base;
+        let is_taken = consumers.iter().next().is_some_and(|(first, _)| first.spec.exclusive || spec.exclusive);
+        if is_taken || spec.exclusive && settings.single_active_consumer {
+            return Err(ReplyCode::AccessRefused.because(format!("{queue} in exclusive use")));
+        }
+        let key = match &mut self.variant {
+            Variant::Work(_) => consumers.add(spec, priority),
+            Variant::Stream(stream) => {
+                let reader = stream.new_reader(&spec.arguments, queue, now)?;
+                let key = consumers.add(spec, priority);
+                stream.add_reader(key, reader);
+                key
+            }
         };
-        if self.sync_gate.as_ref().is_some_and(|gate| !is_synced(gate.durable_at(ticket))) {
-            return Poll::Pending;
-        }
-        let delivery = self.take(ticket, consumer, hold);
-        self.counters.got += u64::from(hold);
-        self.counters.got_no_ack += u64::from(!hold);
-        // Messages that expired behind this one are not left.
-        self.expire(now);
-        Poll::Ready(Some((delivery, self.ready_count())))
+        self.is_abandoned = false;
+        Ok(Subscription { key, timeout: timeout.or(settings.consumer_timeout) })
     }
 
-    /// The message that can go out now. Its body is in memory.
-    #[inline]
-    fn next_deliverable(&mut self, now: Millis) -> Poll<Option<Ticket>> {
-        while let Some(lane) = self.lanes.front().filter(|_| !self.retries.is_full()) {
-            let (ticket, payload) = match &mut self.groups {
-                None => match self.lanes.all[lane].log.peek() {
-                    Next::Ready((seq, payload)) => (Ticket::new(lane, seq), payload),
-                    Next::Loading | Next::Nothing => return Poll::Pending,
-                },
-                Some(groups) => {
-                    let Some(ticket) = std::task::ready!(groups.next(&mut self.lanes)) else { break };
-                    let Next::Ready(payload) = self.lanes.log_of(ticket).fetch(ticket.seq()) else {
-                        return Poll::Pending;
-                    };
-                    (ticket, payload)
-                }
-            };
-            // Strictly, so that a time to live of zero still reaches a consumer that is ready for it.
-            if self.expiry.applies(&self.settings) && self.expiry.message_deadline(&self.settings, payload) < now {
-                if !self.kill_ready(ticket, DeathReason::Expired, now) {
-                    return Poll::Pending;
-                }
-            } else if let Some(mark) = self.mark(ticket).filter(|mark| mark.not_before > now) {
-                // It was waiting for a retry when the broker stopped.
-                self.retries.add(ticket, mark.not_before);
-                self.take_next(ticket, true);
-            } else {
-                return Poll::Ready(Some(ticket));
+    /// Returns whether the queue is abandoned.
+    pub(super) fn unsubscribe(&mut self, consumer: ConsumerKey, may_abandon: bool, now: Timestamp) -> bool {
+        if self.base.consumers.remove(consumer) {
+            if let Variant::Stream(stream) = &mut self.variant {
+                stream.remove_reader(consumer);
             }
+            self.note_use(now);
+            self.is_abandoned = may_abandon && self.base.consumers.is_empty();
         }
-        Poll::Ready(None)
+        self.is_abandoned
+    }
+
+    pub(super) fn note_use(&mut self, now: Timestamp) {
+        if let Variant::Work(work) = &mut self.variant {
+            work.expiry.note_use(now);
+        }
+    }
+
+    pub(super) fn has_expired(&self, now: Timestamp) -> bool {
+        self.work().is_some_and(|work| work.expiry.queue_deadline(&self.base) <= now)
+    }
+
+    /// Returns whether the queue has expired.
+    pub(super) fn handle_timer(&mut self, now: Timestamp) -> bool {
+        self.timer.clear();
+        self.waiters.wake();
+        self.has_expired(now)
     }
 
     #[inline]
-    fn mark(&mut self, ticket: Ticket) -> Option<Mark> {
-        self.counts_returns.then(|| self.lanes.log_of(ticket).mark(ticket.seq()))
+    pub(super) fn has_dead_letters(&self, now: Timestamp) -> bool {
+        self.work().is_some_and(|work| work.messages.dead_letters.next_due(now) <= now)
     }
 
-    #[inline]
-    fn take_next(&mut self, ticket: Ticket, hold: bool) -> Taken {
-        if let Some(groups) = &mut self.groups {
-            groups.note_taken(hold);
-        }
-        self.lanes.take(ticket, hold)
+    pub(super) fn take_dead_letters(&mut self, store: &Store, now: Timestamp) -> Option<DeadLetterBatch> {
+        let Variant::Work(WorkQueue { messages, .. }) = &mut self.variant else { return None };
+        messages.dead_letters.take_batch(&mut messages.logs, &self.base.settings, store, now)
     }
 
-    #[inline]
-    fn take(&mut self, ticket: Ticket, consumer: ConsumerId, hold: bool) -> Delivery {
-        let returns = self.mark(ticket).map_or(0, |mark| mark.returns);
-        let Taken { payload, again } = self.take_next(ticket, hold);
-        if let Some(gate) = &mut self.sync_gate {
-            gate.note_taken(ticket);
+    pub(super) fn finish_dead_letters(&mut self, record: &QueueRecord, moved: MovedDeadLetters<'_>, now: Timestamp) {
+        if let Variant::Work(WorkQueue { messages, .. }) = &mut self.variant {
+            let open_undeliverable = || Box::new(self.logs.open(record.undeliverable_log()));
+            messages.dead_letters.finish_batch(&mut messages.logs, record, moved, open_undeliverable, now);
         }
-        self.counters.redelivered += u64::from(again);
-        let annotation = if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None };
-        Delivery { message: Message(payload), ticket, consumer, redelivered: again, annotation }
     }
 
-    /// Returns whether the queue is now within its limit.
-    #[inline]
-    fn drop_excess(&mut self, now: Millis) -> bool {
-        let Some(limits) = self.limits else { return true };
-        while limits.must_drop_head(self.lanes.ready())
-            && let Some(lane) = self.lanes.front()
-        {
-            let Next::Ready((seq, _)) = self.lanes.all[lane].log.peek() else { return false };
-            if !self.kill_ready(Ticket::new(lane, seq), DeathReason::MaxLength, now) {
-                return false;
-            }
+    /// `None` if the queue has not opened a log with this id.
+    pub(super) fn log_mut(&mut self, record: &QueueRecord, id: LogId) -> Option<&mut Log> {
+        if id == self.dedup_log {
+            return self.dedup.as_mut().map(|dedup| &mut dedup.log);
         }
-        true
+        let messages = match &mut self.variant {
+            Variant::Stream(stream) => return Some(&mut stream.log).filter(|log| log.id() == id),
+            Variant::Work(work) => &mut work.messages,
+        };
+        if id == record.undeliverable_log() {
+            messages.dead_letters.undeliverable_log()
+        } else {
+            messages.logs.level_mut((id.0 - record.logs.start) as usize)
+        }
     }
 
-    /// Removes expired messages from the front of each lane, and returns the next deadline that is known.
-    #[inline]
-    fn expire(&mut self, now: Millis) -> Millis {
-        if !self.expiry.applies(&self.settings) {
-            return NEVER;
+    /// Lets whatever was waiting for the store to read messages back try again.
+    pub(super) fn note_read_from_disk(&mut self) {
+        match &mut self.variant {
+            Variant::Work(work) => work.messages.dead_letters.note_read_from_disk(),
+            Variant::Stream(stream) => stream.wake_readers(&mut self.base.consumers),
         }
-        let earliest = (0..self.lanes.all.len()).map(|lane| self.expire_lane(lane, now)).min().unwrap_or(NEVER);
-        if self.lanes.ready().count == 0 && self.lanes.held().count == 0 {
-            self.expiry.has_expiring_messages = false;
-        }
-        earliest
     }
 
-    fn expire_lane(&mut self, index: usize, now: Millis) -> Millis {
-        loop {
-            let lane = &mut self.lanes.all[index];
-            if let Some(deadline) = lane.front_deadline.filter(|deadline| *deadline > now) {
-                return deadline;
-            }
-            let Next::Ready((seq, payload)) = lane.log.peek() else { return NEVER };
-            let deadline = *lane.front_deadline.insert(self.expiry.message_deadline(&self.settings, payload));
-            if deadline <= now && !self.kill_ready(Ticket::new(index, seq), DeathReason::Expired, now) {
-                return NEVER;
-            }
+    /// See [`super::browsable::Browsable::visit`].
+    pub(super) fn browse(&mut self, number: u64, visit: &mut LogVisitor<'_>) {
+        let log = match &mut self.variant {
+            Variant::Work(work) => work.messages.logs.for_browsing(number),
+            Variant::Stream(stream) => Some(&mut stream.log).filter(|_| number == 0),
+        };
+        if let Some(waker) = log.and_then(|log| visit(number, log)) {
+            self.waiters.add(&waker);
         }
+    }
+
+    pub(super) fn close(mut self) -> ClosedQueue {
+        self.base.consumers.cancel_all();
+        let ready = self.ready().count;
+        let all = self.message_count();
+        let mut logs = match self.variant {
+            Variant::Work(work) => work.messages.into_logs(),
+            Variant::Stream(stream) => vec![stream.log],
+        };
+        logs.extend(self.dedup.map(|dedup| dedup.log));
+        ClosedQueue { ready, all, logs }
     }
 }

@@ -1,53 +1,62 @@
-//! A stream: the same log as a queue's, read by cursors and trimmed by retention. An offset is a sequence number.
+//! A stream: one log that consumers read with cursors, and that retention trims. An offset is a sequence number.
 
 use std::task::Waker;
 
 use foldhash::HashMap;
 use leveret_codec::{Exception, Value};
-use leveret_store::{Log, Next, Position, Scanned, Scanner, Store};
+use leveret_store::{Log, LogId, Millis, Next, Position, Scanned, Scanner, Sequence, Store, Timestamp};
 
-use super::Ticket;
-use super::consumers::Consumers;
-use super::settings::Settings;
-use super::unsynced::Unsynced;
-use crate::arguments::{boolean, interval, show};
-use crate::{Annotation, Arguments, Delivery, Message, Millis, NEVER, Parts, Resource};
+use crate::model::arguments::{Arguments, boolean, interval, show};
+use crate::model::delivery::{AddedHeader, Delivery, EntryId};
+use crate::model::effects::Effects;
+use crate::model::message::{Message, MessageParts};
+use crate::model::names::Resource;
+use crate::model::queue_settings::QueueSettings;
+use crate::model::queue_spec::QueueRecord;
+use crate::queue::base::{LogOpener, QueueBase};
+use crate::queue::consumers::{Claim, ConsumerKey, Consumers};
+use crate::queue::unsynced::{Journalled, Unsynced};
 
-pub(super) const CONSUMER_KEYS: [&str; 3] = [OFFSET, FILTER, MATCH_UNFILTERED];
+/// The arguments that only a stream's consumers have.
+pub(super) const READER_KEYS: [&str; 3] = [OFFSET, FILTER, MATCH_UNFILTERED];
 const OFFSET: &str = "x-stream-offset";
 const FILTER: &str = "x-stream-filter";
 const MATCH_UNFILTERED: &str = "x-stream-match-unfiltered";
 /// The longest that messages past their age wait to be trimmed while nothing is published.
-const RETENTION_CHECK_MS: Millis = 60_000;
+const RETENTION_CHECK: Millis = Millis::new(60_000);
 
 pub(super) struct Stream {
+    pub(super) log: Log,
     /// By consumer slot.
     readers: HashMap<u32, Reader>,
-    /// The readers that are waiting for a sync or a read.
+    /// The slots of the readers that are waiting for a sync or a read.
     waiting: Vec<u32>,
     /// Readers see only what is synced, or after a crash an offset could name another message.
     unsynced: Unsynced,
-    last_batch_start: u64,
+    /// Where the offset `last` starts.
+    last_batch_start: Sequence,
     on_sync: Waker,
 }
 
+/// One consumer's cursor.
 pub(super) struct Reader {
     scanner: Scanner,
-    /// Skips messages until the first that arrived at or after this.
-    since: Millis,
-    filter: Option<Filter>,
+    /// It skips messages until the first that arrived at or after this.
+    since: Timestamp,
+    filter: Option<ValueFilter>,
 }
 
-struct Filter {
+/// Lets through the messages whose header `x-stream-filter-value` has one of these values.
+struct ValueFilter {
     values: Vec<Box<[u8]>>,
     matches_unfiltered: bool,
 }
 
-impl Filter {
+impl ValueFilter {
     fn parse(arguments: &Arguments, stream: Resource<'_>) -> Result<Option<Self>, Exception> {
         let matches_unfiltered = arguments.get(MATCH_UNFILTERED).map_or(Ok(false), boolean);
         let matches_unfiltered =
-            matches_unfiltered.map_err(|fault| stream.invalid_argument(MATCH_UNFILTERED, fault))?;
+            matches_unfiltered.map_err(|error| stream.invalid_argument(MATCH_UNFILTERED, error))?;
         let values = match arguments.get(FILTER) {
             None => return Ok(None),
             Some(array @ Value::Array(_)) => array.elements().map(|value| value.as_string().map(Box::from)).collect(),
@@ -58,82 +67,114 @@ impl Filter {
         Ok(Some(Self { values, matches_unfiltered }))
     }
 
-    fn matches(&self, message: &Parts<'_>) -> bool {
+    fn matches(&self, message: &MessageParts<'_>) -> bool {
         let value = message.headers().get(b"x-stream-filter-value").and_then(Value::as_string);
         value.map_or(self.matches_unfiltered, |value| self.values.iter().any(|wanted| **wanted == *value))
     }
 }
 
 impl Stream {
-    pub(super) fn new(log: &Log, on_sync: Waker) -> Self {
-        let (synced_end, last_batch_start) = (log.next_seq(), log.next_seq().saturating_sub(1));
-        Self {
+    /// `on_sync` is woken when more of the stream is on disk.
+    pub(super) fn open(record: &QueueRecord, logs: &LogOpener, settings: &QueueSettings, on_sync: Waker) -> Self {
+        let log = logs.open(LogId(record.logs.start));
+        let mut stream = Self {
             readers: HashMap::default(),
             waiting: Vec::new(),
-            unsynced: Unsynced::new(synced_end),
-            last_batch_start,
+            unsynced: Unsynced::new(log.next_seq()),
+            last_batch_start: Sequence::new(log.next_seq().get().saturating_sub(1)),
             on_sync,
-        }
+            log,
+        };
+        stream.configure(settings);
+        stream
+    }
+
+    pub(super) fn configure(&mut self, settings: &QueueSettings) {
+        self.log.limit_segment_bytes(settings.segment_bytes.unwrap_or(u64::MAX));
     }
 
     pub(super) fn new_reader(
         &self,
-        log: &Log,
         arguments: &Arguments,
         stream: Resource<'_>,
-        now: Millis,
+        now: Timestamp,
     ) -> Result<Reader, Exception> {
-        let since = |time| (log.seq_near_time(time), time);
+        let at_offset = |seq| (seq, Timestamp::EPOCH);
+        let at_time = |time| (self.log.seq_near_time(time), time);
         let (seq, since) = match arguments.get(OFFSET) {
-            None | Some(Value::String(b"next")) => (log.next_seq(), 0),
-            Some(Value::String(b"first")) => (0, 0),
-            Some(Value::String(b"last")) => (self.last_batch_start, 0),
-            Some(Value::Integer(offset)) => (offset.max(0) as u64, 0),
-            Some(Value::Timestamp(seconds)) => since(seconds.saturating_mul(1000).min(now)),
+            None | Some(Value::String(b"next")) => at_offset(self.log.next_seq()),
+            Some(Value::String(b"first")) => at_offset(Sequence::FIRST),
+            Some(Value::String(b"last")) => at_offset(self.last_batch_start),
+            Some(Value::Integer(offset)) => at_offset(Sequence::new(offset.max(0) as u64)),
+            Some(Value::Timestamp(seconds)) => at_time(Timestamp::from_millis(seconds.saturating_mul(1000)).min(now)),
             Some(other) => match arguments.text(OFFSET).and_then(interval) {
-                Some(age) => since(now.saturating_sub(age)),
+                Some(age) => at_time(now - age),
                 None => {
-                    let fault =
+                    let error =
                         format!("{{invalid_stream_offset_arg,{{{},<<\"{}\">>}}}}", other.type_name(), show(other));
-                    return Err(stream.invalid_argument(OFFSET, fault));
+                    return Err(stream.invalid_argument(OFFSET, error));
                 }
             },
         };
-        Ok(Reader { scanner: Scanner::at(seq), since, filter: Filter::parse(arguments, stream)? })
+        Ok(Reader { scanner: Scanner::at(seq), since, filter: ValueFilter::parse(arguments, stream)? })
     }
 
-    pub(super) fn add_reader(&mut self, slot: u32, reader: Reader) {
-        self.readers.insert(slot, reader);
+    pub(super) fn add_reader(&mut self, consumer: ConsumerKey, reader: Reader) {
+        self.readers.insert(consumer.slot, reader);
     }
 
-    pub(super) fn remove_reader(&mut self, slot: u32) {
-        self.readers.remove(&slot);
-        self.waiting.retain(|waiting| *waiting != slot);
+    pub(super) fn remove_reader(&mut self, consumer: ConsumerKey) {
+        self.readers.remove(&consumer.slot);
+        self.waiting.retain(|slot| *slot != consumer.slot);
     }
 
-    /// Everything in `log` is journalled, and will be durable at `position`.
-    pub(super) fn note_commit(&mut self, log: &Log, position: Position, store: &Store) {
-        let (latest, end) = self.unsynced.latest();
-        if log.next_seq() > end {
-            self.last_batch_start = end;
-            self.unsynced.note_commit(log.next_seq(), position);
-            if latest != position {
+    /// Gives the readers that were waiting for the disk another turn.
+    pub(super) fn wake_readers(&mut self, consumers: &mut Consumers) {
+        for slot in self.waiting.drain(..) {
+            consumers.enter_ring(slot);
+        }
+    }
+
+    /// Trims, journals and delivers. Returns when to look again.
+    pub(super) fn advance(
+        &mut self,
+        base: &mut QueueBase,
+        effects: &mut Effects,
+        store: &Store,
+        now: Timestamp,
+    ) -> Timestamp {
+        let deadline = self.trim(&base.settings, now);
+        effects.journal_changes(&mut self.log, false);
+        self.note_journalled(effects.durable_at, store);
+
+        let end_before = self.unsynced.synced_end();
+        self.unsynced.note_sync(store.synced());
+        if self.unsynced.synced_end() > end_before {
+            self.wake_readers(&mut base.consumers);
+        }
+        base.counters.delivered += self.dispatch(&mut base.consumers);
+        deadline
+    }
+
+    /// Everything in the log is journalled, and will be durable at `position`.
+    fn note_journalled(&mut self, position: Position, store: &Store) {
+        let latest = self.unsynced.latest();
+        if self.log.next_seq() > latest.end {
+            self.last_batch_start = latest.end;
+            self.unsynced.note_journalled(Journalled { position, end: self.log.next_seq() });
+            if latest.position != position {
                 store.wake_when_synced(position, &self.on_sync);
             }
         }
     }
 
-    /// `has_loaded` says that a read may have finished. Returns how many messages were delivered.
-    pub(super) fn deliver(&mut self, log: &Log, consumers: &mut Consumers, synced: Position, has_loaded: bool) -> u64 {
-        let (old_end, mut delivered) = (self.unsynced.synced_end(), 0);
-        self.unsynced.note_sync(synced);
+    /// Returns how many messages were delivered.
+    fn dispatch(&mut self, consumers: &mut Consumers) -> u64 {
         let synced_end = self.unsynced.synced_end();
-        if has_loaded || synced_end > old_end {
-            self.waiting.drain(..).for_each(|slot| consumers.enter_ring(slot));
-        }
+        let mut delivered = 0;
         while let Some(slot) = consumers.next() {
             let reader = self.readers.get_mut(&slot).expect("each consumer has a reader");
-            let (seq, payload) = match log.scan(&mut reader.scanner) {
+            let (seq, payload) = match self.log.scan(&mut reader.scanner) {
                 Next::Ready(Scanned { seq, payload, .. }) if seq < synced_end => (seq, payload),
                 _ => {
                     consumers.skip(slot);
@@ -143,18 +184,29 @@ impl Stream {
                     continue;
                 }
             };
-            let is_early = payload.time() < reader.since;
-            let mut is_passed =
-                is_early || reader.filter.as_ref().is_some_and(|filter| !filter.matches(&Parts::of(payload)));
-            if !is_passed && let Some((consumer, _)) = consumers.claim(slot) {
-                let (message, ticket, annotation) =
-                    (Message(payload.clone()), Ticket::new(0, seq), Annotation::StreamOffset);
-                consumers.stage(slot, Delivery { message, ticket, consumer, redelivered: false, annotation });
-                (is_passed, delivered) = (true, delivered + 1);
+            let is_early = payload.arrived_at() < reader.since;
+            let is_filtered_out =
+                || reader.filter.as_ref().is_some_and(|filter| !filter.matches(&MessageParts::of(payload)));
+            let mut next = seq.next();
+            if !is_early && !is_filtered_out() {
+                match consumers.claim(slot) {
+                    Some(Claim { consumer, .. }) => {
+                        let delivery = Delivery {
+                            message: Message(payload.clone()),
+                            entry: EntryId::new(0, seq),
+                            consumer,
+                            redelivered: false,
+                            added_header: AddedHeader::StreamOffset,
+                        };
+                        consumers.stage(slot, delivery);
+                        delivered += 1;
+                    }
+                    None => next = seq,
+                }
             }
-            reader.scanner.seq = seq + u64::from(is_passed);
+            reader.scanner.seq = next;
             if !is_early {
-                reader.since = 0;
+                reader.since = Timestamp::EPOCH;
             }
         }
         if self.waiting.len() > 2 * self.readers.len() {
@@ -165,11 +217,13 @@ impl Stream {
     }
 
     /// Drops what retention no longer covers, and returns when to look again.
-    pub(super) fn trim(log: &mut Log, settings: &Settings, now: Millis) -> Millis {
-        if settings.max_age.or(settings.max_bytes).is_some() {
-            let is_old = |newest: Millis| settings.max_age.is_some_and(|age| newest.saturating_add(age) < now);
-            log.trim(|newest, rest| is_old(newest) || settings.max_bytes.is_some_and(|most| rest.weight >= most));
+    fn trim(&mut self, settings: &QueueSettings, now: Timestamp) -> Timestamp {
+        if settings.max_age.is_some() || settings.max_bytes.is_some() {
+            self.log.trim(|newest, rest| {
+                let is_old = settings.max_age.is_some_and(|age| newest + age < now);
+                is_old || settings.max_bytes.is_some_and(|most| rest.body_bytes >= most)
+            });
         }
-        settings.max_age.map_or(NEVER, |age| now + age.min(RETENTION_CHECK_MS))
+        settings.max_age.map_or(Timestamp::NEVER, |age| now + age.min(RETENTION_CHECK))
     }
 }

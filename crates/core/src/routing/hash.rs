@@ -5,9 +5,10 @@
 
 use leveret_codec::{Exception, Value};
 
-use super::{Route, remove_from};
-use crate::names::refusal;
-use crate::{Arguments, Parts, Resource};
+use crate::model::arguments::Arguments;
+use crate::model::message::MessageParts;
+use crate::model::names::{Resource, refusal};
+use crate::routing::router::{Route, remove_from};
 
 pub(crate) struct HashRouter {
     source: Source,
@@ -75,7 +76,11 @@ impl HashRouter {
     }
 
     /// Chooses among the routes that are admitted, as if the others were not bound.
-    pub(super) fn pick(&self, message: &Parts<'_>, mut is_admitted: impl FnMut(&Route) -> bool) -> Option<&Route> {
+    pub(super) fn pick(
+        &self,
+        message: &MessageParts<'_>,
+        mut is_admitted: impl FnMut(&Route) -> bool,
+    ) -> Option<&Route> {
         let hash = match &self.source {
             Source::RoutingKey => stable_hash(message.routing_key),
             Source::MessageId => stable_hash(message.decoded().message_id.unwrap_or_default()),
@@ -93,12 +98,17 @@ impl HashRouter {
             },
         };
         // Each bucket draws an exponential time at the rate of its weight, and the earliest wins.
-        let (mut winner, mut earliest) = (None, f64::INFINITY);
+        let mut winner = None;
+        let mut earliest = f64::INFINITY;
         for bucket in self.buckets.iter().filter(|bucket| is_admitted(&bucket.route)) {
             let uniform = (mix(hash ^ bucket.name_hash) >> 11) as f64 / (1u64 << 53) as f64;
             // `-ln(1 - u)` is at least `u`, which rules out most buckets without a logarithm.
-            if uniform < earliest * bucket.weight && -(-uniform).ln_1p() / bucket.weight < earliest {
-                (winner, earliest) = (Some(&bucket.route), -(-uniform).ln_1p() / bucket.weight);
+            if uniform < earliest * bucket.weight {
+                let time = -(-uniform).ln_1p() / bucket.weight;
+                if time < earliest {
+                    winner = Some(&bucket.route);
+                    earliest = time;
+                }
             }
         }
         winner

@@ -7,9 +7,10 @@ use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use leveret_codec::{Exception, Table, Value};
 
-use super::{FILTER_ARGUMENT, Route, remove_from};
-use crate::arguments::show;
-use crate::names::refusal;
+use crate::model::arguments::show;
+use crate::model::exchange_spec::FILTER_ARGUMENT;
+use crate::model::names::refusal;
+use crate::routing::router::{Route, remove_from};
 
 /// Up to this many headers are searched in place. More are put in a map first, or the cost would be their square.
 const MOST_SEARCHED_HEADERS: usize = 32;
@@ -33,21 +34,21 @@ struct Mode {
 
 impl Mode {
     fn of(route: &Route) -> Result<Self, Exception> {
-        let (needs_all, counts_x_keys) = match route.binding.arguments.get("x-match") {
-            None | Some(Value::String(b"all")) => (true, false),
-            Some(Value::String(b"any")) => (false, false),
-            Some(Value::String(b"all-with-x")) => (true, true),
-            Some(Value::String(b"any-with-x")) => (false, true),
+        match route.binding.arguments.get("x-match") {
+            None | Some(Value::String(b"all")) => Ok(Self { needs_all: true, counts_x_keys: false }),
+            Some(Value::String(b"any")) => Ok(Self { needs_all: false, counts_x_keys: false }),
+            Some(Value::String(b"all-with-x")) => Ok(Self { needs_all: true, counts_x_keys: true }),
+            Some(Value::String(b"any-with-x")) => Ok(Self { needs_all: false, counts_x_keys: true }),
             Some(other @ Value::String(_)) => {
                 let expected = "expected all, any, all-with-x, or any-with-x";
-                return Err(refusal(format!("Invalid x-match field value <<\"{}\">>; {expected}", show(other))));
+                Err(refusal(format!("Invalid x-match field value <<\"{}\">>; {expected}", show(other))))
             }
             Some(other) => {
-                let (kind, value) = (other.type_name(), show(other));
-                return Err(refusal(format!("Invalid x-match field type {kind} (value {value}); expected longstr")));
+                let kind = other.type_name();
+                let value = show(other);
+                Err(refusal(format!("Invalid x-match field type {kind} (value {value}); expected longstr")))
             }
-        };
-        Ok(Self { needs_all, counts_x_keys })
+        }
     }
 
     fn conditions(self, route: &Route) -> impl Iterator<Item = Condition<'_>> {
@@ -107,7 +108,9 @@ impl HeadersRouter {
             }
             hashes = Vec::from_iter(rarest);
         }
-        hashes.into_iter().for_each(|hash| self.by_condition.entry(hash).or_default().push((route.clone(), mode)));
+        for hash in hashes {
+            self.by_condition.entry(hash).or_default().push((route.clone(), mode));
+        }
         Ok(())
     }
 
@@ -143,7 +146,8 @@ impl HeadersRouter {
     /// Looks at each name, and tests each route, once.
     #[cold]
     fn match_many(&self, headers: Table<'_>, mut found: impl FnMut(&Route)) {
-        let (mut by_name, mut names) = (HashMap::default(), Vec::new());
+        let mut by_name = HashMap::default();
+        let mut names = Vec::new();
         for (key, value) in headers.iter() {
             // Of a name that is repeated the first counts, as in a search of the table.
             by_name.entry(key).or_insert_with(|| {
@@ -169,8 +173,10 @@ mod tests {
     use leveret_codec::{FieldTable, FieldValue, TableWriter};
 
     use super::*;
-    use crate::routing::Target;
-    use crate::{Arguments, Binding, Kind};
+    use crate::model::arguments::Arguments;
+    use crate::model::binding::Binding;
+    use crate::model::names::Kind;
+    use crate::routing::router::Target;
 
     /// Routes 0 to 3 need: `a` and `b`; `a` or `b`; `a` and `missing`; `a` with another value.
     fn router() -> HeadersRouter {
@@ -200,7 +206,8 @@ mod tests {
     }
 
     fn matching(repeats: usize) -> Vec<u64> {
-        let (mut headers, mut found) = (TableWriter::default(), Vec::new());
+        let mut headers = TableWriter::default();
+        let mut found = Vec::new();
         for _ in 0..repeats {
             headers.put(b"a", Value::Integer(1)).put(b"a", Value::Integer(9));
         }

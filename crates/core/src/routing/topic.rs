@@ -39,7 +39,7 @@ fn shorten(word: &[u8]) -> Option<ShortWord> {
 }
 
 #[derive(Default)]
-pub(crate) struct Scratch {
+pub(crate) struct TrieScratch {
     /// Reached by exactly the words so far.
     current: Vec<NodeId>,
     next: Vec<NodeId>,
@@ -105,11 +105,9 @@ impl<T> TopicTrie<T> {
             (Some(short), None) => _ = self.short_words.remove(&(id, short)),
             (None, Some(child)) => _ = self.long_words.entry(word.into()).or_default().insert(id, child),
             (None, None) => {
-                if self
-                    .long_words
-                    .get_mut(word)
-                    .is_some_and(|children| children.remove(&id).is_some() && children.is_empty())
-                {
+                let Some(children) = self.long_words.get_mut(word) else { return };
+                children.remove(&id);
+                if children.is_empty() {
                     self.long_words.remove(word);
                 }
             }
@@ -130,10 +128,12 @@ impl<T> TopicTrie<T> {
 
     /// Takes the value that `find` points out from the pattern's list, and prunes the nodes left with no purpose.
     pub(crate) fn remove(&mut self, pattern: &[u8], find: impl FnOnce(&[T]) -> Option<usize>) {
-        let (mut id, mut path) = (ROOT, Vec::new());
+        let mut id = ROOT;
+        let mut path = Vec::new();
         for word in words(pattern) {
             let Some(child) = self.child(id, word) else { return };
-            path.push((std::mem::replace(&mut id, child), word));
+            path.push((id, word));
+            id = child;
         }
         let values = &mut self.nodes[id as usize].values;
         if let Some(index) = find(values) {
@@ -146,12 +146,16 @@ impl<T> TopicTrie<T> {
             self.set_child(parent, word, None);
             id = parent;
         }
+        debug_assert!(
+            !self.nodes[ROOT as usize].is_unused() || (self.short_words.is_empty() && self.long_words.is_empty()),
+            "a node counts the words that lead on from it"
+        );
     }
 
     /// Calls `found` once with each value whose pattern matches `key`.
     #[inline]
-    pub(crate) fn matches(&self, key: &[u8], scratch: &mut Scratch, mut found: impl FnMut(&T)) {
-        let Scratch { current, next, hashes } = scratch;
+    pub(crate) fn matches(&self, key: &[u8], scratch: &mut TrieScratch, mut found: impl FnMut(&T)) {
+        let TrieScratch { current, next, hashes } = scratch;
         current.clear();
         hashes.clear();
         current.push(ROOT);
@@ -194,9 +198,10 @@ mod tests {
     use super::*;
 
     fn matching(patterns: &[impl AsRef<str>], key: &str) -> Vec<usize> {
-        let (mut trie, mut found) = (TopicTrie::default(), Vec::new());
+        let mut trie = TopicTrie::default();
+        let mut found = Vec::new();
         patterns.iter().enumerate().for_each(|(index, pattern)| trie.insert(pattern.as_ref().as_bytes(), index));
-        trie.matches(key.as_bytes(), &mut Scratch::default(), |index| found.push(*index));
+        trie.matches(key.as_bytes(), &mut TrieScratch::default(), |index| found.push(*index));
         found.sort_unstable();
         found
     }
@@ -267,7 +272,8 @@ mod tests {
     /// Backtracking would not finish this in a lifetime.
     #[test]
     fn many_hashes_do_not_explode() {
-        let (pattern, key) = (format!("{}x", "#.a.".repeat(40)), "a.".repeat(120));
+        let pattern = format!("{}x", "#.a.".repeat(40));
+        let key = "a.".repeat(120);
         assert_eq!(matching(&[&pattern], &format!("{key}y")), [0; 0]);
         assert_eq!(matching(&[&pattern], &format!("{key}x")), [0]);
     }

@@ -1,17 +1,26 @@
-//! Publishing, consuming and purging, and asking where messages have gone.
+//! Publishing and purging.
 
-use super::Session;
-use super::stamps::stamp;
-use crate::audit::LogEntry;
-use crate::names::refusal;
-use crate::vhost::Plan;
-use crate::{
-    ConsumerId, ConsumerSpec, Done, Draft, Dropped, ExchangeSpec, Hindrance, Kind, Millis, Publication, Queue,
-    REPLY_QUEUE, ReplyAddress, Right, Subscription,
-};
-use leveret_codec::{Exception, Properties, TableWriter};
-use leveret_store::Load;
 use std::sync::Arc;
+
+use leveret_codec::{Exception, Properties, TableWriter};
+use leveret_store::{Backpressure, Timestamp};
+
+use crate::model::audit::LogEntry;
+use crate::model::delivery::{EntryId, Settlement};
+use crate::model::effects::{Done, Effects};
+use crate::model::exchange_spec::ExchangeSpec;
+use crate::model::message::MessageBuilder;
+use crate::model::names::{Kind, refusal};
+use crate::model::permission::Right;
+use crate::model::publication::Publication;
+use crate::queue::Queue;
+use crate::queue::consumers::Settled;
+use crate::routing::batch::RoutingError;
+use crate::routing::plan::RoutingPlan;
+use crate::routing::reply::{REPLY_QUEUE, ReplyAddress};
+use crate::session::Session;
+use crate::session::stamps::stamp;
+use crate::vhost::mover::Mover;
 
 impl Session {
     /// Checks what a message's header says, before anything is allocated for its body.
@@ -22,7 +31,7 @@ impl Session {
         encoded_properties: &[u8],
         body_size: u64,
         reply_address: Option<&ReplyAddress>,
-    ) -> Result<Draft, Exception> {
+    ) -> Result<MessageBuilder, Exception> {
         let config = &self.vhost.context.config;
         let most = config.max_message_bytes;
         if body_size > most {
@@ -32,7 +41,7 @@ impl Session {
         self.require_user_id(properties.user_id)?;
         let wants_reply = properties.reply_to == Some(REPLY_QUEUE.as_bytes());
         if !wants_reply && config.stamp_time.is_none() && config.stamp_node.is_none() {
-            return Draft::new(exchange, routing_key, &properties, encoded_properties, body_size as usize);
+            return MessageBuilder::new(exchange, routing_key, &properties, encoded_properties, body_size as usize);
         }
         let mut headers = TableWriter::default();
         let mut properties = stamp(properties, config, self.broker.now(), &mut headers);
@@ -42,24 +51,25 @@ impl Session {
         }
         let mut encoded = Vec::new();
         properties.encode(&mut encoded);
-        Draft::new(exchange, routing_key, &properties, &encoded, body_size as usize)
+        MessageBuilder::new(exchange, routing_key, &properties, &encoded, body_size as usize)
     }
 
-    pub(crate) fn route(
+    pub(super) fn route(
         &self,
         batch: &mut [Publication],
-        plan: &mut Plan,
+        plan: &mut RoutingPlan,
         can_nack: bool,
-    ) -> Result<(), (usize, Exception)> {
-        self.vhost.route(batch, plan, can_nack, |exchange| {
+    ) -> Result<(), RoutingError> {
+        let check_key = |exchange: &ExchangeSpec, key: &[u8]| self.require_topic(Right::Write, &exchange.name, key);
+        self.vhost.route_published(batch, plan, can_nack, |exchange| {
             self.require(Right::Write, Kind::Exchange, exchange)?;
-            Ok(self
-                .has_topic_permission(exchange)
-                .then_some(|exchange: &ExchangeSpec, key: &[u8]| self.require_topic(Right::Write, &exchange.name, key)))
+            Ok(self.principal.has_topic_permission(exchange).then_some(check_key))
         })
     }
 
-    /// Publishes the batch, and notes in each publication what became of it.
+    /// Publishes the batch, and notes in each publication what became of it. Returns what it has added to in the store.
+    ///
+    /// The caller must hold its messages back while an alarm is raised, because only it can make their sender wait.
     ///
     /// If a message is refused with an error, those before it are published, and the batch is cut down to them.
     /// `can_nack` says whether the publisher will be told of those that are marked as refused.
@@ -69,20 +79,33 @@ impl Session {
         channel: u16,
         batch: &mut Vec<Publication>,
         can_nack: bool,
-        now: Millis,
-    ) -> (Load, Result<(), Exception>) {
-        let mut plan = Plan::for_batch(batch.len());
-        let routed = self.route(batch, &mut plan, can_nack).map_err(|(index, error)| {
+        now: Timestamp,
+    ) -> (Backpressure, Result<(), Exception>) {
+        let mut plan = RoutingPlan::for_batch(batch.len());
+        let routed = self.route(batch, &mut plan, can_nack).map_err(|RoutingError { index, exception }| {
             batch.truncate(index);
-            error
+            exception
         });
-        let mut load = plan.deliver_alone(batch, self.broker.store(), now).load;
-        load |= plan.drain_dead_letters(now);
+        let mut effects = plan.enqueue_alone(batch, self.broker.store(), now);
+        effects |= self.finish_publishing(channel, batch, &plan, now);
+        (effects.backpressure, routed)
+    }
+
+    /// What follows once a batch is in its queues, and its atomic section is closed.
+    #[inline]
+    pub(super) fn finish_publishing(
+        &self,
+        channel: u16,
+        batch: &[Publication],
+        plan: &RoutingPlan,
+        now: Timestamp,
+    ) -> Effects {
+        let effects = Mover::new(&self.vhost, now).drain_dead_letters(plan.queues());
         self.vhost.drops.record_unroutable(batch, now);
         if self.vhost.is_tracing() {
-            self.trace_publishes(channel, batch, &plan, now);
+            self.trace_publishes(channel, batch, plan, now);
         }
-        (load, routed)
+        effects
     }
 
     /// A queue that this session may take messages from.
@@ -93,35 +116,22 @@ impl Session {
         Ok(queue)
     }
 
-    pub fn consume(
+    /// Settles messages that were taken with [`Queue::get`], outside any channel.
+    pub fn settle_got(
         &self,
-        queue: &str,
-        consumer: ConsumerSpec,
-        now: Millis,
-    ) -> Result<(Arc<Queue>, Subscription), Exception> {
-        let queue = self.readable_queue(queue)?;
-        queue.subscribe(consumer, now).map(|subscription| (queue, subscription))
+        queue: &Arc<Queue>,
+        entries: impl Iterator<Item = (EntryId, Settlement)>,
+        now: Timestamp,
+    ) -> Effects {
+        let effects = queue.settle(entries.map(|(entry, how)| Settled { entry, consumer: None, how }), now);
+        Mover::new(&self.vhost, now).drain_dead_letters([queue]);
+        effects
     }
 
-    pub fn consume_replies(&self, consumer: ConsumerId) -> ReplyAddress {
-        ReplyAddress::new(&self.vhost, self.client().clone(), consumer)
-    }
-
-    pub fn purge_queue(&self, name: &str, now: Millis) -> Result<Done<u64>, Exception> {
-        let (value, durable_at) = self.readable_queue(name)?.purge(now)?;
-        LogEntry::in_vhost(self.vhost.name(), name).messages(value).log(&self.actor, "queue purged");
-        Ok(Done { value, durable_at })
-    }
-
-    /// What holds a queue's messages back. It needs the right to consume.
-    pub fn diagnose_queue(&self, name: &str) -> Result<Vec<Hindrance>, Exception> {
-        self.require(Right::Read, Kind::Queue, name)?;
-        let queue = self.vhost.existing_queue(name)?;
-        Ok(queue.diagnose(self.broker.alarms.resources().shortage()))
-    }
-
-    /// Newest first: the drops of messages that this session could have received.
-    pub fn recent_drops(&self) -> Vec<Dropped> {
-        self.vhost.drops.recent().into_iter().filter(|dropped| self.may_see_drop(dropped)).collect()
+    /// Removes the ready messages, and returns how many there were.
+    pub fn purge_queue(&self, name: &str, now: Timestamp) -> Result<Done<u64>, Exception> {
+        let purged = self.readable_queue(name)?.purge(now)?;
+        LogEntry::in_vhost(self.vhost.name(), name).messages(purged.value).log(&self.actor, "queue purged");
+        Ok(purged)
     }
 }

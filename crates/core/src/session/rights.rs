@@ -3,50 +3,51 @@
 //! Leveret can read, move and destroy messages in ways that AMQP cannot. Each needs the rights that it would take to
 //! get the same result over AMQP, and each is checked here.
 
+use std::fmt::Display;
+
 use leveret_codec::{Exception, ReplyCode};
 
-use super::Session;
-use crate::names::refusal;
-use crate::queue::settings::{self, Settings};
-use crate::{Arguments, Dropped, Kind, Parts, Queue, Resource, Right};
+use crate::model::message::MessageParts;
+use crate::model::names::{Kind, refusal};
+use crate::model::permission::Right;
+use crate::model::queue_settings::QueueSettings;
+use crate::queue::Queue;
+use crate::runtime::drops::Dropped;
+use crate::session::Session;
 
 impl Session {
+    /// Refuses unless the session has this right to the queue or exchange of this name, whether or not it exists.
     #[inline]
     pub fn require(&self, right: Right, kind: Kind, name: &str) -> Result<(), Exception> {
-        let Some((user, grants)) = &self.user else { return Ok(()) };
         let name = if kind == Kind::Exchange && name.is_empty() { "amq.default" } else { name };
-        if grants.read().allows(right, name) {
+        if self.principal.may(right, name) {
             return Ok(());
         }
-        let (right, resource, user) = (right.as_str(), self.vhost.resource(kind, name), &user.name);
-        Err(ReplyCode::AccessRefused.because(format!("{right} access to {resource} refused for user '{user}'")))
+        Err(self.access_refused(right, self.vhost.resource(kind, name)))
+    }
+
+    fn access_refused(&self, right: Right, subject: impl Display) -> Exception {
+        let detail = format!("{} access to {subject} refused for user '{}'", right.as_str(), self.principal.name());
+        ReplyCode::AccessRefused.because(detail)
     }
 
     /// A passive declare needs no particular right, but the user must still be let into the vhost.
     pub(super) fn require_admission(&self, kind: Kind, name: &str) -> Result<(), Exception> {
-        let is_admitted = self.user.as_ref().is_none_or(|(_, grants)| grants.read().permission.is_some());
-        if is_admitted { Ok(()) } else { self.require(Right::Configure, kind, name) }
-    }
-
-    pub(super) fn has_topic_permission(&self, exchange: &str) -> bool {
-        self.user.as_ref().is_some_and(|(_, grants)| grants.read().topics.contains_key(exchange))
+        if self.principal.is_admitted() { Ok(()) } else { self.require(Right::Configure, kind, name) }
     }
 
     /// For an exchange that is known to route by topic.
     pub(crate) fn require_topic(&self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Exception> {
-        let Some((user, grants)) = &self.user else { return Ok(()) };
-        if grants.read().allows_topic(right, exchange, key) {
+        if self.principal.may_use_key(right, exchange, key) {
             return Ok(());
         }
-        let (right, key) = (right.as_str(), String::from_utf8_lossy(key));
         let exchange = self.vhost.resource(Kind::Exchange, exchange);
-        Err(ReplyCode::AccessRefused
-            .because(format!("{right} access to topic '{key}' in {exchange} refused for user '{}'", user.name)))
+        Err(self.access_refused(right, format_args!("topic '{}' in {exchange}", String::from_utf8_lossy(key))))
     }
 
     /// Topic permissions count on a topic exchange, and on one that is gone and so may have been one.
     fn limits_keys(&self, exchange: &str) -> bool {
-        self.has_topic_permission(exchange)
+        self.principal.has_topic_permission(exchange)
             && self.vhost.find_exchange(exchange).is_none_or(|exchange| exchange.value.routes_by_topic())
     }
 
@@ -58,17 +59,14 @@ impl Session {
 
     #[inline]
     pub(super) fn require_user_id(&self, claimed: Option<&[u8]>) -> Result<(), Exception> {
-        match (claimed, &self.user) {
-            (Some(claimed), Some((user, _))) if claimed != user.name.as_bytes() && !user.has_tag("impersonator") => {
-                let (claimed, user) = (String::from_utf8_lossy(claimed), &user.name);
-                Err(refusal(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
-            }
-            _ => Ok(()),
-        }
+        let Some(claimed) = claimed.filter(|claimed| !self.principal.may_claim(claimed)) else { return Ok(()) };
+        let claimed = String::from_utf8_lossy(claimed);
+        let user = self.principal.name();
+        Err(refusal(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
     }
 
     /// To see a message that an exchange holds, as a queue that the user had bound to it would.
-    pub(crate) fn may_see_in(&self, exchange: &str, message: &Parts<'_>) -> bool {
+    pub(crate) fn may_see_in(&self, exchange: &str, message: &MessageParts<'_>) -> bool {
         message.keys().any(|key| self.require_key(Right::Read, exchange, key).is_ok())
     }
 
@@ -83,7 +81,7 @@ impl Session {
     }
 
     /// To take one message from an exchange. A user whose keys are limited can take only what it could have published.
-    pub(crate) fn require_cancelling(&self, exchange: &str, message: &Parts<'_>) -> Result<(), Exception> {
+    pub(crate) fn require_cancelling(&self, exchange: &str, message: &MessageParts<'_>) -> Result<(), Exception> {
         if !self.limits_keys(exchange) {
             return Ok(());
         }
@@ -92,13 +90,13 @@ impl Session {
 
     /// To put a message in a queue. Its consumer will trust the exchange, the keys and the user that it names, so the
     /// mover must be able to publish exactly that.
-    pub(crate) fn require_sending(&self, message: &Parts<'_>) -> Result<(), Exception> {
-        if self.user.is_none() {
+    pub(crate) fn require_sending(&self, message: &MessageParts<'_>) -> Result<(), Exception> {
+        if self.principal.is_operator() {
             return Ok(());
         }
         let exchange = String::from_utf8_lossy(message.exchange);
         message.visible_keys().try_for_each(|key| self.require_key(Right::Write, &exchange, key))?;
-        // Only the broker's own account of a death can vouch for a way through an internal exchange.
+        // Only a message that this broker has dead-lettered may name an internal exchange.
         if !message.has_died() && self.vhost.find_exchange(&exchange).is_some_and(|found| found.value.internal) {
             return Err(self.vhost.resource(Kind::Exchange, &exchange).internal());
         }
@@ -106,16 +104,20 @@ impl Session {
     }
 
     /// Naming a dead-letter exchange is as good as consuming from the queue and publishing there.
-    pub(super) fn require_dead_lettering(&self, arguments: &Arguments, queue: Resource<'_>) -> Result<(), Exception> {
-        let Some(exchange) = settings::dead_letter_exchange(arguments, queue)? else { return Ok(()) };
-        self.require(Right::Read, Kind::Queue, queue.name)?;
+    pub(super) fn require_dead_lettering(&self, queue: &str, exchange: &str) -> Result<(), Exception> {
+        self.require(Right::Read, Kind::Queue, queue)?;
         self.require(Right::Write, Kind::Exchange, exchange)
     }
 
     /// To change a live queue's settings, which can send the messages in it to its dead-letter exchange.
-    pub(super) fn require_resettling(&self, queue: &Queue, old: &Settings, new: &Settings) -> Result<(), Exception> {
+    pub(super) fn require_reconfiguring(
+        &self,
+        queue: &Queue,
+        old: &QueueSettings,
+        new: &QueueSettings,
+    ) -> Result<(), Exception> {
         let Some(exchange) = &new.dead_letter_exchange else { return Ok(()) };
-        // A reader could reject them all, with the same result.
+        // Whoever may read the queue could dead-letter its messages anyway, by rejecting them.
         self.require(Right::Read, Kind::Queue, queue.name())?;
         if new.has_same_dead_letter_target(old) {
             return Ok(());
@@ -131,7 +133,7 @@ impl Session {
     }
 
     /// To learn of a drop and its routing key, as one who could have received the message.
-    pub(super) fn may_see_drop(&self, dropped: &Dropped) -> bool {
+    pub(crate) fn may_see_drop(&self, dropped: &Dropped) -> bool {
         let may_read = |queue: &str| self.require(Right::Read, Kind::Queue, queue).is_ok();
         let could_bind = dropped.address.as_ref().is_some_and(|(exchange, key)| match &exchange[..] {
             b"" => may_read(&String::from_utf8_lossy(key)),

@@ -1,8 +1,9 @@
 //! What RabbitMQ's message interceptors add to each message that is published.
 
 use leveret_codec::{Properties, TableWriter, Value};
+use leveret_store::Timestamp;
 
-use crate::{Config, Millis};
+use crate::model::config::Config;
 
 const TIME_HEADER: &[u8] = b"timestamp_in_ms";
 const NODE_HEADER: &[u8] = b"x-routed-by";
@@ -11,12 +12,12 @@ const NODE_HEADER: &[u8] = b"x-routed-by";
 pub(super) fn stamp<'a>(
     mut properties: Properties<'a>,
     config: &Config,
-    now: Millis,
+    now: Timestamp,
     headers: &'a mut TableWriter,
 ) -> Properties<'a> {
     let given = properties.headers.unwrap_or_default();
     let stamps = [
-        (config.stamp_time, TIME_HEADER, Value::Integer(now as i64)),
+        (config.stamp_time, TIME_HEADER, Value::Integer(now.as_millis() as i64)),
         (config.stamp_node, NODE_HEADER, Value::String(config.node_name.as_bytes())),
     ];
     let is_due =
@@ -31,7 +32,7 @@ pub(super) fn stamp<'a>(
         properties.headers = Some(headers.as_table());
     }
     if is_due(config.stamp_time, properties.timestamp.is_some()) {
-        properties.timestamp = Some(now / 1000);
+        properties.timestamp = Some(now.as_secs());
     }
     properties
 }

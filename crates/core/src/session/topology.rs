@@ -1,18 +1,32 @@
 //! Declaring, changing and deleting exchanges, queues and bindings.
 
-use super::Session;
-use crate::names::{RESERVED_PREFIX, check_name, refusal};
-use crate::policy::ALTERNATE_EXCHANGE;
-use crate::queue::{Condition, settings};
-use crate::{Binding, Done, ExchangeSpec, Kind, Millis, Name, Queue, QueueSpec, QueueType, Right, generate_name};
-use leveret_codec::{Exception, ReplyCode};
 use std::sync::atomic::Ordering::Relaxed;
 
+use leveret_codec::{Exception, ReplyCode};
+use leveret_store::Timestamp;
+
+use crate::model::binding::Binding;
+use crate::model::effects::Done;
+use crate::model::exchange_spec::ExchangeSpec;
+use crate::model::names::{Kind, Name, RESERVED_PREFIX, check_name, generate_name, refusal};
+use crate::model::permission::Right;
+use crate::model::queue_settings;
+use crate::model::queue_spec::QueueSpec;
+use crate::model::queue_type::QueueType;
+use crate::queue::deletion::DeleteCondition;
+use crate::queue::{Queue, QueueCounts};
+use crate::routing::reply::ReplyTargets;
+use crate::session::Session;
+use crate::vhost::rules::{check_new_exchange, check_new_queue};
+
+/// The answer to `queue.declare`.
 #[derive(Clone, Debug)]
 pub struct Declared {
+    /// The broker may have made it up, or taken line breaks out of it.
     pub name: Name,
-    pub messages: u64,
-    pub consumers: usize,
+    /// Both are zero for a new queue.
+    pub counts: QueueCounts,
+    /// False if the queue existed already.
     pub is_new: bool,
 }
 
@@ -42,16 +56,11 @@ impl Session {
                 spec.require_equivalent(&current, exchange)?;
                 return Ok(Done { value: false, durable_at });
             }
-            check_name("exchange name", &spec.name)?;
-            exchange.require_unreserved()?;
-            if let Some(value) = spec.arguments.get(ALTERNATE_EXCHANGE) {
-                let alternate = spec.arguments.text(ALTERNATE_EXCHANGE);
-                let alternate =
-                    alternate.ok_or_else(|| exchange.invalid_type(ALTERNATE_EXCHANGE, value.type_name()))?;
+            let router = check_new_exchange(self.broker.config(), &spec, exchange, |alternate| {
                 self.require(Right::Read, Kind::Exchange, &spec.name)?;
-                self.require(Right::Write, Kind::Exchange, alternate)?;
-            }
-            let created = self.vhost.create_exchange(&self.actor, &spec)?;
+                self.require(Right::Write, Kind::Exchange, alternate)
+            })?;
+            let created = self.vhost.create_exchange(&self.actor, &spec, router)?;
             if created.value {
                 return Ok(created);
             }
@@ -78,8 +87,9 @@ impl Session {
         self.vhost.delete_exchange(&self.actor, &name, if_unused)
     }
 
-    pub fn declare_queue(&self, mut spec: QueueSpec, now: Millis) -> Result<Done<Declared>, Exception> {
-        if self.vhost.has_reply_queue(&spec.name).is_some() {
+    /// Creates the queue, or checks that the one which exists is equivalent.
+    pub fn declare_queue(&self, mut spec: QueueSpec, now: Timestamp) -> Result<Done<Declared>, Exception> {
+        if ReplyTargets::is_reserved(&spec.name) {
             return self.find_queue(&spec.name, now);
         }
         spec.name = without_line_breaks(&spec.name);
@@ -95,93 +105,85 @@ impl Session {
         }
         self.require(Right::Configure, Kind::Queue, &spec.name)?;
         self.vhost.context.churn.queues_declared.fetch_add(1, Relaxed);
-        let default_type = spec.default_type(self.vhost.default_queue_type());
+        let vhost_default = self.vhost.default_queue_type();
+        // It goes round again if another session creates or deletes the queue meanwhile.
         loop {
             let Done { value: found, durable_at } = self.vhost.find_queue(&spec.name);
             if let Some(queue) = found {
-                self.require_equivalent(&spec, default_type, &queue)?;
-                let Some((messages, consumers)) = queue.redeclare(now) else { continue };
-                return Ok(Done {
-                    value: Declared { name: spec.name.clone(), messages, consumers, is_new: false },
-                    durable_at,
-                });
+                self.require_equivalent(&spec, spec.default_type(vhost_default), &queue)?;
+                let Some(counts) = queue.redeclare(now) else { continue };
+                return Ok(Done { value: Declared { name: spec.name.clone(), counts, is_new: false }, durable_at });
             }
 
-            check_name("queue name", &spec.name)?;
-            self.require_dead_lettering(&spec.arguments, resource)?;
-            let queue_type = QueueType::requested(&spec.arguments, default_type, resource)?;
-            if is_server_named && queue_type != QueueType::Classic {
-                return Err(refusal(format!(
-                    "Cannot declare a server-named queue for type rabbit_{}_queue",
-                    queue_type.as_str()
-                )));
+            let may_dead_letter = |exchange: &str| self.require_dead_lettering(&spec.name, exchange);
+            let queue_type = check_new_queue(self.broker.config(), &spec, vhost_default, resource, may_dead_letter)?;
+            let owner = self.client_id().filter(|_| spec.exclusive);
+            if spec.exclusive && owner.is_none() {
+                return Err(refusal("only a connection can own an exclusive queue"));
             }
-            spec.validate(queue_type, resource)?;
-            self.broker.config().require_queue_allowed(&spec, queue_type, resource)?;
-            let owner = spec
-                .exclusive
-                .then(|| self.client_id().ok_or_else(|| refusal("only a connection can own an exclusive queue")));
-            if let Done { value: true, durable_at } =
-                self.vhost.create_queue(&self.actor, &spec, queue_type, owner.transpose()?)?
-            {
-                return Ok(Done {
-                    value: Declared { name: spec.name.clone(), messages: 0, consumers: 0, is_new: true },
-                    durable_at,
-                });
+            let Done { value: is_new, durable_at } = self.vhost.create_queue(&self.actor, &spec, queue_type, owner)?;
+            if is_new {
+                let declared = Declared { name: spec.name.clone(), counts: QueueCounts::default(), is_new };
+                return Ok(Done { value: declared, durable_at });
             }
         }
     }
 
     /// Compares a redeclare with the queue that exists.
     fn require_equivalent(&self, spec: &QueueSpec, default_type: QueueType, queue: &Queue) -> Result<(), Exception> {
-        let (current, resource, history) = (queue.spec(), queue.resource(), queue.argument_history());
+        let current = queue.spec();
+        let resource = queue.resource();
+        let history = queue.argument_history();
         queue.require_owner(self.client_id())?;
         if self.broker.config().relaxes_quorum_redeclare
             && queue.queue_type() == QueueType::Quorum
             && QueueType::requested(&spec.arguments, default_type, resource).ok() == Some(QueueType::Classic)
         {
             return history
-                .accepts(|arguments| settings::require_roughly_equivalent(&spec.arguments, arguments, resource));
+                .accepts(|arguments| queue_settings::require_roughly_equivalent(&spec.arguments, arguments, resource));
         }
         if spec.exclusive != current.exclusive {
-            return Err(queue.locked());
+            return Err(resource.locked());
         }
         resource.require_same("durable", spec.durable, current.durable)?;
         resource.require_same("auto_delete", spec.auto_delete, current.auto_delete)?;
         let requested = (default_type, &spec.arguments);
-        history.accepts(|arguments| settings::require_equivalent(requested, (queue.queue_type(), arguments), resource))
+        history.accepts(|arguments| {
+            queue_settings::require_equivalent(requested, (queue.queue_type(), arguments), resource)
+        })
     }
 
     /// A passive declare.
-    pub fn find_queue(&self, name: &str, now: Millis) -> Result<Done<Declared>, Exception> {
+    pub fn find_queue(&self, name: &str, now: Timestamp) -> Result<Done<Declared>, Exception> {
         let name = without_line_breaks(name);
         self.require_admission(Kind::Queue, &name)?;
         let Done { value: queue, durable_at } = self.vhost.find_queue(&name);
-        queue.iter().try_for_each(|queue| queue.require_owner(self.client_id()))?;
-        let counts = queue
-            .and_then(|queue| queue.redeclare(now))
-            .or_else(|| self.vhost.has_reply_queue(&name)?.then_some((0, 1)));
-        let (messages, consumers) = counts.ok_or_else(|| self.vhost.resource(Kind::Queue, &name).not_found())?;
-        Ok(Done { value: Declared { name, messages, consumers, is_new: false }, durable_at })
+        if let Some(queue) = &queue {
+            queue.require_owner(self.client_id())?;
+        }
+        let of_requester = || self.vhost.replies.has_queue(&name).then_some(QueueCounts { messages: 0, consumers: 1 });
+        let counts = queue.and_then(|queue| queue.redeclare(now)).or_else(of_requester);
+        let counts = counts.ok_or_else(|| self.vhost.resource(Kind::Queue, &name).not_found())?;
+        Ok(Done { value: Declared { name, counts, is_new: false }, durable_at })
     }
 
     /// Returns how many ready messages it had, or `None` if there was no such queue.
     pub fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Done<Option<u64>>, Exception> {
-        self.delete_queue_if(name, Condition::Requested { if_unused, if_empty })
+        self.delete_queue_if(name, DeleteCondition::Requested { if_unused, if_empty })
     }
 
     /// Unlike AMQP's `if-empty`, this also refuses while a message is unacknowledged, or the queue has a consumer.
     pub fn delete_drained_queue(&self, name: &str) -> Result<Done<Option<u64>>, Exception> {
-        self.delete_queue_if(name, Condition::Drained)
+        self.delete_queue_if(name, DeleteCondition::Drained)
     }
 
-    fn delete_queue_if(&self, name: &str, condition: Condition) -> Result<Done<Option<u64>>, Exception> {
+    fn delete_queue_if(&self, name: &str, condition: DeleteCondition) -> Result<Done<Option<u64>>, Exception> {
         let name = without_line_breaks(name);
         self.require(Right::Configure, Kind::Queue, &name)?;
         match self.vhost.find_queue(&name) {
             Done { value: None, durable_at } => Ok(Done { value: None, durable_at }),
             Done { value: Some(queue), .. } => {
-                if self.user.is_some() {
+                if !self.principal.is_operator() {
                     queue.require_owner(self.client_id())?;
                 }
                 self.vhost.delete_queue(&self.actor, &queue, condition)
@@ -189,9 +191,9 @@ impl Session {
         }
     }
 
-    fn check_binding(&self, binding: &mut Binding) -> Result<(), Exception> {
-        (binding.source, binding.destination) =
-            (without_line_breaks(&binding.source), without_line_breaks(&binding.destination));
+    pub(crate) fn check_binding(&self, binding: &mut Binding) -> Result<(), Exception> {
+        binding.source = without_line_breaks(&binding.source);
+        binding.destination = without_line_breaks(&binding.destination);
         self.require(Right::Write, binding.destination_kind, &binding.destination)?;
         Self::refuse_default_exchange(&binding.source)?;
         if binding.destination_kind == Kind::Exchange {
@@ -199,20 +201,24 @@ impl Session {
         }
         self.require(Right::Read, Kind::Exchange, &binding.source)?;
         check_name("routing key", &binding.routing_key)?;
-        // A missing exchange is reported as that.
+        // If the exchange is missing, the error must say so rather than refuse the key.
         let exists = self.vhost.find_exchange(&binding.source).is_some();
         if exists { self.require_key(Right::Read, &binding.source, binding.routing_key.as_bytes()) } else { Ok(()) }
     }
 
+    /// Making a binding that exists already is no error.
     pub fn bind(&self, mut binding: Binding) -> Result<Done<()>, Exception> {
         self.check_binding(&mut binding)?;
         self.vhost.bind(&self.actor, &binding, |queue| queue.require_owner(self.client_id()))
     }
 
+    /// Removing a binding that does not exist is no error.
     pub fn unbind(&self, mut binding: Binding) -> Result<Done<()>, Exception> {
         self.check_binding(&mut binding)?;
         let queue = self.vhost.queue(&binding.destination).filter(|_| binding.destination_kind == Kind::Queue);
-        queue.iter().try_for_each(|queue| queue.require_owner(self.client_id()))?;
+        if let Some(queue) = queue {
+            queue.require_owner(self.client_id())?;
+        }
         self.vhost.unbind(&self.actor, &binding)
     }
 }

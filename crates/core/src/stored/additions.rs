@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::version_1::Table;
+use crate::stored::version_1::Table;
 
 /// For the kinds that are still at version 1.
 #[derive(Serialize, Deserialize)]

@@ -1,10 +1,13 @@
 //! What names a stored definition.
 
-use leveret_store::Change;
+use leveret_store::{Change, Timestamp};
 
-use super::{Stored, encode, from_bytes, to_bytes, version_1};
-use crate::delay::Span;
-use crate::{Arguments, Binding, Kind, Name, OpenError, PolicyKind};
+use crate::model::arguments::Arguments;
+use crate::model::binding::Binding;
+use crate::model::delay_span::Span;
+use crate::model::names::{Kind, Name};
+use crate::model::policy::PolicyKind;
+use crate::stored::{Stored, Unreadable, encode, from_bytes, to_bytes, version_1};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Key {
@@ -87,13 +90,13 @@ impl Key {
                 arguments: binding.arguments.to_stored(),
             },
             Self::DelayBucket { vhost, exchange, span: Span { start, level } } => {
-                Stored::DelayBucket { vhost, exchange, start, level }
+                Stored::DelayBucket { vhost, exchange, start: start.as_millis(), level }
             }
             Self::GlobalParameter { name } => Stored::GlobalParameter { name },
         })
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, OpenError> {
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
         use version_1::Key as Stored;
         Ok(match from_bytes(bytes)? {
             Stored::Seeded => Self::Seeded,
@@ -115,7 +118,7 @@ impl Key {
                 }
             }
             Stored::DelayBucket { vhost, exchange, start, level } => {
-                Self::DelayBucket { vhost, exchange, span: Span { start, level } }
+                Self::DelayBucket { vhost, exchange, span: Span { start: Timestamp::from_millis(start), level } }
             }
             Stored::GlobalParameter { name } => Self::GlobalParameter { name },
         })

@@ -7,7 +7,7 @@
 //! has been released.
 
 mod additions;
-mod keys;
+pub(crate) mod keys;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -19,9 +19,14 @@ use leveret_store::{Definitions, LogId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::keys::Key;
-use crate::queue::QueueRecord;
-use crate::{Kind, OpenError, Resource};
+use crate::model::names::{Kind, Resource};
+use crate::model::queue_spec::QueueRecord;
+use crate::stored::keys::Key;
+
+/// A definition is not in any form that this version knows.
+#[derive(Debug, thiserror::Error)]
+#[error("a stored definition cannot be read. A later version of Leveret may have written it")]
+pub struct Unreadable;
 
 /// Something that is the value of a definition.
 pub(crate) trait Stored: Sized {
@@ -39,10 +44,10 @@ fn to_bytes(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// All of `bytes`. What is left over would be a field that this version does not know, and must not lose.
-fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, OpenError> {
+fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => Ok(value),
-        _ => Err(OpenError::Definition),
+        _ => Err(Unreadable),
     }
 }
 
@@ -53,8 +58,8 @@ fn encode(value: &impl Stored) -> Vec<u8> {
     bytes
 }
 
-pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, OpenError> {
-    let (stored, rest) = postcard::take_from_bytes(bytes).map_err(|_| OpenError::Definition)?;
+pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, Unreadable> {
+    let (stored, rest) = postcard::take_from_bytes(bytes).map_err(|_| Unreadable)?;
     let additions = if rest.is_empty() { None } else { Some(from_bytes(rest)?) };
     Ok(T::from_stored(stored, additions))
 }
@@ -64,7 +69,7 @@ pub(crate) fn is_version_1<T: Stored>(bytes: &[u8]) -> bool {
 }
 
 /// Says which queue or exchange each log belongs to.
-pub fn describe_logs(definitions: &Definitions) -> Result<BTreeMap<LogId, String>, OpenError> {
+pub fn describe_logs(definitions: &Definitions) -> Result<BTreeMap<LogId, String>, Unreadable> {
     let mut owners = BTreeMap::new();
     for (key, value) in definitions {
         let (kind, vhost, name, ids) = match Key::decode(key)? {

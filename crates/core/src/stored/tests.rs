@@ -1,7 +1,17 @@
 //! The bytes of each version. The archives in `tests/fixtures` show the same of whole data directories.
 
+use leveret_store::{Millis, Timestamp};
+
 use super::*;
-use crate::{Binding, Hashing, Password, Policy, PolicyKind, UserSpec, VhostSpec};
+use crate::model::binding::Binding;
+use crate::model::names::Kind;
+use crate::model::password::{Hashing, Password};
+use crate::model::policy::{Policy, PolicyKind};
+use crate::model::queue_spec::{EarlierTtl, QueueRecord};
+use crate::model::user_spec::UserSpec;
+use crate::model::vhost_spec::VhostSpec;
+use crate::stored::keys::Key;
+use crate::stored::{Stored, decode};
 
 /// Decodes a value, and checks that it is stored as the same bytes again.
 #[track_caller]
@@ -42,7 +52,7 @@ fn additions_follow_the_bytes_of_version_1() {
     assert_eq!(read::<Policy>(b"\x01p\0\0\x02\0\0\0\0\0\0\0\0\xe0\x3f").priority, 1.5.into());
 
     let queue = read::<QueueRecord>(b"\x01q\x01\0\0\0\0\x01\x04\x01bt\x01\x01\x04\0\x01\x04\x01at\x01\x01\x07\x09");
-    assert_eq!(queue.earlier_ttls, [crate::queue::EarlierTtl { until: 7, ttl: 9 }]);
+    assert_eq!(queue.earlier_ttls, [EarlierTtl { until: Timestamp::from_millis(7), ttl: Millis::new(9) }]);
     let keys = queue.history.all().map(|arguments| arguments.table().iter().next().map(|(key, _)| key));
     assert_eq!(keys.collect::<Vec<_>>(), [None, Some(&b"a"[..]), Some(b"b")]);
 }

@@ -2,15 +2,22 @@
 //!
 //! Each is taken apart without `..`, so that a new field does not compile until it has been given a place on disk.
 
-use leveret_store::LogId;
+use leveret_store::{LogId, Millis, Timestamp};
 
-use super::additions::{self, Nothing};
-use super::{Stored, version_1};
-use crate::queue::{ArgumentHistory, EarlierTtl, QueueRecord};
-use crate::{
-    AppliesTo, Arguments, ExchangeSpec, Hashing, Name, Password, Pattern, Permission, Policy, Priority, QueueSpec,
-    QueueType, TopicPermission, UserLimits, UserSpec, VhostLimits, VhostSpec,
-};
+use crate::model::argument_history::ArgumentHistory;
+use crate::model::arguments::Arguments;
+use crate::model::exchange_spec::ExchangeSpec;
+use crate::model::names::Name;
+use crate::model::password::{Hashing, Password};
+use crate::model::pattern::Pattern;
+use crate::model::permission::{Permission, TopicPermission};
+use crate::model::policy::{AppliesTo, Policy, Priority};
+use crate::model::queue_spec::{EarlierTtl, QueueRecord, QueueSpec};
+use crate::model::queue_type::QueueType;
+use crate::model::user_spec::{UserLimits, UserSpec};
+use crate::model::vhost_spec::{VhostLimits, VhostSpec};
+use crate::stored::additions::Nothing;
+use crate::stored::{Stored, additions, version_1};
 
 /// Converts both ways between two enums whose variants have the same names.
 macro_rules! same_variants {
@@ -260,7 +267,8 @@ impl Stored for QueueRecord {
             end_of_logs: logs.end,
         };
         let is_version_1 = tables.is_empty() && earlier_ttls.is_empty();
-        let earlier_ttls = earlier_ttls.into_iter().map(|EarlierTtl { until, ttl }| (until, ttl)).collect();
+        let earlier_ttls =
+            earlier_ttls.into_iter().map(|EarlierTtl { until, ttl }| (until.as_millis(), ttl.get())).collect();
         (stored, (!is_version_1).then_some(additions::Queue::Version2 { interim_arguments: tables, earlier_ttls }))
     }
 
@@ -279,7 +287,10 @@ impl Stored for QueueRecord {
             spec: QueueSpec { name, durable, exclusive, auto_delete, arguments },
             queue_type: stored.queue_type.into(),
             history,
-            earlier_ttls: earlier_ttls.into_iter().map(|(until, ttl)| EarlierTtl { until, ttl }).collect(),
+            earlier_ttls: earlier_ttls
+                .into_iter()
+                .map(|(until, ttl)| EarlierTtl { until: Timestamp::from_millis(until), ttl: Millis::new(ttl) })
+                .collect(),
             logs: stored.first_log..stored.end_of_logs,
         }
     }

@@ -3,18 +3,30 @@
 use std::sync::Arc;
 
 use leveret_codec::Exception;
+use leveret_filter::Filter;
 use leveret_store::Position;
 
-use super::topology::Topology;
-use super::{Done, Vhost};
-use crate::audit::LogEntry;
-use crate::broker::Flaw;
-use crate::routing::{Route, Router, Target};
-use crate::{Actor, Binding, Filter, Kind, Queue};
+use crate::model::audit::{Actor, LogEntry};
+use crate::model::binding::Binding;
+use crate::model::effects::Done;
+use crate::model::names::Kind;
+use crate::queue::Queue;
+use crate::routing::router::{Route, Router, Target};
+use crate::vhost::Vhost;
+use crate::vhost::topology::Topology;
+
+/// What is wrong with a definition that could be read.
+pub(crate) enum Flaw {
+    /// It has been restored all the same.
+    Outdated(Exception),
+    /// What it belongs to is missing, which only a salvaged journal can cause.
+    Orphaned(Exception),
+}
 
 impl Vhost {
     fn ends_of(&self, topology: &Topology, binding: &Binding) -> Result<(Target, Target), Exception> {
-        let find = |kind, name: &str| topology.target(kind, name).ok_or_else(|| self.resource(kind, name).not_found());
+        let find =
+            |kind, name: &str| topology.graph.target(kind, name).ok_or_else(|| self.resource(kind, name).not_found());
         Ok((find(Kind::Exchange, &binding.source)?, find(binding.destination_kind, &binding.destination)?))
     }
 
@@ -46,7 +58,7 @@ impl Vhost {
         let mut is_new = false;
         let Done { value: is_stored, durable_at } = self.edit(true, |topology, edit| {
             let ends @ (_, target) = self.ends_of(topology, binding)?;
-            let queue = (target.kind == Kind::Queue).then(|| &topology.queues.slots[target.slot as usize].queue);
+            let queue = (target.kind == Kind::Queue).then(|| &topology.graph.queues.slots[target.slot as usize].queue);
             queue.map_or(Ok(()), |queue| may_use(queue))?;
             let queue_type = queue.map(|queue| queue.queue_type());
             is_new = topology.add_binding(ends, binding, filter, |router, route| {
@@ -65,7 +77,7 @@ impl Vhost {
 
     pub(crate) fn unbind(&self, actor: &Actor, binding: &Binding) -> Result<Done<()>, Exception> {
         let Done { value: existed, durable_at } = self.edit(true, |topology, edit| {
-            let source = topology.exchanges.get(&binding.source);
+            let source = topology.graph.exchanges.get(&binding.source);
             let existed = source.is_some_and(|source| source.outgoing.contains_key(binding));
             topology.remove_bindings(vec![Arc::new(binding.clone())], edit);
             Ok(existed)
@@ -79,7 +91,7 @@ impl Vhost {
     /// The bindings of an exclusive queue are part of its connection, and no definitions.
     fn log_binding(&self, actor: &Actor, binding: &Binding, what: &str) {
         let Binding { source, destination_kind, destination, routing_key, arguments } = binding;
-        if *destination_kind == Kind::Exchange || self.queue(destination).is_none_or(|queue| queue.owner.is_none()) {
+        if *destination_kind == Kind::Exchange || self.queue(destination).is_none_or(|queue| queue.owner().is_none()) {
             let detail =
                 format!("to {} {destination}, key: {routing_key}, arguments: [{arguments}]", destination_kind.as_str());
             LogEntry::in_vhost(&self.name, source).detail(detail).log(actor, what);

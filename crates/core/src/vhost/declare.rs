@@ -7,61 +7,36 @@ use std::sync::atomic::Ordering::Relaxed;
 use leveret_codec::{Exception, ReplyCode};
 use leveret_store::{LogId, Position, StoreError};
 
-use super::topology::{Edit, Exchange, QueueNode, Topology};
-use super::{Done, ExchangeSpec, Vhost};
-use crate::audit::LogEntry;
-use crate::broker::Member;
-use crate::delay::{Delays, Span};
-use crate::names::{RESERVED_PREFIX, refusal};
-use crate::policy::ALTERNATE_EXCHANGE;
-use crate::queue::{Closed, Condition, QueueRecord, settings};
-use crate::routing::{DELAYED_TYPE, Router};
-use crate::{Actor, Applied, ClientId, Kind, Queue, QueueSpec, QueueType, Resource};
-
-impl ExchangeSpec {
-    pub(crate) fn routes_by_topic(&self) -> bool {
-        &*self.kind == "topic" || &*self.kind == DELAYED_TYPE && self.arguments.text("x-delayed-type") == Some("topic")
-    }
-
-    pub(crate) fn require_equivalent(&self, current: &Self, exchange: Resource<'_>) -> Result<(), Exception> {
-        exchange.require_same("type", &self.kind, &current.kind)?;
-        exchange.require_same("durable", self.durable, current.durable)?;
-        exchange.require_same("auto_delete", self.auto_delete, current.auto_delete)?;
-        exchange.require_same("internal", self.internal, current.internal)?;
-        self.arguments.require_same(&current.arguments, ALTERNATE_EXCHANGE, exchange)?;
-        if &*self.kind == DELAYED_TYPE {
-            self.arguments.require_same(&current.arguments, "x-delayed-type", exchange)?;
-        }
-        Ok(())
-    }
-}
-
-impl QueueSpec {
-    /// The vhost's default type applies only to the queues that it can suit.
-    pub(crate) fn default_type(&self, vhost_default: QueueType) -> QueueType {
-        let suits = self.is_stored() && !self.auto_delete && !self.name.starts_with(RESERVED_PREFIX);
-        if suits { vhost_default } else { QueueType::Classic }
-    }
-
-    /// Checks a queue that does not exist yet.
-    pub(crate) fn validate(&self, queue_type: QueueType, queue: Resource<'_>) -> Result<(), Exception> {
-        settings::validate(queue_type, &self.arguments, queue)?;
-        let flags =
-            [("auto-delete", self.auto_delete), ("exclusive-owner", self.exclusive), ("non-durable", !self.durable)];
-        match flags.into_iter().find(|(_, is_set)| *is_set && queue_type != QueueType::Classic) {
-            Some((flag, _)) => Err(refusal(format!("invalid property '{flag}' for {queue}"))),
-            None => Ok(()),
-        }
-    }
-}
+use crate::model::audit::{Actor, LogEntry};
+use crate::model::delay_span::Span;
+use crate::model::effects::Done;
+use crate::model::exchange_spec::{DELAYED_TYPE, ExchangeSpec};
+use crate::model::names::{Kind, refusal};
+use crate::model::policy::AppliedPolicies;
+use crate::model::queue_settings;
+use crate::model::queue_spec::{QueueRecord, QueueSpec};
+use crate::model::queue_type::QueueType;
+use crate::queue::delayed::DelayedMessages;
+use crate::queue::deletion::{ClosedQueue, DeleteCondition};
+use crate::queue::{Queue, QueueHome};
+use crate::routing::graph::{Exchange, QueueNode};
+use crate::routing::router::Router;
+use crate::runtime::client::ClientId;
+use crate::runtime::totals::Counted;
+use crate::vhost::Vhost;
+use crate::vhost::rules::require_room_for_queue;
+use crate::vhost::timers::{DelayTimer, QueueTimer};
+use crate::vhost::topology::{Edit, Topology};
 
 impl Vhost {
-    fn add_exchange(self: &Arc<Self>, topology: &mut Topology, spec: ExchangeSpec, router: Router, counted: Member) {
+    fn add_exchange(self: &Arc<Self>, topology: &mut Topology, spec: ExchangeSpec, router: Router, counted: Counted) {
         let mut exchange = Exchange {
             router,
             _counted: counted,
-            delays: (&*spec.kind == DELAYED_TYPE).then(|| Delays::new(self, spec.name.clone(), spec.durable)),
-            policies: Applied::default(),
+            delays: (&*spec.kind == DELAYED_TYPE).then(|| {
+                DelayedMessages::new(&self.context, &self.name, &spec, |delayed| DelayTimer::handler(self, delayed))
+            }),
+            policies: AppliedPolicies::default(),
             alternate: None,
             outgoing: BTreeMap::new(),
             incoming: BTreeSet::new(),
@@ -71,7 +46,7 @@ impl Vhost {
         };
         let name = exchange.spec.name.clone();
         exchange.apply_policies(topology.policies.applied_to(&name, None));
-        topology.exchanges.insert(&name, exchange);
+        topology.graph.exchanges.insert(&name, exchange);
     }
 
     /// The exchange is restored even if there is an error, which says what this version cannot use.
@@ -81,12 +56,12 @@ impl Vhost {
                 Ok(router) => (router, Ok(())),
                 Err(why) => (Router::unusable(), Err(why)),
             };
-        self.add_exchange(&mut self.topology.write(), spec, router, self.context.exchanges.join());
+        self.add_exchange(&mut self.topology.write(), spec, router, self.context.exchanges.add());
         checked
     }
 
-    pub(crate) fn delays(&self, exchange: &str) -> Option<Arc<Delays>> {
-        self.topology.read().exchanges.get(exchange)?.delays.clone()
+    pub(crate) fn delays(&self, exchange: &str) -> Option<Arc<DelayedMessages>> {
+        self.topology.read().graph.exchanges.get(exchange)?.delays.clone()
     }
 
     pub(crate) fn restore_delay_bucket(&self, exchange: &str, span: Span, log: LogId) -> Result<(), Exception> {
@@ -99,7 +74,7 @@ impl Vhost {
     /// An exchange, and when it is durable.
     pub(crate) fn find_exchange(&self, name: &str) -> Option<Done<ExchangeSpec>> {
         let topology = self.topology.read();
-        let spec = topology.exchanges.get(name)?.spec.clone();
+        let spec = topology.graph.exchanges.get(name)?.spec.clone();
         Some(Done { durable_at: if spec.durable { topology.durable_at } else { Position::default() }, value: spec })
     }
 
@@ -108,14 +83,14 @@ impl Vhost {
         self: &Arc<Self>,
         actor: &Actor,
         spec: &ExchangeSpec,
+        router: Router,
     ) -> Result<Done<bool>, Exception> {
         let exchange = self.resource(Kind::Exchange, &spec.name);
         let created = self.edit(false, |topology, edit| {
-            if topology.exchanges.get(&spec.name).is_some() {
+            if topology.graph.exchanges.get(&spec.name).is_some() {
                 return Ok(false);
             }
-            let router = Router::new(&spec.kind, &spec.arguments, exchange)?;
-            let counted = self.context.exchanges.join_within(self.context.config.node_limits.max_exchanges);
+            let counted = self.context.exchanges.add_within(self.context.config.node_limits.max_exchanges);
             let counted = counted.map_err(|most| exchange.over_node_limit(most))?;
             self.add_exchange(topology, spec.clone(), router, counted);
             edit.changes.extend(spec.durable.then(|| topology.exchange_key(&spec.name).set(spec)));
@@ -131,7 +106,7 @@ impl Vhost {
     /// Returns whether it existed.
     pub(crate) fn delete_exchange(&self, actor: &Actor, name: &str, if_unused: bool) -> Result<Done<bool>, Exception> {
         let Done { value: delayed, durable_at } = self.edit(true, |topology, edit| {
-            let Some(exchange) = topology.exchanges.get(name) else { return Ok(None) };
+            let Some(exchange) = topology.graph.exchanges.get(name) else { return Ok(None) };
             if if_unused && !exchange.outgoing.is_empty() {
                 return Err(refusal(format!("{} in use", self.resource(Kind::Exchange, name))));
             }
@@ -150,12 +125,14 @@ impl Vhost {
         topology: &mut Topology,
         record: QueueRecord,
         owner: Option<ClientId>,
-        counted: Member,
+        counted: Counted,
     ) {
         let policies = topology.policies.applied_to(&record.spec.name, Some(record.queue_type));
-        let queue = Queue::open(self, record, owner, policies);
+        let home = QueueHome { context: &self.context, vhost_name: &self.name, drops: &self.drops, policies };
+        let queue = Queue::open(record, owner, home, |queue| QueueTimer::handler(self, queue));
         topology.exclusive_queues.extend(owner.map(|owner| (owner, queue.name().clone())));
         topology
+            .graph
             .queues
             .insert(&queue.name().clone(), QueueNode { queue, incoming: BTreeSet::new(), _counted: counted });
     }
@@ -164,9 +141,9 @@ impl Vhost {
     pub(crate) fn restore_queue(self: &Arc<Self>, record: QueueRecord) -> Result<Result<(), Exception>, StoreError> {
         let name = record.spec.name.clone();
         let checked =
-            settings::validate(record.queue_type, record.history.current(), self.resource(Kind::Queue, &name));
+            queue_settings::validate(record.queue_type, record.history.current(), self.resource(Kind::Queue, &name));
         self.context.store.reserve_log_id(LogId(record.logs.end - 1));
-        self.add_queue(&mut self.topology.write(), record, None, self.context.queues.join());
+        self.add_queue(&mut self.topology.write(), record, None, self.context.queues.add());
         self.queue(&name).map_or(Ok(()), |queue| queue.load_dedup_ids())?;
         Ok(checked)
     }
@@ -174,7 +151,7 @@ impl Vhost {
     /// A queue, and when it is durable.
     pub(crate) fn find_queue(&self, name: &str) -> Done<Option<Arc<Queue>>> {
         let topology = self.topology.read();
-        let queue = topology.queues.get(name).map(|node| node.queue.clone());
+        let queue = topology.graph.queues.get(name).map(|node| node.queue.clone());
         let concerns_stored = queue.as_ref().is_none_or(|queue| queue.is_stored());
         Done { value: queue, durable_at: if concerns_stored { topology.durable_at } else { Position::default() } }
     }
@@ -187,20 +164,16 @@ impl Vhost {
         queue_type: QueueType,
         owner: Option<ClientId>,
     ) -> Result<Done<bool>, Exception> {
-        let max_queues = self.spec.read().limits.max_queues;
+        let limits = self.spec.read().limits;
+        let queue = self.resource(Kind::Queue, &spec.name);
         let created = self.edit(false, |topology, edit| {
-            if topology.queues.get(&spec.name).is_some() {
+            if topology.graph.queues.get(&spec.name).is_some() {
                 return Ok(false);
             }
-            if let Some(most) = max_queues.filter(|most| topology.queues.slots.len() as u64 >= *most) {
-                let (name, vhost) = (&spec.name, &self.name);
-                return Err(refusal(format!(
-                    "cannot declare queue '{name}': queue limit in vhost '{vhost}' ({most}) is reached"
-                )));
-            }
-            let counted = self.context.queues.join_within(self.context.config.node_limits.max_queues);
-            let counted = counted.map_err(|most| self.resource(Kind::Queue, &spec.name).over_node_limit(most))?;
-            let record = QueueRecord::new(spec.clone(), queue_type, &self.context);
+            require_room_for_queue(limits, topology.graph.queues.slots.len() as u64, queue)?;
+            let counted = self.context.queues.add_within(self.context.config.node_limits.max_queues);
+            let counted = counted.map_err(|most| queue.over_node_limit(most))?;
+            let record = QueueRecord::new(spec.clone(), queue_type, &self.context.store);
             edit.changes.extend(spec.is_stored().then(|| topology.queue_key(&spec.name).set(&record)));
             self.add_queue(topology, record, owner, counted);
             self.context.churn.queues_created.fetch_add(1, Relaxed);
@@ -220,8 +193,8 @@ impl Vhost {
         topology: &mut Topology,
         edit: &mut Edit,
         queue: &Queue,
-        condition: Condition,
-    ) -> Result<Closed, Exception> {
+        condition: DeleteCondition,
+    ) -> Result<ClosedQueue, Exception> {
         let mut closed = queue.close(condition, self.context.clock.now())?;
         edit.dead_logs.append(&mut closed.logs);
         topology.remove_queue(queue, edit);
@@ -234,17 +207,22 @@ impl Vhost {
         &self,
         actor: &Actor,
         queue: &Queue,
-        condition: Condition,
+        condition: DeleteCondition,
     ) -> Result<Done<Option<u64>>, Exception> {
         let Done { value: closed, durable_at } =
             self.edit(queue.is_stored(), |topology, edit| match self.remove_queue(topology, edit, queue, condition) {
                 Err(error) if error.code == ReplyCode::NotFound => Ok(None),
                 other => other.map(Some),
             })?;
-        if let Some(closed) = closed.as_ref().filter(|closed| queue.owner.is_none() || closed.all > 0) {
+        if let Some(closed) = closed.as_ref().filter(|closed| queue.owner().is_none() || closed.all > 0) {
             LogEntry::in_vhost(&self.name, queue.name()).messages(closed.all).log(actor, "queue deleted");
         }
         Ok(Done { value: closed.map(|closed| closed.ready), durable_at })
+    }
+
+    /// For a queue that has expired or been abandoned, unless it has been used again since. Returns when that is durable.
+    pub(crate) fn auto_delete(&self, queue: &Queue, condition: DeleteCondition) -> Position {
+        self.delete_queue(&Actor::Broker, queue, condition).map(|done| done.durable_at).unwrap_or_default()
     }
 
     pub(crate) fn delete_exclusive_queues(&self, owner: ClientId) {
@@ -252,8 +230,10 @@ impl Vhost {
             let topology = self.topology.read();
             let names =
                 topology.exclusive_queues.range((owner, Default::default())..).take_while(|(other, _)| *other == owner);
-            names.filter_map(|(_, name)| Some(topology.queues.get(name)?.queue.clone())).collect::<Vec<_>>()
+            names.filter_map(|(_, name)| Some(topology.graph.queues.get(name)?.queue.clone())).collect::<Vec<_>>()
         };
-        owned().iter().for_each(|queue| drop(self.delete_queue(&Actor::Broker, queue, Condition::ALWAYS)));
+        for queue in owned() {
+            self.auto_delete(&queue, DeleteCondition::ALWAYS);
+        }
     }
 }

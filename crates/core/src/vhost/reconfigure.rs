@@ -8,13 +8,16 @@ use std::sync::Arc;
 use leveret_codec::Exception;
 use leveret_store::Change;
 
-use super::topology::{Edit, Topology};
-use super::{Done, PolicyChange, Vhost};
-use crate::audit::LogEntry;
-use crate::names::refusal;
-use crate::policy::Policies;
-use crate::stored::Key;
-use crate::{Actor, Arguments, Kind, Policy, PolicyKind, Queue, TtlReach};
+use crate::model::arguments::Arguments;
+use crate::model::audit::{Actor, LogEntry};
+use crate::model::effects::Done;
+use crate::model::names::{Kind, refusal};
+use crate::model::policy::{Policies, Policy, PolicyChange, PolicyKind};
+use crate::model::queue_settings::TtlReach;
+use crate::queue::Queue;
+use crate::stored::keys::Key;
+use crate::vhost::Vhost;
+use crate::vhost::topology::{Edit, Topology};
 
 /// New arguments for a queue, which have been checked.
 pub(crate) struct Revision {
@@ -29,6 +32,7 @@ fn validate(changes: &[PolicyChange]) -> Result<(), Exception> {
 }
 
 impl Vhost {
+    /// Sorted by name.
     pub fn policies(&self, kind: PolicyKind) -> Vec<Arc<Policy>> {
         self.topology.read().policies.by_kind[kind as usize].values().cloned().collect()
     }
@@ -59,7 +63,7 @@ impl Vhost {
         validate(policies)?;
         let Done { value: replaced, durable_at } = self.edit(false, |topology, edit| {
             for Revision { queue, from, .. } in revisions {
-                let current = topology.queues.get(queue.name()).map(|node| &node.queue);
+                let current = topology.graph.queues.get(queue.name()).map(|node| &node.queue);
                 if !current.is_some_and(|current| Arc::ptr_eq(current, queue) && current.arguments() == *from) {
                     return Err(refusal(format!("{} has just been changed or deleted", queue.resource())));
                 }
@@ -97,7 +101,7 @@ impl Vhost {
 
     pub(crate) fn remember_arguments(&self, name: &str, former: &[Arguments]) -> Result<Done<()>, Exception> {
         self.edit(false, |topology, edit| {
-            let node = topology.queues.get(name).ok_or_else(|| self.resource(Kind::Queue, name).not_found())?;
+            let node = topology.graph.queues.get(name).ok_or_else(|| self.resource(Kind::Queue, name).not_found())?;
             node.queue.remember_arguments(former);
             edit.changes.extend(topology.storing(&node.queue));
             Ok(())
@@ -113,7 +117,7 @@ impl Vhost {
 
     pub(super) fn apply_policies(&self, topology: &mut Topology, edit: &mut Edit, reach: TtlReach) {
         topology.apply_policies_to_exchanges();
-        for node in topology.queues.values() {
+        for node in topology.graph.queues.values() {
             edit.changes.extend(self.reconfigure_queue(topology, &node.queue, None, reach));
         }
     }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use leveret_core::{Millis, Ticket};
+use leveret_core::model::delivery::{DeliveryTag, EntryId};
+use leveret_store::Timestamp;
 
 /// Where dead letters go, and where delayed messages go. These two always exist.
 pub(crate) const DEAD: &str = "dead";
@@ -30,8 +31,17 @@ pub(crate) struct Sent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
     Ready,
-    Held(Ticket),
+    Held(Receipt),
     Dying,
+}
+
+/// What a client settles a message with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Receipt {
+    /// It was got on a channel.
+    Tag(DeliveryTag),
+    /// It was got straight from its queue, as the HTTP API does.
+    Entry(EntryId),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,14 +111,14 @@ pub(crate) enum Stop {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Model {
     pub(crate) queues: BTreeMap<&'static str, Queue>,
-    pub(crate) delayed: BTreeMap<Millis, Sent>,
+    pub(crate) delayed: BTreeMap<Timestamp, Sent>,
 }
 
 /// What can be seen of a broker from outside.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct View {
     pub(crate) queues: BTreeMap<&'static str, QueueView>,
-    pub(crate) delayed: BTreeMap<Millis, u64>,
+    pub(crate) delayed: BTreeMap<Timestamp, u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use axum::http::header;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use leveret_core::{Arguments, Binding, Kind, Name, Vhost};
+use leveret_core::model::arguments::Arguments;
+use leveret_core::model::binding::Binding;
+use leveret_core::model::names::{Kind, Name};
+use leveret_core::vhost::Vhost;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -84,16 +87,20 @@ fn write(vhost: &str, binding: &Binding, row: &mut Row<'_>) {
 
 /// The default exchange's binding to a queue.
 fn implicit(queue: &Name) -> Arc<Binding> {
-    let (source, arguments) = Default::default();
-    let (destination, routing_key) = (queue.clone(), queue.clone());
-    Arc::new(Binding { source, destination_kind: Kind::Queue, destination, routing_key, arguments })
+    Arc::new(Binding {
+        source: "".into(),
+        destination_kind: Kind::Queue,
+        destination: queue.clone(),
+        routing_key: queue.clone(),
+        arguments: Arguments::default(),
+    })
 }
 
 fn all_implicit(vhost: &Vhost) -> Vec<Arc<Binding>> {
     queues::sorted(vhost).iter().map(|queue| implicit(queue.name())).collect()
 }
 
-/// Those that were made by a bind, in order.
+/// The bindings that were made by a bind, sorted by source. The default exchange's are not among them.
 pub(crate) fn explicit(vhost: &Vhost) -> Vec<Arc<Binding>> {
     let mut bindings = vhost.bindings_from(None);
     bindings.sort_by(|first, second| first.source.cmp(&second.source));
@@ -160,7 +167,8 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn create(call: &Call) -> Result<Reply> {
-    let (source, destination) = (Some(exchanges::name(call).into()), call.parameter("destination").into());
+    let source = Some(exchanges::name(call).into());
+    let destination = call.parameter("destination").into();
     let destination_type = call.parameter("kind").into();
     let binding = Definition { source, destination, destination_type, ..call.json()? }.binding()?;
     let escape = |segment: &str| utf8_percent_encode(segment, ESCAPED).to_string();

@@ -1,6 +1,8 @@
 //! Exchanges.
 
-use leveret_core::{ExchangeReport, ExchangeSpec, Name, Vhost};
+use leveret_core::model::exchange_spec::ExchangeSpec;
+use leveret_core::model::names::Name;
+use leveret_core::vhost::{ExchangeReport, Vhost};
 use serde::Deserialize;
 
 use super::Source;

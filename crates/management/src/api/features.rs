@@ -54,12 +54,12 @@ pub(crate) fn enable(call: &Call) -> Result<Reply> {
     }
 }
 
-/// The list of a kind of thing that Leveret never has.
+/// Answers with an empty list, for the kinds of object that Leveret never has.
 pub(crate) fn none(call: &Call) -> Result<Reply> {
     call.list([(); 0], |()| "".into(), |(), _| {})
 }
 
-/// One node is always in balance.
+/// Does nothing, because a single node has nowhere to move a queue to.
 pub(crate) fn rebalance(_: &Call) -> Result<Reply> {
     Ok(Reply::no_content())
 }

@@ -30,7 +30,7 @@ pub(crate) fn in_service(call: &Call) -> Result<Reply> {
     verdict(!call.broker().is_stopping(), "the broker is stopping", Value::Null)
 }
 
-/// The check of old, which fails with an alarm.
+/// RabbitMQ's older check of a whole node. It fails while a resource alarm is in effect.
 pub(crate) fn node(call: &Call) -> Result<Reply> {
     nodes::require_this(call)?;
     let shortage = call.broker().alarms.resources().shortage();
@@ -43,7 +43,7 @@ pub(crate) fn aliveness(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn below_connection_limit(call: &Call) -> Result<Reply> {
-    let has_room = call.management.node.max_connections.is_none_or(|most| call.broker().client_count() < most);
+    let has_room = call.management.node.max_connections.is_none_or(|most| call.broker().clients.count() < most);
     verdict(has_room, "node connection limit is reached", Value::Null)
 }
 
@@ -72,8 +72,10 @@ fn period(call: &Call) -> Result<Duration> {
 }
 
 pub(crate) fn certificate_expiration(call: &Call) -> Result<Reply> {
-    let (node, deadline) = (&call.management.node, SystemTime::now() + period(call)?);
-    let (certificates, mut expiring) = (node.certificates.by_protocol(), Vec::new());
+    let node = &call.management.node;
+    let deadline = SystemTime::now() + period(call)?;
+    let certificates = node.certificates.by_protocol();
+    let mut expiring = Vec::new();
     for (protocol, address) in &node.listeners {
         let Some(loaded) = certificates.get(protocol) else { continue };
         let mut listener = json!({ "node": call.node_name(), "protocol": protocol, "interface": address.ip(), "port": address.port() });

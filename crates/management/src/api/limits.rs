@@ -2,36 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use leveret_core::{Name, Position, UserLimits, VhostLimits};
+use leveret_core::definitions::changes::{LimitUpdate, Update, UserChange, VhostChange};
+use leveret_core::model::names::Name;
+use leveret_core::model::user_spec::UserLimits;
+use leveret_core::model::vhost_spec::VhostLimits;
+use leveret_store::Position;
 use serde::Deserialize;
 
 use super::users;
 use crate::http::{Access, Call, Error, Reply, Result};
 use crate::json::Integer;
 
-pub(crate) trait Limits: Copy + Default {
-    fn by_name(&mut self) -> [(&'static str, &mut Option<u64>); 2];
+/// A vhost and a user have two limits each.
+pub(crate) trait Limits: Copy {
+    const NAMES: [&'static str; 2];
 
-    /// Whether there is a limit of this name, set or not.
-    fn has(mut self, name: &str) -> bool {
-        self.by_name().iter().any(|(known, _)| *known == name)
-    }
+    /// In the order of the names.
+    fn values(self) -> [Option<u64>; 2];
 
     /// Those that are set.
-    fn to_map(mut self) -> BTreeMap<&'static str, u64> {
-        self.by_name().into_iter().filter_map(|(name, value)| Some((name, (*value)?))).collect()
+    fn to_map(self) -> BTreeMap<&'static str, u64> {
+        Self::NAMES.into_iter().zip(self.values()).filter_map(|(name, value)| Some((name, value?))).collect()
     }
 }
 
 impl Limits for VhostLimits {
-    fn by_name(&mut self) -> [(&'static str, &mut Option<u64>); 2] {
-        [("max-connections", &mut self.max_connections), ("max-queues", &mut self.max_queues)]
+    const NAMES: [&'static str; 2] = ["max-connections", "max-queues"];
+
+    fn values(self) -> [Option<u64>; 2] {
+        [self.max_connections, self.max_queues]
     }
 }
 
 impl Limits for UserLimits {
-    fn by_name(&mut self) -> [(&'static str, &mut Option<u64>); 2] {
-        [("max-connections", &mut self.max_connections), ("max-channels", &mut self.max_channels)]
+    const NAMES: [&'static str; 2] = ["max-connections", "max-channels"];
+
+    fn values(self) -> [Option<u64>; 2] {
+        [self.max_connections, self.max_channels]
     }
 }
 
@@ -44,18 +51,29 @@ pub(crate) enum GivenLimits {
 }
 
 impl GivenLimits {
-    pub(crate) fn apply(&self, limits: &mut impl Limits) -> Result<()> {
-        let mut set = |name: &str, value: &Integer| {
-            let mut known = limits.by_name();
-            let [first, second] = known.each_ref().map(|(name, _)| *name);
-            let unknown = || Error::bad_request(format!("unknown limit '{name}': there are {first} and {second}"));
-            *known.iter_mut().find(|(known, _)| *known == name).ok_or_else(unknown)?.1 = value.0.try_into().ok();
-            Ok(())
+    /// Makes `change` set the limits that are given.
+    pub(super) fn add_to_vhost(&self, change: &mut VhostChange) -> Result<()> {
+        self.add_to(VhostLimits::NAMES, [&mut change.max_connections, &mut change.max_queues])
+    }
+
+    /// Makes `change` set the limits that are given.
+    pub(super) fn add_to_user(&self, change: &mut UserChange) -> Result<()> {
+        self.add_to(UserLimits::NAMES, [&mut change.max_connections, &mut change.max_channels])
+    }
+
+    fn add_to(&self, names: [&str; 2], updates: [&mut LimitUpdate; 2]) -> Result<()> {
+        let given: Vec<_> = match self {
+            Self::Object(given) => given.iter().collect(),
+            Self::Pairs(given) => given.iter().map(|(name, value)| (name, value)).collect(),
         };
-        match self {
-            Self::Object(given) => given.iter().try_for_each(|(name, value)| set(name, value)),
-            Self::Pairs(given) => given.iter().try_for_each(|(name, value)| set(name, value)),
+        for (name, &Integer(value)) in given {
+            let Some(index) = names.iter().position(|known| known == name) else {
+                let [first, second] = names;
+                return Err(Error::bad_request(format!("unknown limit '{name}': there are {first} and {second}")));
+            };
+            *updates[index] = Update::Set(u64::try_from(value).ok());
         }
+        Ok(())
     }
 }
 
@@ -63,7 +81,9 @@ fn list(call: &Call, owner: &'static str, limits: impl Iterator<Item = (Name, im
     call.list(
         limits.map(|(name, limits)| (name, limits.to_map())).filter(|(_, limits)| !limits.is_empty()),
         |(name, _)| (**name).into(),
-        |(name, limits), row| _ = row.put(owner, name).put("value", limits),
+        |(name, limits), row| {
+            row.put(owner, name).put("value", limits);
+        },
     )
 }
 
@@ -79,7 +99,8 @@ pub(crate) fn of_vhosts(call: &Call) -> Result<Reply> {
 pub(crate) fn of_users(call: &Call) -> Result<Reply> {
     let mut users = match call.optional("user") {
         Some(name) => {
-            vec![call.caller.require_is_or_has(name, Access::Administrator).and_then(|()| users::find(call))?]
+            call.caller.require_is_or_has(name, Access::Administrator)?;
+            vec![users::find(call)?]
         }
         None => call.broker().users(),
     };
@@ -90,14 +111,15 @@ pub(crate) fn of_users(call: &Call) -> Result<Reply> {
 /// Sets the limit in the path, of the user or the vhost in the path.
 fn set(call: &Call, value: Integer) -> Result<Position> {
     let given = GivenLimits::Pairs(vec![(call.parameter("limit").into(), value)]);
+    let actor = call.caller.actor();
     let done = if call.optional("user").is_some() {
-        given.apply(&mut UserLimits::default())?;
-        call.broker()
-            .put_user(&call.caller.actor(), &users::find(call)?.name, |user| drop(given.apply(&mut user.limits)))?
+        let mut change = UserChange::default();
+        given.add_to_user(&mut change)?;
+        call.broker().put_user(&actor, &users::find(call)?.name, |spec| change.apply_to(spec))?
     } else {
-        given.apply(&mut VhostLimits::default())?;
-        call.broker()
-            .put_vhost(&call.caller.actor(), call.vhost()?.name(), |vhost| drop(given.apply(&mut vhost.limits)))?
+        let mut change = VhostChange::default();
+        given.add_to_vhost(&mut change)?;
+        call.broker().put_vhost(&actor, call.vhost()?.name(), |spec| change.apply_to(spec))?
     };
     Ok(done.durable_at)
 }
@@ -114,12 +136,13 @@ pub(crate) fn put(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
-    let name = call.parameter("limit");
-    let is_known = match call.optional("user") {
-        Some(_) => users::find(call)?.spec().limits.has(name),
-        None => VhostLimits::default().has(name),
+    let names = if call.optional("user").is_some() {
+        users::find(call)?;
+        UserLimits::NAMES
+    } else {
+        VhostLimits::NAMES
     };
-    if !is_known {
+    if !names.contains(&call.parameter("limit")) {
         return Ok(Reply::no_content());
     }
     set(call, Integer(-1)).map(Reply::changed)

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_core::{Broker, Logins, Pattern, Permission};
+use leveret_core::broker::Broker;
+use leveret_core::model::pattern::Pattern;
+use leveret_core::model::permission::Permission;
+use leveret_core::runtime::totals::Logins;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -25,13 +28,13 @@ pub(crate) fn whoami(call: &Call) -> Result<Reply> {
     Ok(describe(&call.caller))
 }
 
-/// Whose the cookie is, and what they may do. Being logged out is an answer here, not an error.
+/// Shows the user whose session the cookie names, and their permissions. With no session, the name is null.
 pub(crate) fn show_session(call: &Call) -> Result<Reply> {
     let Some(user) = call.session_user().filter(|user| Caller::User(user.clone()).has(Access::Management)) else {
         return Ok(Reply::json(json!({ "name": null })));
     };
     let permissions = call.broker().vhosts().into_iter().filter_map(|vhost| {
-        let Permission { configure, write, read } = vhost.grants().remove(&user.name)?.permission?;
+        let Permission { configure, write, read } = vhost.grants.by_user().remove(&user.name)?.permission?;
         let [configure, write, read] = [&configure, &write, &read].map(Pattern::as_str);
         Some(json!({ "vhost": vhost.name(), "configure": configure, "write": write, "read": read }))
     });
@@ -63,7 +66,7 @@ pub(crate) fn methods(_: &Call) -> Result<Reply> {
     Ok(Reply::json(json!({ "oauth_enabled": false })))
 }
 
-/// Each under the name that RabbitMQ gives its protocol.
+/// The counts of logins, each with RabbitMQ's name for its protocol.
 pub(crate) fn by_protocol(broker: &Broker) -> [(&'static str, &Logins); 2] {
     [("amqp091", &broker.amqp_logins), ("http", &broker.http_logins)]
 }
@@ -84,7 +87,7 @@ pub(crate) fn attempts(call: &Call) -> Result<Reply> {
     )
 }
 
-/// Strangers could make counts by address and name grow without bound. The log has each refusal.
+/// Always empty, because anyone could make counts by address and name grow without bound. The log has each refusal.
 pub(crate) fn attempts_by_source(call: &Call) -> Result<Reply> {
     nodes::require_this(call)?;
     features::none(call)

@@ -7,7 +7,13 @@ use std::task::Poll;
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_codec::{FRAME_OVERHEAD_BYTES, Properties, Value};
-use leveret_core::{Broker, ConsumerId, Counter, Delivery, Effects, Kind, Publication, Queue, Return, Settlement};
+use leveret_core::model::delivery::{ConsumerId, Delivery, RequeueCause, Settlement};
+use leveret_core::model::effects::Effects;
+use leveret_core::model::names::Kind;
+use leveret_core::model::publication::Publication;
+use leveret_core::queue::Queue;
+use leveret_core::runtime::counters::Counter;
+use leveret_core::session::Session;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -53,10 +59,11 @@ pub(crate) fn decode_payload(payload: &str, encoding: Option<PayloadEncoding>) -
 }
 
 pub(crate) fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
-    let (mut properties, mut encoded) = (Properties::default(), Vec::new());
+    let mut properties = Properties::default();
+    let mut encoded = Vec::new();
     for (name, value) in given.0.table().iter().filter(|(_, value)| !matches!(value, Value::Void | Value::Array([]))) {
         let name = String::from_utf8_lossy(name);
-        // RabbitMQ passes over what is no property.
+        // RabbitMQ ignores a name that is not one of AMQP's properties.
         if properties.set(&name, value).is_none() && Properties::is_name(&name) {
             return Err(Error::bad_request(format!("the value of the property '{name}' is invalid")));
         }
@@ -70,7 +77,9 @@ pub(crate) fn encode_properties(given: &GivenTable) -> Result<Vec<u8>> {
 
 pub(crate) fn publish(call: &Call) -> Result<Reply> {
     require_exists(call, Kind::Exchange, exchanges::name(call))?;
-    let (session, given, now) = (call.session()?, call.json::<Publish<'_>>()?, call.broker().now());
+    let session = call.session()?;
+    let given = call.json::<Publish<'_>>()?;
+    let now = call.broker().now();
     if let Some(shortage) = call.broker().alarms.resources().shortage() {
         return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, format!("an alarm holds publishers: {shortage}")));
     }
@@ -79,10 +88,11 @@ pub(crate) fn publish(call: &Call) -> Result<Reply> {
         return Err(Error::bad_request("the exchange name or the routing key is longer than 255 bytes"));
     }
     let body = decode_payload(&given.payload, given.payload_encoding)?;
-    let mut draft = session.begin_message(address, &encode_properties(&given.properties)?, body.len() as u64, None)?;
-    draft.put(&body);
-    let mut batch = vec![Publication::new(draft.finish(now))];
-    let (load, published) = session.publish(0, &mut batch, true, now);
+    let mut builder =
+        session.begin_message(address, &encode_properties(&given.properties)?, body.len() as u64, None)?;
+    builder.put(&body);
+    let mut batch = vec![Publication::new(builder.finish(now))];
+    let (backpressure, published) = session.publish(0, &mut batch, true, now);
     published?;
     let Publication { is_routed, is_refused, is_undecided, durable_at, .. } = batch[0];
     session.vhost().retired.add_published(&batch, (!is_routed).into());
@@ -92,7 +102,7 @@ pub(crate) fn publish(call: &Call) -> Result<Reply> {
     if is_refused {
         return Err(Error::bad_request("Unable to publish message. Check queue limits."));
     }
-    Ok(Reply::json(json!({ "routed": is_routed })).after(Effects { durable_at, load }))
+    Ok(Reply::json(json!({ "routed": is_routed })).after(Effects { durable_at, backpressure }))
 }
 
 #[derive(Deserialize)]
@@ -119,30 +129,33 @@ enum Encoding {
     Base64,
 }
 
-/// Messages taken from a queue, each with how many it left there. They go back unless they are settled.
+/// Messages taken from a queue, each with the number that the queue still held after it. Dropping this requeues those
+/// that have not been settled.
 struct Taken {
-    broker: Arc<Broker>,
+    session: Arc<Session>,
     queue: Arc<Queue>,
     messages: Vec<(Delivery, u64)>,
 }
 
 impl Taken {
     fn settle(&mut self, how: Settlement) -> Effects {
-        self.queue.settle(self.messages.drain(..).map(|(delivery, _)| (delivery.ticket, None, how)), self.broker.now())
+        let entries = self.messages.drain(..).map(|(delivery, _)| (delivery.entry, how));
+        self.session.settle_got(&self.queue, entries, self.session.broker().now())
     }
 }
 
 impl Drop for Taken {
     fn drop(&mut self) {
         if !self.messages.is_empty() {
-            self.settle(Settlement::Requeue(Return::Blameless));
+            self.settle(Settlement::Requeue(RequeueCause::Blameless));
         }
     }
 }
 
 impl Get {
     fn write(&self, (delivery, left): &(Delivery, u64), row: &mut Row<'_>) {
-        let (parts, mut annotated) = (delivery.message.parts(), Vec::new());
+        let parts = delivery.message.parts();
+        let mut annotated = Vec::new();
         if let Some((key, value)) = delivery.added_header() {
             parts.encode_with_header(key, value, &mut annotated);
         }
@@ -165,14 +178,17 @@ impl Get {
 pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
     const GETTER: ConsumerId = ConsumerId { channel: 0, slot: 0 };
     require_exists(&call, Kind::Queue, call.parameter("queue"))?;
-    let (session, broker) = (call.session()?, call.broker());
-    let (queue, request) = (session.readable_queue(call.parameter("queue"))?, call.json::<Get>()?);
+    let session = Arc::new(call.session()?);
+    let broker = call.broker();
+    let queue = session.readable_queue(call.parameter("queue"))?;
+    let request = call.json::<Get>()?;
     if request.count.0 > MOST_MESSAGES {
         return Err(Error::bad_request(format!("count must be at most {MOST_MESSAGES}")));
     }
     // In RabbitMQ a negative count means all.
     let wanted = if request.count.0 < 0 { MOST_MESSAGES } else { request.count.0 };
-    let (mut taken, mut bytes) = (Taken { broker: broker.clone(), queue: queue.clone(), messages: Vec::new() }, 0);
+    let mut taken = Taken { session: session.clone(), queue: queue.clone(), messages: Vec::new() };
+    let mut bytes = 0;
     while (taken.messages.len() as i64) < wanted && bytes < MOST_BYTES {
         let next = std::future::poll_fn(|context| match queue.get(GETTER, false, broker.now(), context.waker()) {
             Ok(next) => next.map(Ok),
@@ -190,9 +206,10 @@ pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
         tokio::task::coop::consume_budget().await;
     }
 
-    let (counters, count) = (&session.vhost().retired, taken.messages.len() as u64);
+    let counters = &session.vhost().retired;
+    let count = taken.messages.len() as u64;
     let how = match request.ackmode {
-        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Settlement::Requeue(Return::Blameless),
+        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Settlement::Requeue(RequeueCause::Blameless),
         AckMode::AckRequeueFalse => Settlement::Ack,
         AckMode::RejectRequeueFalse => Settlement::Discard,
     };

@@ -18,7 +18,7 @@ pub(crate) mod users;
 pub(crate) mod vhosts;
 
 use axum::http::StatusCode;
-use leveret_core::Kind;
+use leveret_core::model::names::Kind;
 
 use crate::http::{Call, Error, Result};
 use crate::json::{Flag, Row};
@@ -31,7 +31,7 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    /// In RabbitMQ, what does not say is durable in a file, and transient in a request.
+    /// As in RabbitMQ, a definition without `durable` is durable in a file, and transient in a request.
     fn is_durable(self, given: Option<Flag>) -> bool {
         given.map_or(self == Self::File, |Flag(is_durable)| is_durable)
     }

@@ -60,7 +60,9 @@ fn write(call: &Call, row: &mut Row<'_>) {
     }
     row.put("sockets_total", 0);
     for (name, details) in RETIRED_FIGURES {
-        row.put(name, 0).object(details, |row| _ = row.put("rate", 0.0));
+        row.put(name, 0).object(details, |row| {
+            row.put("rate", 0.0);
+        });
     }
     call.put_figures(row, &[Subject::Broker], figures::resources(call.broker()));
     call.put_figures(row, &[Subject::Broker], figures::churn(call.broker()));
@@ -109,7 +111,8 @@ struct Limits {
 }
 
 pub(crate) fn put_limits(call: &Call) -> Result<Reply> {
-    let (given, total) = (call.json::<Limits>()?, call.broker().alarms.resources().memory_total);
+    let given = call.json::<Limits>()?;
+    let total = call.broker().alarms.resources().memory_total;
     let bytes = |name, limit, fraction, most| match (limit, fraction) {
         (limit, None) => Ok(limit),
         (None, Some(fraction)) if (0.0..=most).contains(&fraction) => Ok(Some((total as f64 * fraction) as u64)),

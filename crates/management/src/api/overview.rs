@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use leveret_core::{EXCHANGE_TYPES, RABBITMQ_VERSION, VERSION};
+use leveret_core::model::exchange_spec::EXCHANGE_TYPES;
+use leveret_core::{RABBITMQ_VERSION, VERSION};
 use serde_json::Value;
 
 use super::{connections, vhosts};
@@ -69,8 +70,11 @@ fn is_tls(protocol: &str) -> bool {
 }
 
 pub(crate) fn show(call: &Call) -> Result<Reply> {
-    let (vhosts, clients) = (vhosts::monitored(call), connections::visible(call)?);
-    let (mut lengths, mut traffic, mut consumers) = ([0; 3], Counts::default(), 0);
+    let vhosts = vhosts::monitored(call);
+    let clients = connections::visible(call)?;
+    let mut lengths = [0; 3];
+    let mut traffic = Counts::default();
+    let mut consumers = 0;
     for (vhost, counts) in &vhosts {
         let (own_lengths, own_consumers) = vhosts::lengths(vhost);
         add(&mut lengths, own_lengths);

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use leveret_core::{Done, Name, Policy, PolicyKind, VhostLimits};
+use leveret_core::definitions::changes::{Update, VhostChange};
+use leveret_core::model::effects::Done;
+use leveret_core::model::names::Name;
+use leveret_core::model::policy::{Policy, PolicyKind};
+use leveret_core::model::vhost_spec::VhostLimits;
+use leveret_core::vhost::Vhost;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -75,7 +80,7 @@ impl Parameter {
         };
     }
 
-    pub(crate) fn of_vhost(vhost: &leveret_core::Vhost) -> Vec<Self> {
+    pub(crate) fn of_vhost(vhost: &Vhost) -> Vec<Self> {
         let limits = Some(vhost.spec().limits).filter(|limits| *limits != VhostLimits::default());
         let policies = vhost.policies(PolicyKind::Operator).into_iter().map(Self::OperatorPolicy);
         limits.map(Self::Limits).into_iter().chain(policies).collect()
@@ -88,7 +93,7 @@ fn chosen(call: &Call) -> Vec<(Name, Parameter)> {
         call.optional("component").is_none_or(|chosen| chosen == component)
             && call.optional("name").is_none_or(|chosen| chosen == name)
     };
-    let of_vhost = |vhost: Arc<leveret_core::Vhost>| {
+    let of_vhost = |vhost: Arc<Vhost>| {
         // Regular policies are listed only if they are asked for.
         let policies = call.optional("component").map(|_| vhost.policies(PolicyKind::Regular)).unwrap_or_default();
         Parameter::of_vhost(&vhost)
@@ -122,12 +127,12 @@ fn set(call: &Call, value: Option<&[u8]>) -> Result<Done<bool>> {
             policies::set(call, kind, value.map(|value| policies::Definition::from_parameter(value, kind)).transpose()?)
         }
         LIMITS => {
-            // As at their own route: limits exist to bind the vhost's users.
+            // Limits restrain the vhost's users, so this takes an administrator, as `/api/vhost-limits` does.
             call.caller.require(Access::Administrator)?;
-            let limits = value.map(read_limits).transpose()?.unwrap_or_default();
+            let change = read_limits(value.unwrap_or(b"{}"))?;
             let existed = !chosen(call).is_empty();
             let stored =
-                call.broker().put_vhost(&call.caller.actor(), call.vhost()?.name(), |spec| spec.limits = limits)?;
+                call.broker().put_vhost(&call.caller.actor(), call.vhost()?.name(), |spec| change.apply_to(spec))?;
             Ok(Done { value: existed, durable_at: stored.durable_at })
         }
         other => Err(unsupported(other)),
@@ -135,10 +140,11 @@ fn set(call: &Call, value: Option<&[u8]>) -> Result<Done<bool>> {
 }
 
 /// The parameter holds all of a vhost's limits, so what it leaves out is lifted.
-pub(crate) fn read_limits(value: &[u8]) -> Result<VhostLimits> {
-    let mut limits = VhostLimits::default();
-    json::parse::<GivenLimits>(value)?.apply(&mut limits)?;
-    Ok(limits)
+pub(crate) fn read_limits(value: &[u8]) -> Result<VhostChange> {
+    let mut change =
+        VhostChange { max_connections: Update::Set(None), max_queues: Update::Set(None), ..Default::default() };
+    json::parse::<GivenLimits>(value)?.add_to_vhost(&mut change)?;
+    Ok(change)
 }
 
 pub(crate) fn put(call: &Call) -> Result<Reply> {

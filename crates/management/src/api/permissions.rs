@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use leveret_core::{Done, Grants, Name, Pattern, Permission, TopicPermission, Vhost};
+use leveret_core::access::grants::Grants;
+use leveret_core::model::effects::Done;
+use leveret_core::model::names::Name;
+use leveret_core::model::pattern::Pattern;
+use leveret_core::model::permission::{Permission, TopicPermission};
+use leveret_core::vhost::Vhost;
 use serde::Deserialize;
 
 use super::users;
@@ -53,7 +58,7 @@ fn granted<T, Picked: IntoIterator<Item = T>>(call: &Call, pick: fn(Grants) -> P
     let chosen = call.optional("user").map(|_| users::find(call)).transpose()?;
     let mut all = Vec::new();
     for vhost in call.vhosts() {
-        for (user, grants) in vhost.grants() {
+        for (user, grants) in vhost.grants.by_user() {
             if chosen.as_ref().is_none_or(|chosen| chosen.name == user) {
                 let granted = |what| Granted { vhost: vhost.name().clone(), user: user.clone(), what };
                 all.extend(pick(grants).into_iter().map(granted));
@@ -95,7 +100,8 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 
 /// The vhost and the user that a PUT names. As in RabbitMQ, it is a bad request if either is missing.
 fn grantee(call: &Call) -> Result<(Arc<Vhost>, &str)> {
-    let (vhost, user) = (call.parameter("any_vhost"), call.parameter("user"));
+    let vhost = call.parameter("any_vhost");
+    let user = call.parameter("user");
     let found = call.broker().vhost(vhost).ok_or_else(|| Error::bad_request(format!("no vhost '{vhost}'")))?;
     users::find_for_change(call)?;
     Ok((found, user))
@@ -129,8 +135,9 @@ pub(crate) fn show_topics(call: &Call) -> Result<Reply> {
 pub(crate) fn put_topic(call: &Call) -> Result<Reply> {
     let (vhost, user) = grantee(call)?;
     let given = call.json::<TopicDefinition>()?;
-    let is_first = vhost.grants().get(user).is_none_or(|grants| grants.topics.is_empty());
-    let (actor, permission) = (call.caller.actor(), Some(given.permission()));
+    let is_first = vhost.grants.by_user().get(user).is_none_or(|grants| grants.topics.is_empty());
+    let actor = call.caller.actor();
+    let permission = Some(given.permission());
     let stored = call.broker().set_topic_permission(&actor, vhost.name(), user, &given.exchange, permission)?;
     Ok(Reply::stored(is_first, stored.durable_at))
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use leveret_core::{AppliesTo, Done, Name, Pattern, Policy, PolicyChange, PolicyKind};
+use leveret_core::model::effects::Done;
+use leveret_core::model::names::Name;
+use leveret_core::model::pattern::Pattern;
+use leveret_core::model::policy::{AppliesTo, Policy, PolicyChange, PolicyKind};
 use serde::Deserialize;
 
 use crate::http::{Access, Call, Error, Reply, Result};
@@ -77,7 +80,7 @@ pub(crate) fn show<const IS_OPERATOR: bool>(call: &Call) -> Result<Reply> {
     call.one(|row| write(&found, row))
 }
 
-/// Operator policies exist to bind a vhost's users, so whichever route leads to them needs an administrator.
+/// Operator policies restrain a vhost's users, so changing one takes an administrator, by whichever route.
 pub(crate) fn require_changeable(call: &Call, kind: PolicyKind) -> Result<()> {
     if kind == PolicyKind::Regular || call.is_operator() {
         return Ok(());
@@ -99,7 +102,7 @@ pub(crate) fn change(call: &Call, kind: PolicyKind, given: Option<Definition>) -
     Ok((kind, name.into(), given.map(|given| given.policy(name, kind)).transpose()?))
 }
 
-/// Returns whether there was one.
+/// Sets or removes the path's policy. Returns whether there was one.
 pub(super) fn set(call: &Call, kind: PolicyKind, given: Option<Definition>) -> Result<Done<bool>> {
     Ok(call.vhost()?.set_policies(&call.caller.actor(), &[change(call, kind, given)?])?)
 }

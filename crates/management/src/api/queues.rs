@@ -3,10 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use leveret_codec::{Exception, Value};
-use leveret_core::{
-    Done, Kind, Millis, Name, Origin, Position, Queue, QueueReport, QueueSpec, QueueType, Session, Vhost,
-};
+use leveret_codec::Value;
+use leveret_core::definitions::wanted::WantedQueue;
+use leveret_core::model::effects::Done;
+use leveret_core::model::names::{Kind, Name};
+use leveret_core::model::queue_settings;
+use leveret_core::model::queue_settings::Origin;
+use leveret_core::model::queue_spec::QueueSpec;
+use leveret_core::model::queue_type::QueueType;
+use leveret_core::queue::Queue;
+use leveret_core::queue::report::QueueReport;
+use leveret_core::vhost::Vhost;
+use leveret_store::{Millis, Timestamp};
 use serde::Deserialize;
 
 use super::connections::{self, Clients, consumers};
@@ -16,7 +24,7 @@ use crate::json::{Entries, Flag, GivenTable, Row, Shown};
 use crate::stats::{Subject, figures};
 
 /// After this long without a change, a queue counts as idle.
-const IDLE_AFTER_MS: Millis = 1000;
+const IDLE_AFTER: Millis = Millis::new(1000);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,26 +39,17 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    /// Declares the queue of a file, so that it accepts the same redeclares as the one that was exported.
-    pub(crate) fn create(&self, session: &Session) -> std::result::Result<Position, Exception> {
-        let declared = session.declare_queue(self.spec(Source::File), session.broker().now())?;
-        Ok(declared.durable_at.max(self.pass_on_former_arguments(session)?))
+    /// As an entry of a file.
+    pub(crate) fn wanted(&self) -> WantedQueue {
+        let former_arguments = self.leveret_former_arguments.iter().map(|table| table.0.clone()).collect();
+        WantedQueue { spec: self.spec(Source::File), former_arguments }
     }
 
-    pub(crate) fn pass_on_former_arguments(&self, session: &Session) -> std::result::Result<Position, Exception> {
-        let former: Vec<_> = self.leveret_former_arguments.iter().map(|table| table.0.clone()).collect();
-        if former.is_empty() {
-            return Ok(Position::default());
-        }
-        Ok(session.remember_arguments(&self.name, &former)?.durable_at)
-    }
-
-    pub(crate) fn spec(&self, source: Source) -> QueueSpec {
-        let (durable, auto_delete) = (source.is_durable(self.durable), self.auto_delete.0);
+    fn spec(&self, source: Source) -> QueueSpec {
         QueueSpec {
             name: self.name.clone(),
-            durable,
-            auto_delete,
+            durable: source.is_durable(self.durable),
+            auto_delete: self.auto_delete.0,
             exclusive: false,
             arguments: self.arguments.0.clone(),
         }
@@ -87,7 +86,8 @@ pub(crate) fn write_export(queue: &Queue, row: &mut Row<'_>) {
 }
 
 fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport, row: &mut Row<'_>) {
-    let (vhost, policies) = (queue.resource().vhost, &report.policies);
+    let vhost = queue.resource().vhost;
+    let policies = &report.policies;
     let by_policy = || policies.merged_definition().into_iter().map(|(name, value)| (name, Shown(value)));
     write_definition(queue, row);
     row.put("vhost", vhost)
@@ -101,9 +101,9 @@ fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport
         .put("consumers", report.consumers)
         .put("exclusive_consumer_tag", &report.exclusive_consumer_tag)
         .put("single_active_consumer_tag", &report.single_active_consumer_tag)
-        .put("message_bytes", report.ready.weight + report.held.weight)
-        .put("message_bytes_ready", report.ready.weight)
-        .put("message_bytes_unacknowledged", report.held.weight)
+        .put("message_bytes", report.ready.body_bytes + report.unacked.body_bytes)
+        .put("message_bytes_ready", report.ready.body_bytes)
+        .put("message_bytes_unacknowledged", report.unacked.body_bytes)
         .put("messages_delayed", report.waiting_for_retry)
         .put("messages_dlx", report.dead_letters)
         .put_some("delivery_limit", report.delivery_limit)
@@ -122,22 +122,22 @@ fn write(call: &Call, clients: &Clients<'_>, queue: &Queue, report: &QueueReport
 }
 
 /// As RabbitMQ writes times.
-fn time_text(time: Millis) -> String {
-    let utc = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time)).to_string();
+fn time_text(time: Timestamp) -> String {
+    let utc = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time.as_millis())).to_string();
     format!("{}+00:00", utc.trim_end_matches('Z'))
 }
 
 fn write_details(call: &Call, QueueReport { details, .. }: &QueueReport, row: &mut Row<'_>) {
     let now = call.broker().now();
-    let idle_since = details.last_active.filter(|time| now.saturating_sub(*time) >= IDLE_AFTER_MS);
+    let idle_since = details.last_active.filter(|time| now.since(*time) >= IDLE_AFTER);
     row.put("memory", details.memory_bytes)
-        .put("oldest_message_age_ms", details.oldest_arrival.map(|arrival| now.saturating_sub(arrival)))
+        .put("oldest_message_age_ms", details.oldest_arrival.map(|arrival| now.since(arrival)))
         .put("head_message_timestamp", details.head_timestamp)
         .put_some("consumer_capacity", details.consumer_capacity)
         .put_some("consumer_utilisation", details.consumer_capacity)
         .put_some("idle_since", idle_since.map(time_text));
     if let Some(persistent) = details.persistent {
-        row.put("messages_persistent", persistent.count).put("message_bytes_persistent", persistent.weight);
+        row.put("messages_persistent", persistent.count).put("message_bytes_persistent", persistent.body_bytes);
     }
 }
 
@@ -176,15 +176,15 @@ pub(crate) fn list(call: &Call) -> Result<Reply> {
     call.list(
         call.vhosts().iter().flat_map(|vhost| sorted(vhost)),
         |queue| (**queue.name()).into(),
-        |queue, row| write(call, &clients, queue, &queue.report().unwrap_or_default(), row),
+        |queue, row| write(call, &clients, queue, &QueueReport::detailed(queue).unwrap_or_default(), row),
     )
 }
 
 pub(crate) fn show(call: &Call) -> Result<Reply> {
     let queue = find(call)?;
-    let report = queue.report().ok_or_else(Error::not_found)?;
+    let report = QueueReport::detailed(&queue).ok_or_else(Error::not_found)?;
     let arguments = queue.arguments();
-    let settings = queue.effective_settings(&arguments, &report.policies);
+    let settings = queue_settings::effective(queue.queue_type(), &arguments, &report.policies);
     call.one(|row| {
         write(call, &Clients::new(call), &queue, &report, row);
         super::write_no_breakdown(row, ["incoming", "deliveries"]);
@@ -206,7 +206,8 @@ pub(crate) fn put(call: &Call) -> Result<Reply> {
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
     find(call)?;
-    let (if_unused, if_empty) = (call.flag("if-unused"), call.flag("if-empty"));
+    let if_unused = call.flag("if-unused");
+    let if_empty = call.flag("if-empty");
     let deleted = call.session()?.delete_queue(call.parameter("queue"), if_unused, if_empty)?;
     Reply::deleted(Done { value: deleted.value.is_some(), durable_at: deleted.durable_at })
 }

@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret_codec::Exception;
-use leveret_core::{Actor, Broker, Done, Hashing, Name, Password, Permission, User, UserLimits, UserSpec};
+use leveret_core::access::user::User;
+use leveret_core::broker::Broker;
+use leveret_core::definitions::changes::{Update, UserChange};
+use leveret_core::model::names::Name;
+use leveret_core::model::password::{Hashing, Password};
+use leveret_core::model::permission::Permission;
 use serde::{Deserialize, Deserializer};
 
 use super::limits::{GivenLimits, Limits};
@@ -108,57 +112,33 @@ impl Definition {
         self.tags.clone().map(|tags| tags.0).or(self.administrator.map(from_flag))
     }
 
-    /// Checks the definition and hashes its password, which can take tens of milliseconds. What is left out will stay
-    /// as it is. `unnamed_hashing` is that of a hash which names none.
-    fn amendment(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<Change<'_>> {
-        self.limits.iter().try_for_each(|limits| limits.apply(&mut UserLimits::default()))?;
-        let permissions = self.permissions.iter().flatten().map(|(vhost, given)| Ok((&**vhost, given.permission()?)));
-        Ok(Change {
-            given: self,
-            password: self.password(broker, unnamed_hashing)?,
-            permissions: permissions.collect::<Result<_>>()?,
-        })
+    /// For a PATCH: what is left out stays as it is. Hashing the password can take tens of milliseconds.
+    ///
+    /// `unnamed_hashing` is the algorithm of a `password_hash` that names none.
+    fn amendment(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<UserChange> {
+        let mut change = UserChange { tags: self.tags().into(), ..UserChange::default() };
+        if let Some(limits) = &self.limits {
+            limits.add_to_user(&mut change)?;
+        }
+        change.password = self.password(broker, unnamed_hashing)?.into();
+        Ok(change)
     }
 
-    /// Likewise, but as in RabbitMQ a password that is left out ends, and the tags must be given.
-    pub(crate) fn replacement(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<Change<'_>> {
-        let change = self.amendment(broker, unnamed_hashing)?;
-        if self.tags().is_none() {
+    /// For a PUT or a file. As in RabbitMQ, the tags must be given, and a user that is given no password has none.
+    pub(crate) fn replacement(&self, broker: &Broker, unnamed_hashing: Hashing) -> Result<UserChange> {
+        let mut change = self.amendment(broker, unnamed_hashing)?;
+        if change.tags == Update::Keep {
             return Err(Error::bad_request("tags_not_present"));
         }
-        Ok(Change { password: Some(change.password.unwrap_or_default()), ..change })
-    }
-}
-
-/// A definition that has been checked.
-pub(crate) struct Change<'a> {
-    given: &'a Definition,
-    password: Option<Password>,
-    permissions: Vec<(&'a str, Permission)>,
-}
-
-impl<'a> Change<'a> {
-    /// Returns whether the user is new.
-    pub(crate) fn store(&self, broker: &Broker, actor: &Actor) -> std::result::Result<Done<bool>, Exception> {
-        broker.put_user(actor, &self.given.name, |spec| self.apply(spec))
+        if change.password == Update::Keep {
+            change.password = Update::Set(Password::None);
+        }
+        Ok(change)
     }
 
-    fn apply(&self, spec: &mut UserSpec) {
-        if let Some(password) = &self.password {
-            spec.password = password.clone();
-        }
-        if let Some(tags) = self.given.tags() {
-            spec.tags = tags;
-        }
-        if let Some(limits) = &self.given.limits {
-            // They have been checked.
-            drop(limits.apply(&mut spec.limits));
-        }
-    }
-
-    /// The permissions that come with the user, by vhost. There are none if it exists already.
-    pub(crate) fn first_permissions(&self, broker: &Broker) -> Vec<(&'a str, Permission)> {
-        if broker.user(&self.given.name).is_some() { Vec::new() } else { self.permissions.clone() }
+    /// The permissions that come with a new user, each with its vhost.
+    pub(crate) fn permissions(&self) -> Result<Vec<(Name, Permission)>> {
+        self.permissions.iter().flatten().map(|(vhost, given)| Ok((vhost.clone(), given.permission()?))).collect()
     }
 }
 
@@ -191,8 +171,9 @@ pub(crate) fn list(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn without_permissions(call: &Call) -> Result<Reply> {
-    let (mut users, vhosts) = (call.broker().users(), call.vhosts());
-    users.retain(|user| !vhosts.iter().any(|vhost| vhost.admits(&user.name)));
+    let mut users = call.broker().users();
+    let vhosts = call.vhosts();
+    users.retain(|user| !vhosts.iter().any(|vhost| vhost.grants.admits(&user.name)));
     call.list(users, |user| (*user.name).into(), write)
 }
 
@@ -202,7 +183,7 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 }
 
 fn require_unprotected(call: &Call, name: &str) -> Result<()> {
-    if !call.is_operator() && call.broker().user(name).is_some_and(|user| user.has_tag(PROTECTED)) {
+    if !call.is_operator() && call.broker().user(name).is_some_and(|user| user.identity.has_tag(PROTECTED)) {
         return Err(Error::bad_request("Protected users cannot be modified via the HTTP API"));
     }
     Ok(())
@@ -215,15 +196,20 @@ fn definition(call: &Call) -> Result<Definition> {
 }
 
 pub(crate) fn put(call: &Call) -> Result<Reply> {
-    let (broker, actor, definition) = (call.broker(), call.caller.actor(), definition(call)?);
+    let broker = call.broker();
+    let actor = call.caller.actor();
+    let definition = definition(call)?;
     let change = definition.replacement(broker, rabbitmq_hashing(broker))?;
-    let permissions = change.first_permissions(broker);
+    let mut permissions = definition.permissions()?;
+    if broker.user(&definition.name).is_some() {
+        permissions.clear();
+    }
     if let Some((vhost, _)) = permissions.iter().find(|(vhost, _)| broker.vhost(vhost).is_none()) {
         return Err(Error::bad_request(format!("no vhost '{vhost}'")));
     }
-    let mut stored = change.store(broker, &actor)?;
+    let mut stored = broker.put_user(&actor, &definition.name, |spec| change.apply_to(spec))?;
     for (vhost, permission) in permissions {
-        stored.durable_at = broker.set_permission(&actor, vhost, &definition.name, Some(permission))?.durable_at;
+        stored.durable_at = broker.set_permission(&actor, &vhost, &definition.name, Some(permission))?.durable_at;
     }
     Ok(Reply::stored(stored.value, stored.durable_at))
 }
@@ -231,9 +217,13 @@ pub(crate) fn put(call: &Call) -> Result<Reply> {
 /// Changes only what is given.
 pub(crate) fn patch(call: &Call) -> Result<Reply> {
     find(call)?;
-    let (broker, definition) = (call.broker(), definition(call)?);
+    let broker = call.broker();
+    let definition = definition(call)?;
     let change = definition.amendment(broker, rabbitmq_hashing(broker))?;
-    Ok(Reply::changed(change.store(broker, &call.caller.actor())?.durable_at))
+    // They are not granted, since the user exists, but a bad pattern is still refused.
+    definition.permissions()?;
+    let stored = broker.put_user(&call.caller.actor(), &definition.name, |spec| change.apply_to(spec))?;
+    Ok(Reply::changed(stored.durable_at))
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
@@ -247,8 +237,11 @@ pub(crate) fn delete_many(call: &Call) -> Result<Reply> {
     struct Chosen {
         users: Vec<String>,
     }
-    let (actor, Chosen { users }) = (call.caller.actor(), call.json()?);
-    users.iter().try_for_each(|name| require_unprotected(call, name))?;
+    let actor = call.caller.actor();
+    let Chosen { users } = call.json()?;
+    for name in &users {
+        require_unprotected(call, name)?;
+    }
     let deleted = users.iter().filter_map(|name| call.broker().delete_user(&actor, name));
     Ok(Reply::changed(deleted.map(|done| done.durable_at).max().unwrap_or_default()))
 }

@@ -4,7 +4,13 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use leveret_codec::ReplyCode;
-use leveret_core::{Name, Permission, QueueType, Vhost, VhostSpec};
+use leveret_core::definitions::changes::{Update, VhostChange};
+use leveret_core::model::names::Name;
+use leveret_core::model::permission::Permission;
+use leveret_core::model::queue_type::QueueType;
+use leveret_core::model::vhost_spec::VhostSpec;
+use leveret_core::queue::report::QueueReport;
+use leveret_core::vhost::Vhost;
 use serde::Deserialize;
 
 use super::limits::GivenLimits;
@@ -28,47 +34,63 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    /// As in RabbitMQ, a description, tags or a default queue type that are left out are reset.
-    pub(crate) fn replace(&self, spec: &mut VhostSpec) -> Result<()> {
-        let VhostSpec { is_tracing, is_protected, limits, .. } = *spec;
-        *spec = VhostSpec { is_tracing, is_protected, limits, ..VhostSpec::default() };
-        self.apply(spec)
+    /// For a PATCH: what is left out stays as it is.
+    fn amendment(&self) -> Result<VhostChange> {
+        let mut change = VhostChange::default();
+        self.add_to(&mut change)?;
+        Ok(change)
     }
 
-    /// Likewise for an import, in which RabbitMQ lets `metadata` win, and takes the default queue type only from there.
-    pub(crate) fn import(&self, spec: &mut VhostSpec) -> Result<()> {
-        self.replace(spec)?;
-        spec.default_queue_type = None;
-        self.metadata.as_ref().map_or(Ok(()), |metadata| metadata.apply(spec))
+    /// For a PUT: as in RabbitMQ, a description, tags or a default queue type that are left out are reset.
+    fn replacement(&self) -> Result<VhostChange> {
+        let mut change = VhostChange {
+            description: Update::Set(String::new()),
+            tags: Update::Set(Vec::new()),
+            default_queue_type: Update::Set(None),
+            ..VhostChange::default()
+        };
+        self.add_to(&mut change)?;
+        Ok(change)
     }
 
-    /// What is left out stays as it is. Whether it fails does not depend on `spec`.
-    pub(crate) fn apply(&self, spec: &mut VhostSpec) -> Result<()> {
-        self.metadata.iter().try_for_each(|metadata| metadata.apply(spec))?;
+    /// For a file: like a PUT, but RabbitMQ lets `metadata` win there, and takes the default queue type only from it.
+    pub(crate) fn replacement_from_file(&self) -> Result<VhostChange> {
+        let mut change = self.replacement()?;
+        change.default_queue_type = Update::Set(None);
+        if let Some(metadata) = &self.metadata {
+            metadata.add_to(&mut change)?;
+        }
+        Ok(change)
+    }
+
+    /// Makes `change` set the fields that are given. One beside `metadata` wins over the same one inside it.
+    fn add_to(&self, change: &mut VhostChange) -> Result<()> {
+        if let Some(metadata) = &self.metadata {
+            metadata.add_to(change)?;
+        }
         if let Some(Flag(is_protected)) = self.protected_from_deletion {
-            spec.is_protected = is_protected;
+            change.is_protected = Update::Set(is_protected);
         }
         if let Some(given) = self.default_queue_type.as_deref().or(self.defaultqueuetype.as_deref()) {
             let known = QueueType::ALL.into_iter().find(|(name, _)| *name == given).map(|(_, known)| known);
             if known.is_none() && !matches!(given, "" | "undefined") {
                 return Err(Error::bad_request(format!("unknown default queue type '{given}'")));
             }
-            spec.default_queue_type = known;
+            change.default_queue_type = Update::Set(known);
         }
         if let Some(description) = &self.description {
-            spec.description.clone_from(description);
+            change.description = Update::Set(description.clone());
         }
-        if let Some(tags) = &self.tags {
-            spec.tags.clone_from(&tags.0);
+        if let Some(Tags(tags)) = &self.tags {
+            change.tags = Update::Set(tags.clone());
         }
         if let Some(Flag(is_tracing)) = self.tracing {
-            spec.is_tracing = is_tracing;
+            change.is_tracing = Update::Set(is_tracing);
         }
-        self.limits.iter().try_for_each(|limits| limits.apply(&mut spec.limits))
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        self.apply(&mut VhostSpec::default())
+        if let Some(limits) = &self.limits {
+            limits.add_to_vhost(change)?;
+        }
+        Ok(())
     }
 }
 
@@ -88,15 +110,16 @@ pub(crate) fn write_definition(vhost: &Vhost, row: &mut Row<'_>) {
 
 /// What a vhost's queues hold, and how many consumers they have.
 pub(super) fn lengths(vhost: &Vhost) -> ([u64; 3], usize) {
-    let (mut lengths, mut consumers) = ([0; 3], 0);
-    for report in vhost.queues().iter().filter_map(|queue| queue.brief_report()) {
+    let mut lengths = [0; 3];
+    let mut consumers = 0;
+    for report in vhost.queues().iter().filter_map(|queue| QueueReport::brief(queue)) {
         add(&mut lengths, figures::lengths_of(&report));
         consumers += report.consumers;
     }
     (lengths, consumers)
 }
 
-/// Those whose totals the caller may see, with their message counts.
+/// The vhosts whose totals the caller may see, with their message counts.
 pub(super) fn monitored(call: &Call) -> Vec<(Arc<Vhost>, Counts)> {
     let mut vhosts = call.management.traffic.by_vhost(call.broker());
     vhosts.retain(|(vhost, _)| call.caller.has(Access::Monitoring) || call.may_use(vhost));
@@ -125,9 +148,10 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 }
 
 pub(crate) fn put(call: &Call) -> Result<Reply> {
-    let (broker, name, definition) = (call.broker(), call.parameter("name"), call.json::<Definition>()?);
-    definition.check()?;
-    let mut stored = broker.put_vhost(&call.caller.actor(), name, |spec| drop(definition.replace(spec)))?;
+    let broker = call.broker();
+    let name = call.parameter("name");
+    let change = call.json::<Definition>()?.replacement()?;
+    let mut stored = broker.put_vhost(&call.caller.actor(), name, |spec| change.apply_to(spec))?;
     if let Some(creator) = call.caller.user().filter(|_| stored.value) {
         stored.durable_at =
             broker.set_permission(&call.caller.actor(), name, &creator.name, Some(Permission::full()))?.durable_at;
@@ -142,9 +166,8 @@ fn change(call: &Call, change: impl FnOnce(&mut VhostSpec)) -> Result<Reply> {
 
 /// Changes only what is given.
 pub(crate) fn patch(call: &Call) -> Result<Reply> {
-    let definition = call.json::<Definition>()?;
-    definition.check()?;
-    change(call, |spec| drop(definition.apply(spec)))
+    let amendment = call.json::<Definition>()?.amendment()?;
+    change(call, |spec| amendment.apply_to(spec))
 }
 
 pub(crate) fn delete(call: &Call) -> Result<Reply> {
@@ -165,7 +188,8 @@ pub(crate) fn set_protection<const IS_PROTECTED: bool>(call: &Call) -> Result<Re
 
 /// A vhost runs for as long as the broker does, so this only checks the names.
 pub(crate) fn start(call: &Call) -> Result<Reply> {
-    let (name, node) = (call.parameter("name"), call.parameter("node"));
+    let name = call.parameter("name");
+    let node = call.parameter("node");
     if node != call.node_name() {
         return Err(Error::bad_request(format!("no node '{node}'")));
     }

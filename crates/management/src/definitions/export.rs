@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use leveret_core::{Kind, Name, Permission, PolicyKind, RABBITMQ_VERSION, Vhost};
+use leveret_core::RABBITMQ_VERSION;
+use leveret_core::definitions::wanted::is_built_in_exchange;
+use leveret_core::model::names::{Kind, Name};
+use leveret_core::model::permission::Permission;
+use leveret_core::model::policy::PolicyKind;
+use leveret_core::vhost::Vhost;
 
-use super::import::is_built_in;
 use crate::api::limits::Limits;
 use crate::api::overview::write_versions;
 use crate::api::parameters::{self, Parameter};
@@ -50,7 +54,7 @@ impl Contents<'_> {
         self.list(
             row,
             "exchanges",
-            |vhost| keeping(exchanges::sorted(vhost), |exchange| !is_built_in(&exchange.spec.name)),
+            |vhost| keeping(exchanges::sorted(vhost), |exchange| !is_built_in_exchange(&exchange.spec.name)),
             |exchange, row| exchanges::write_definition(&exchange.spec, row),
         );
         let exported_bindings = |vhost: &Vhost| {
@@ -72,8 +76,10 @@ pub(crate) fn export_all(call: &Call) -> Result<Reply> {
     if call.optional("vhost").is_some() {
         return export_vhost(call);
     }
-    let (broker, vhosts) = (call.broker(), call.vhosts());
-    let (granted, granted_topics) = (permissions::all(call)?, permissions::all_topics(call)?);
+    let broker = call.broker();
+    let vhosts = call.vhosts();
+    let granted = permissions::all(call)?;
+    let granted_topics = permissions::all_topics(call)?;
     call.one(|row| {
         row.put("rabbitmq_definition_format", "cluster")
             .put("original_cluster_name", broker.cluster_name())

@@ -1,69 +1,54 @@
 //! RabbitMQ's definitions file: everything but the messages.
+//!
+//! This module reads and writes the JSON. Checking a file and changing the broker are in `leveret_core::definitions`.
 
+pub(crate) mod apply;
 mod export;
-mod import;
+mod file;
+pub(crate) mod import;
+mod spelling;
 
-use std::convert::Infallible;
-use std::sync::Arc;
-
-use axum::body::Bytes;
-use axum::http::{StatusCode, header};
+use leveret_core::definitions::plan::{Plan, Request};
+use leveret_core::definitions::report::Failure;
+use leveret_core::definitions::wanted::{Mode, Wanted};
+use leveret_store::Position;
 
 pub(crate) use self::export::{export_all, export_vhost};
-pub(crate) use self::import::{File, Import, is_built_in};
-use crate::api::policies;
-use crate::http::{Call, Error, Reply, Result};
-use crate::json;
+use self::file::File;
+use crate::http::{Call, Error, Result, wait_for};
 
-/// Plans the import of a file as the caller.
-pub(crate) fn plan<'a>(call: &'a Call, file: &'a File) -> Result<Import<'a>> {
-    let import = Import::plan(call.broker(), &call.caller.actor(), file, call.optional("vhost"))?;
-    import.policies().values().flatten().try_for_each(|(kind, ..)| policies::require_changeable(call, *kind))?;
-    Ok(import)
+/// One import or `apply`, on a worker thread. Its errors say how much of the file has taken effect.
+struct Job<'a> {
+    request: Request<'a>,
+    /// The vhost in the request's path.
+    only_vhost: Option<&'a str>,
 }
 
-/// What a form sends.
-#[derive(Default)]
-struct Upload {
-    file: Option<Bytes>,
-    /// Where the browser is to go afterwards.
-    redirect: Option<String>,
-}
-
-async fn read_form(body: Bytes, boundary: String) -> multer::Result<Upload> {
-    let mut form = multer::Multipart::new(futures_util::stream::iter([Ok::<_, Infallible>(body)]), boundary);
-    let mut upload = Upload::default();
-    while let Some(field) = form.next_field().await? {
-        match field.name() {
-            Some("file") => upload.file = Some(field.bytes().await?),
-            Some("redirect") => upload.redirect = Some(field.text().await?),
-            _ => {}
-        }
+impl<'a> Job<'a> {
+    fn of_call(call: &'a Call, mode: Mode) -> Self {
+        let request =
+            Request { broker: call.broker(), actor: call.caller.actor(), identity: call.caller.identity(), mode };
+        Self { request, only_vhost: call.optional("vhost") }
     }
-    Ok(upload)
-}
 
-pub(crate) async fn post(call: Arc<Call>) -> Result<Reply> {
-    let content_type = call.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    let upload = match content_type.and_then(|kind| multer::parse_boundary(kind).ok()) {
-        None if call.body.is_empty() => Upload { file: Some("{}".into()), redirect: None },
-        None => Upload { file: Some(call.body.clone()), redirect: None },
-        Some(boundary) => read_form(call.body.clone(), boundary)
-            .await
-            .map_err(|error| Error::bad_request(format!("the form cannot be read: {error}")))?,
-    };
-    let file = upload.file.ok_or_else(|| Error::bad_request("the form has no field called 'file'"))?;
-    let reply = Reply::changed(call.work(move |call| plan(call, &json::parse(&file)?)?.carry_out()).await??);
-    Ok(match upload.redirect {
-        Some(location) => reply.with_status(StatusCode::SEE_OTHER).with_header(header::LOCATION, &location),
-        None => reply,
-    })
-}
+    fn read(&self, file: &File) -> Result<Wanted> {
+        file.read(self.request.broker, self.request.mode, self.only_vhost).map_err(|failure| self.refusal(failure))
+    }
 
-/// Refuses what an import would, and changes nothing. Answers with what the settings would add to the file's new vhosts.
-pub(crate) fn check(call: &Call) -> Result<Reply> {
-    let file: File = call.json()?;
-    plan(call, &file)?;
-    let new_vhosts = file.vhost_names().filter(|name| call.broker().vhost(name).is_none());
-    export::defaults_for(call, &new_vhosts.collect::<Vec<_>>())
+    fn plan(&self, wanted: &'a Wanted) -> Result<Plan<'a>> {
+        wait_for(Plan::new(self.request.clone(), wanted)).map_err(|failure| self.refusal(failure))
+    }
+
+    /// Returns when all of it is durable.
+    fn carry_out(&self, plan: &Plan<'_>) -> Result<Position> {
+        wait_for(plan.carry_out()).map_err(|failure| {
+            let done = if self.request.mode == Mode::Import { "imported" } else { "applied" };
+            Error::bad_request(format!("only a part was {done}, because the broker changed meanwhile: {failure}"))
+        })
+    }
+
+    fn refusal(&self, failure: Failure) -> Error {
+        let done = if self.request.mode == Mode::Import { "imported" } else { "changed" };
+        Error::bad_request(format!("nothing was {done}: {failure}"))
+    }
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use axum::http::{StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret_core::{Actor, LoginError, User};
+use leveret_core::access::identity::Identity;
+use leveret_core::access::user::User;
+use leveret_core::access::verifier::LoginError;
+use leveret_core::model::audit::Actor;
 use serde::Serialize;
 
 use super::{Call, Error, Result, origin};
@@ -32,6 +35,11 @@ impl Caller {
         if let Self::User(user) = self { Some(user) } else { None }
     }
 
+    /// `None` for the operator.
+    pub(crate) fn identity(&self) -> Option<Arc<Identity>> {
+        self.user().map(|user| user.identity.clone())
+    }
+
     pub(crate) fn name(&self) -> &str {
         match self {
             Self::Anonymous => "",
@@ -52,7 +60,8 @@ impl Caller {
             Access::Policymaker => &["administrator", "policymaker"],
             Access::Administrator => &["administrator"],
         };
-        matches!(self, Self::Operator) || self.user().is_some_and(|user| tags.iter().any(|tag| user.has_tag(tag)))
+        matches!(self, Self::Operator)
+            || self.user().is_some_and(|user| tags.iter().any(|tag| user.identity.has_tag(tag)))
     }
 
     pub(crate) fn require(&self, access: Access) -> Result<()> {
@@ -129,7 +138,7 @@ impl Call {
     }
 
     pub(crate) async fn log_in(&self, name: &str, password: &[u8]) -> Result<Arc<User>> {
-        // Waiting logins are bounded by number, so each must be small.
+        // Only the number of waiting logins is limited, so the size of each needs a limit too.
         const MOST_BYTES: usize = 4096;
         if name.len() + password.len() > MOST_BYTES {
             return Err(Error::not_logged_in());

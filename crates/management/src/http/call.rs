@@ -6,7 +6,9 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
-use leveret_core::{Broker, Session, Vhost};
+use leveret_core::broker::Broker;
+use leveret_core::session::Session;
+use leveret_core::vhost::Vhost;
 use serde::Deserialize;
 
 use super::route::Parameters;
@@ -99,7 +101,7 @@ impl Call {
     }
 
     pub(crate) fn may_use(&self, vhost: &Vhost) -> bool {
-        self.caller.has(Access::Administrator) || self.caller.user().is_some_and(|user| vhost.admits(&user.name))
+        self.caller.has(Access::Administrator) || self.caller.user().is_some_and(|user| vhost.grants.admits(&user.name))
     }
 
     /// The vhost in the path.
@@ -135,7 +137,7 @@ impl Call {
     /// For work in the path's vhost, under the same permissions as over AMQP.
     pub(crate) fn session(&self) -> Result<Session> {
         self.caller.require(Access::Management)?;
-        Ok(self.broker().session(self.caller.user().cloned(), self.parameter("vhost"))?)
+        Ok(Session::open(self.broker(), self.caller.identity(), self.parameter("vhost"))?)
     }
 
     /// Runs `work` on a worker thread.
@@ -143,8 +145,10 @@ impl Call {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
-        let (call, turn) = (self.clone(), self.management.workers.clone().acquire_owned().await);
+        let call = self.clone();
+        let turn = self.management.workers.clone().acquire_owned().await;
         let worked = tokio::task::spawn_blocking(move || {
+            // The permit moves to the thread, because the work goes on even if the client goes away.
             let _turn = turn;
             work(&call)
         });

@@ -38,7 +38,7 @@ pub(crate) fn router(management: &Arc<Management>, routes: Routes) -> axum::Rout
 
 async fn respond(management: Arc<Management>, routes: Routes, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    // A script asks for this to be spared the browser's own password dialog.
+    // A page's script sends this header so that a 401 does not open the browser's own password dialog.
     let may_prompt = !head.headers.contains_key("x-requested-with");
     let mut added = cors::headers_for(&management.node, &head);
     added.extend(management.node.response_headers.clone());
@@ -59,7 +59,8 @@ async fn respond(management: Arc<Management>, routes: Routes, request: Request) 
 }
 
 async fn dispatch(management: Arc<Management>, routes: Routes, head: Parts, body: Body) -> Result<Reply> {
-    let (node, peer) = (&management.node, head.extensions.get::<Peer>().copied());
+    let node = &management.node;
+    let peer = head.extensions.get::<Peer>().copied();
     let prefix = match (routes.port, peer) {
         (Port::Metrics, _) => &node.metrics_path,
         (Port::Api, Some(Peer::Operator)) => "",
@@ -97,11 +98,13 @@ async fn dispatch(management: Arc<Management>, routes: Routes, head: Parts, body
     if !call.is_read() && matches!(route.access, Access::Policymaker | Access::Administrator) {
         tracing::info!(user = ?call.caller.name(), method = route.method, path = ?call.path(), "administrative request");
     }
-    let (broker, effects) = (call.broker(), reply.effects);
+    let broker = call.broker();
+    let effects = reply.effects;
     broker.synced(effects.durable_at).await;
-    std::future::poll_fn(|context| match broker.store().hold_if_congested(effects.load, context.waker()) {
-        true => Poll::Pending,
-        false => Poll::Ready(()),
+    // While the disk is behind, the answer waits. That slows down a caller that keeps adding messages.
+    std::future::poll_fn(|context| {
+        let is_congested = broker.store().hold_if_congested(effects.backpressure, context.waker());
+        if is_congested { Poll::Pending } else { Poll::Ready(()) }
     })
     .await;
     Ok(reply)

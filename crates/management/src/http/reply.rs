@@ -2,7 +2,8 @@
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use leveret_core::{Done, Effects, Position};
+use leveret_core::model::effects::{Done, Effects};
+use leveret_store::Position;
 use serde_json::json;
 
 use super::{Error, Result};

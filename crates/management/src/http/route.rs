@@ -55,7 +55,8 @@ impl Route {
     }
 
     fn parameters(&self, path: &str) -> Option<Parameters> {
-        let (mut given, mut parameters) = (path.split('/'), Vec::new());
+        let mut given = path.split('/');
+        let mut parameters = Vec::new();
         for expected in self.path.trim_end_matches('/').split('/') {
             let segment = given.next()?;
             match expected.strip_prefix('{').and_then(|name| name.strip_suffix('}')) {
@@ -78,7 +79,7 @@ pub(crate) enum Port {
 pub(crate) struct Routes {
     /// The first that matches is taken.
     pub(crate) all: &'static [Route],
-    /// Each has a prefix of its own before these paths.
+    /// The port decides which prefix comes before these paths.
     pub(crate) port: Port,
 }
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
-use leveret_core::{Millis, Password, User, generate_name};
+use leveret_core::access::user::User;
+use leveret_core::model::names::generate_name;
+use leveret_core::model::password::Password;
+use leveret_store::{Millis, Timestamp};
 use parking_lot::Mutex;
 
 use super::{Call, Reply};
@@ -18,14 +21,14 @@ const MOST_FOR_EACH_USER: usize = 32;
 
 struct Session {
     user: Arc<User>,
-    /// The one that the session was opened with.
+    /// The password that the session was opened with. Changing it ends the session.
     password: Password,
-    expires_at: Millis,
+    expires_at: Timestamp,
 }
 
 impl Session {
-    fn is_valid(&self, now: Millis) -> bool {
-        now < self.expires_at && !self.user.is_deleted() && self.user.spec().password == self.password
+    fn is_valid(&self, now: Timestamp) -> bool {
+        now < self.expires_at && !self.user.identity.is_revoked() && self.user.spec().password == self.password
     }
 }
 
@@ -38,13 +41,13 @@ fn tokens(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 }
 
 impl Sessions {
-    pub(super) fn user(&self, headers: &HeaderMap, now: Millis) -> Option<Arc<User>> {
+    pub(super) fn user(&self, headers: &HeaderMap, now: Timestamp) -> Option<Arc<User>> {
         tokens(headers).find_map(|token| {
             self.0.lock().get(token).filter(|session| session.is_valid(now)).map(|session| session.user.clone())
         })
     }
 
-    fn open(&self, user: Arc<User>, password: Password, now: Millis, lifetime: Millis) -> String {
+    fn open(&self, user: Arc<User>, password: Password, now: Timestamp, lifetime: Millis) -> String {
         let mut sessions = self.0.lock();
         sessions.retain(|_, session| session.is_valid(now));
         let is_own = |session: &Session| Arc::ptr_eq(&session.user, &user);
@@ -66,12 +69,15 @@ impl Call {
     /// Adds the cookie of a new session to `reply`.
     pub(crate) fn open_session(&self, user: Arc<User>, password: Password, reply: Reply) -> Reply {
         let seconds = self.management.node.session_lifetime.as_secs();
-        let token = self.management.sessions.open(user, password, self.broker().now(), seconds.saturating_mul(1000));
+        let lifetime = Millis::new(seconds.saturating_mul(1000));
+        let token = self.management.sessions.open(user, password, self.broker().now(), lifetime);
         self.set_cookie(reply, &token, seconds)
     }
 
     pub(crate) fn close_session(&self, reply: Reply) -> Reply {
-        tokens(self.headers()).for_each(|token| drop(self.management.sessions.0.lock().remove(token)));
+        for token in tokens(self.headers()) {
+            self.management.sessions.0.lock().remove(token);
+        }
         self.set_cookie(reply, "", 0)
     }
 

@@ -1,6 +1,6 @@
 //! Values that RabbitMQ's tools send in more than one form.
 
-use leveret_core::Priority;
+use leveret_core::model::policy::Priority;
 use serde::Deserialize;
 
 #[derive(Deserialize)]

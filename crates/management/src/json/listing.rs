@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::time::{Duration, Instant};
 
-use leveret_core::Pattern;
+use leveret_core::model::pattern::Pattern;
 use serde_json::Value;
 
 use super::row::{Columns, Row};
@@ -19,13 +19,14 @@ impl Call {
         Columns::parse(self.query("columns").unwrap_or_default())
     }
 
+    /// Answers with one object.
     pub(crate) fn one(&self, fill: impl FnOnce(&mut Row<'_>)) -> Result<Reply> {
         let mut out = Vec::new();
         Row::write(&mut out, &self.columns(), 1, fill);
         Ok(Reply::json_bytes(out))
     }
 
-    /// Every item, whatever the query says.
+    /// Answers with every item, and ignores any filter, order or page in the query.
     pub(crate) fn all<T>(&self, items: &[T], fill: impl Fn(&T, &mut Row<'_>)) -> Reply {
         let mut out = Vec::new();
         Row::write_all(&mut out, &self.columns(), items, fill);
@@ -41,7 +42,8 @@ impl Call {
         fill: impl Fn(&T, &mut Row<'_>),
     ) -> Result<Reply> {
         let mut items = Vec::from_iter(items);
-        let (total_count, page) = (items.len(), self.page()?);
+        let total_count = items.len();
+        let page = self.page()?;
         match self.query("name") {
             Some(regex) if self.flag("use_regex") => {
                 let pattern = Pattern::new(&format!("(*UTF8)(*UCP)(?i){regex}"))?;
@@ -70,7 +72,8 @@ impl Call {
             items.reverse();
         }
 
-        let (mut out, columns) = (Vec::new(), self.columns());
+        let mut out = Vec::new();
+        let columns = self.columns();
         let Some((page, page_size)) = page else {
             Row::write_all(&mut out, &columns, items, fill);
             return Ok(Reply::json_bytes(out));
@@ -104,7 +107,10 @@ impl Call {
 }
 
 /// Numbers sort before text. A missing field counts as zero, since figures that are zero are often left out.
-struct SortKey(Option<String>, f64);
+struct SortKey {
+    text: Option<String>,
+    number: f64,
+}
 
 impl SortKey {
     fn of(path: &str, columns: &Columns, list_len: usize, fill: &dyn Fn(&mut Row<'_>)) -> Self {
@@ -112,17 +118,17 @@ impl SortKey {
         Row::write(&mut out, columns, list_len, fill);
         let row: Value = serde_json::from_slice(&out).unwrap_or_default();
         match Columns::steps(path).fold(&row, |value, step| &value[step]) {
-            Value::Null => Self(None, 0.0),
-            Value::Number(number) => Self(None, number.as_f64().unwrap_or_default()),
-            Value::String(text) => Self(Some(text.clone()), 0.0),
-            other => Self(Some(other.to_string()), 0.0),
+            Value::Null => Self { text: None, number: 0.0 },
+            Value::Number(number) => Self { text: None, number: number.as_f64().unwrap_or_default() },
+            Value::String(text) => Self { text: Some(text.clone()), number: 0.0 },
+            other => Self { text: Some(other.to_string()), number: 0.0 },
         }
     }
 }
 
 impl Ord for SortKey {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.0.cmp(&other.0).then(self.1.total_cmp(&other.1))
+        self.text.cmp(&other.text).then(self.number.total_cmp(&other.number))
     }
 }
 

@@ -5,11 +5,12 @@ mod listing;
 mod row;
 mod tables;
 
+pub(crate) use leveret_core::definitions::shown::Shown;
 use serde::Deserialize;
 
 pub(crate) use self::lenient::{Flag, GivenPriority, Integer, Tags};
 pub(crate) use self::row::Row;
-pub(crate) use self::tables::{Entries, GivenTable, Shown};
+pub(crate) use self::tables::{Entries, GivenTable};
 use crate::http::{Error, Result};
 
 pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {

@@ -16,7 +16,10 @@ impl Columns {
     pub(super) fn parse(list: &str) -> Self {
         let mut all = Self::default();
         for path in list.split(',').filter(|path| !path.is_empty()) {
-            Self::steps(path).fold(&mut all, |columns, step| columns.0.entry(step.into()).or_default());
+            let mut columns = &mut all;
+            for step in Self::steps(path) {
+                columns = columns.0.entry(step.into()).or_default();
+            }
         }
         all
     }
@@ -31,7 +34,11 @@ impl Columns {
 
     fn prune(&self, value: &mut Value) {
         if let Value::Object(fields) = value {
-            fields.retain(|name, field| self.inside(name).map(|columns| columns.prune(field)).is_some());
+            fields.retain(|name, field| {
+                let Some(columns) = self.inside(name) else { return false };
+                columns.prune(field);
+                true
+            });
         }
     }
 }
@@ -118,7 +125,7 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Each member is followed by a comma, which the last gives up.
+/// Every member is written with a comma after it, so the last comma is removed here.
 fn close(out: &mut Vec<u8>, bracket: u8) {
     out.pop_if(|last| *last == b',');
     out.push(bracket);

@@ -1,41 +1,10 @@
-//! AMQP's field tables as JSON objects, and back.
+//! Reading JSON objects as AMQP's field tables, and writing pairs as JSON objects.
 
-use leveret_codec::{FieldTable, FieldValue, ShortString, Value};
-use leveret_core::Arguments;
+use leveret_codec::{FieldTable, FieldValue, ShortString};
+use leveret_core::model::arguments::Arguments;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
-
-/// Serialises a value in place. Bytes that are not UTF-8 become U+FFFD.
-pub(crate) struct Shown<'a>(pub(crate) Value<'a>);
-
-impl<'a> Shown<'a> {
-    pub(crate) fn table(arguments: &'a Arguments) -> Self {
-        Self(Value::Table(arguments.table()))
-    }
-
-    pub(crate) fn text(bytes: &'a [u8]) -> Self {
-        Self(Value::String(bytes))
-    }
-}
-
-impl Serialize for Shown<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Void => serializer.serialize_none(),
-            Value::Boolean(flag) => serializer.serialize_bool(flag),
-            Value::Integer(number) => serializer.serialize_i64(number),
-            Value::Float(number) => serializer.serialize_f64(number),
-            Value::Decimal { scale, digits } => serializer.serialize_f64(f64::from(digits) / 10f64.powi(scale.into())),
-            Value::Timestamp(seconds) => serializer.serialize_u64(seconds),
-            Value::String(bytes) | Value::Bytes(bytes) => serializer.serialize_str(&String::from_utf8_lossy(bytes)),
-            Value::Array(_) => serializer.collect_seq(self.0.elements().map(Shown)),
-            Value::Table(table) => {
-                serializer.collect_map(table.iter().map(|(key, value)| (Self::text(key), Self(value))))
-            }
-        }
-    }
-}
 
 /// Serialises the pairs that a function lists as an object.
 pub(crate) struct Entries<F>(pub(crate) F);

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_core::{ChannelHandle, Client, Counter};
+use leveret_core::runtime::channel::ChannelHandle;
+use leveret_core::runtime::client::Client;
+use leveret_core::runtime::counters::Counter;
 
 use super::messages::PROTOCOL;
 use super::scrape::Total::Sum;
@@ -53,11 +55,12 @@ fn count<const COUNTER: usize>((_, counts): &Traffic) -> Value {
 }
 
 fn channel_labels(channel: &ChannelHandle) -> Labels {
-    Labels::new(&[("vhost", &channel.client.vhost), ("channel", &channels::name(channel))])
+    let Some(client) = &channel.client else { return Labels::default() };
+    Labels::new(&[("vhost", &client.vhost), ("channel", &channels::name(client, channel))])
 }
 
 pub(super) fn write(scrape: &mut Scrape<'_>) {
-    let mut clients = scrape.call.broker().clients();
+    let mut clients = scrape.call.broker().clients.all();
     clients.retain(|client| scrape.wants_vhost(&client.vhost));
     let channels: Vec<_> = clients.iter().flat_map(|client| client.channels()).collect();
     if scrape.detail != Detail::Chosen {
@@ -68,7 +71,7 @@ pub(super) fn write(scrape: &mut Scrape<'_>) {
     });
     scrape.write(CHANNELS, &channels, |channel| channel_labels(channel));
     let traffic: Vec<Traffic> = match scrape.detail {
-        // With closed channels, so that an alert sees the messages that a short-lived publisher lost.
+        // The totals include closed channels, so that an alert sees the messages that a short-lived publisher lost.
         Detail::Totals => vec![(None, scrape.traffic())],
         _ => channels.iter().map(|channel| (Some(channel.clone()), channel.counters.read())).collect(),
     };

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use leveret_core::{Counter, ExchangeReport, Vhost};
+use leveret_core::runtime::counters::Counter;
+use leveret_core::vhost::{ExchangeReport, Vhost};
 
 use super::scrape::Total::{Omitted, Sum};
 use super::scrape::{Detail, Metric, Scrape};
@@ -18,7 +19,7 @@ const EXCHANGES: &[Metric<Exchange>] = &[
     ("exchange_metrics", "leveret_exchange_filter_errors_total", Sum, "Times that a filter could not be evaluated", |(_, exchange)| exchange.filter_errors.into()),
 ];
 
-/// Channels count these, and not by exchange.
+/// These have only totals, because channels count them without noting the exchange.
 #[rustfmt::skip]
 const ALL_EXCHANGES: &[Metric<Counts>] = &[
     ("", "exchange_messages_confirmed_total", Sum, "Messages confirmed", |counts| counts[Counter::Confirmed as usize].into()),
@@ -26,7 +27,7 @@ const ALL_EXCHANGES: &[Metric<Counts>] = &[
     ("", "exchange_messages_unroutable_returned_total", Sum, "Unroutable messages returned", |counts| counts[Counter::ReturnedUnroutable as usize].into()),
 ];
 
-/// Only a detailed scrape has this and the next.
+/// Only a detailed scrape has these, and those in [`VHOSTS`].
 #[rustfmt::skip]
 const TOPOLOGY: &[Metric<Exchange>] = &[
     ("exchange_names", "/rabbitmq_cluster_exchange_name", Omitted, "1 for each exchange", |_| Value::Whole(1)),

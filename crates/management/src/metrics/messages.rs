@@ -3,7 +3,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_core::{Counter, DeadLetterStrategy, DeathReason, Deaths, QueueCounters, QueueType};
+use leveret_core::model::death::{DeadLetterStrategy, DeathReason};
+use leveret_core::model::queue_type::QueueType;
+use leveret_core::runtime::counters::{Counter, QueueCounters};
+use leveret_core::runtime::totals::Deaths;
 
 use super::queues::type_label;
 use super::scrape::Scrape;
@@ -77,7 +80,7 @@ fn write_deliveries(text: &mut Text, by_queue_type: &[QueueCounters], replies: &
 }
 
 fn write_deaths(text: &mut Text, deaths: &Deaths) {
-    // Nothing dies in a stream.
+    // A stream never dead-letters a message.
     const QUEUE_TYPES: [QueueType; 2] = [QueueType::Classic, QueueType::Quorum];
     let labels = |queue_type, strategy| {
         Labels::new(&[("queue_type", type_label(queue_type)), ("dead_letter_strategy", strategy)])

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
-use leveret_core::{Churn, RABBITMQ_VERSION, Resources, VERSION};
+use leveret_core::runtime::alarms::Resources;
+use leveret_core::runtime::totals::Churn;
+use leveret_core::{RABBITMQ_VERSION, VERSION};
 use leveret_store::SyncTimes;
 
 use super::scrape::Total::{Omitted, Sum};
@@ -62,8 +64,8 @@ pub(super) fn write(scrape: &mut Scrape<'_>, endpoint: &str) {
         resources: broker.alarms.resources(),
         descriptors: process::open_descriptors(),
         most_descriptors: process::descriptor_limit(),
-        started_at: management.started_at,
-        uptime: management.uptime(),
+        started_at: management.started_at.as_millis(),
+        uptime: management.uptime().get(),
     };
     scrape.write_one(PROCESS, process);
     write_churn(scrape, broker.churn());

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use leveret_core::{DeathReason, Millis, Queue, QueueCounters, QueueReport, QueueType};
+use leveret_core::model::death::DeathReason;
+use leveret_core::model::queue_type::QueueType;
+use leveret_core::queue::Queue;
+use leveret_core::queue::report::QueueReport;
+use leveret_core::runtime::counters::QueueCounters;
+use leveret_store::Timestamp;
 
 use super::scrape::Total::{Highest, Omitted, Sum};
 use super::scrape::{Detail, Metric, Scrape};
@@ -11,12 +16,12 @@ use super::text::{Labels, Value};
 struct Seen {
     queue: Arc<Queue>,
     report: QueueReport,
-    now: Millis,
+    now: Timestamp,
 }
 
 impl Seen {
     fn oldest_age(&self) -> Value {
-        Value::seconds(self.report.details.oldest_arrival.map_or(0, |arrival| self.now.saturating_sub(arrival)))
+        Value::seconds(self.report.details.oldest_arrival.map_or(0, |arrival| self.now.since(arrival).get()))
     }
 
     fn died(&self, reason: DeathReason) -> Value {
@@ -26,18 +31,18 @@ impl Seen {
 
 #[rustfmt::skip]
 const QUEUES: &[Metric<Seen>] = &[
-    ("queue_coarse_metrics", "queue_messages", Sum, "Ready and unacked messages", |seen| (seen.report.ready.count + seen.report.held.count).into()),
+    ("queue_coarse_metrics", "queue_messages", Sum, "Ready and unacked messages", |seen| seen.report.all_messages.into()),
     ("queue_coarse_metrics", "queue_messages_ready", Sum, "Messages waiting for a consumer", |seen| seen.report.ready.count.into()),
-    ("queue_coarse_metrics", "queue_messages_unacked", Sum, "Messages not yet settled", |seen| seen.report.held.count.into()),
+    ("queue_coarse_metrics", "queue_messages_unacked", Sum, "Messages not yet settled", |seen| seen.report.unacked.count.into()),
 
     ("queue_metrics queue_consumer_count", "queue_consumers", Sum, "Consumers", |seen| seen.report.consumers.into()),
     ("queue_metrics", "queue_consumer_capacity", Omitted, "The share of time in which consumers took every message at once",
         |seen| seen.report.details.consumer_capacity.into()),
     ("queue_metrics", "queue_consumer_utilisation", Sum, "The same as consumer capacity", |seen| seen.report.details.consumer_capacity.into()),
     ("queue_metrics", "queue_process_memory_bytes", Sum, "What its messages take in memory", |seen| seen.report.details.memory_bytes.into()),
-    ("queue_metrics", "queue_messages_bytes", Sum, "Bodies of ready and unacked messages", |seen| (seen.report.ready.weight + seen.report.held.weight).into()),
-    ("queue_metrics", "queue_messages_ready_bytes", Sum, "Bodies of ready messages", |seen| seen.report.ready.weight.into()),
-    ("queue_metrics", "queue_messages_unacked_bytes", Sum, "Bodies of unacked messages", |seen| seen.report.held.weight.into()),
+    ("queue_metrics", "queue_messages_bytes", Sum, "Bodies of ready and unacked messages", |seen| (seen.report.ready.body_bytes + seen.report.unacked.body_bytes).into()),
+    ("queue_metrics", "queue_messages_ready_bytes", Sum, "Bodies of ready messages", |seen| seen.report.ready.body_bytes.into()),
+    ("queue_metrics", "queue_messages_unacked_bytes", Sum, "Bodies of unacked messages", |seen| seen.report.unacked.body_bytes.into()),
     ("queue_metrics", "queue_head_message_timestamp", Omitted, "The timestamp property of the first message", |seen| seen.report.details.head_timestamp.into()),
     ("queue_metrics", "stream_segments", Sum, "Segment files of a stream", |seen| seen.report.details.stream_segments.into()),
     ("queue_metrics", "leveret_queue_oldest_message_age_seconds", Highest, "How long the oldest ready message has waited", Seen::oldest_age),
@@ -80,7 +85,8 @@ pub(super) fn write(scrape: &mut Scrape<'_>, by_type: &mut [QueueCounters]) {
     }
     let now = scrape.call.broker().now();
     let queues = scrape.vhosts().into_iter().flat_map(|vhost| vhost.queues());
-    let queues: Vec<_> = queues.filter_map(|queue| Some(Seen { report: queue.report()?, queue, now })).collect();
+    let queues: Vec<_> =
+        queues.filter_map(|queue| Some(Seen { report: QueueReport::detailed(&queue)?, queue, now })).collect();
     for Seen { queue, report, .. } in &queues {
         by_type[queue.queue_type() as usize].add(&report.counters);
     }

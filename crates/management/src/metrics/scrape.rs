@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use leveret_core::Vhost;
+use leveret_core::vhost::Vhost;
 
 use super::text::{Labels, Text, Value};
 use crate::http::Call;
@@ -11,9 +11,11 @@ use crate::stats::Counts;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
+    /// One value for each metric, over all objects.
     Totals,
+    /// A value for each object.
     Each,
-    /// Each, for the families and vhosts that the query names.
+    /// A value for each object, but only in the families and vhosts that the query names.
     Chosen,
 }
 
@@ -22,11 +24,12 @@ pub(super) enum Detail {
 pub(super) enum Total {
     Sum,
     Highest,
-    /// They do not, and the metric is only for single objects.
+    /// The metric has no total, and appears only when each object is listed.
     Omitted,
 }
 
-/// RabbitMQ's families with spaces between, the name, the total, the help text, and how to read it.
+/// One row of a table of metrics. Its columns are the families that RabbitMQ puts the metric in (separated by spaces),
+/// its name, how it is totalled, its help text, and how to read it from an object.
 pub(super) type Metric<T> = (&'static str, &'static str, Total, &'static str, fn(&T) -> Value);
 
 pub(super) struct Scrape<'a> {
@@ -63,7 +66,7 @@ impl<'a> Scrape<'a> {
         vhosts
     }
 
-    /// Of the whole broker, with what has been closed or deleted.
+    /// The counts of the whole broker, including closed channels and deleted vhosts.
     pub(super) fn traffic(&self) -> Counts {
         *self.traffic.get_or_init(|| self.call.management.traffic.total(self.call.broker()))
     }
@@ -88,7 +91,7 @@ impl<'a> Scrape<'a> {
         self.write_each(metrics, &[object], |_| Labels::default());
     }
 
-    /// Each object, or their totals.
+    /// Writes a value for each object or one total, whichever the scrape asks for.
     pub(super) fn write<T>(&mut self, metrics: &[Metric<T>], objects: &[T], labels: impl Fn(&T) -> Labels) {
         if self.detail != Detail::Totals {
             return self.write_each(metrics, objects, labels);

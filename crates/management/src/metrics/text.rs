@@ -67,7 +67,7 @@ impl<T: Into<Self>> From<Option<T>> for Value {
 
 pub(super) struct Text {
     out: String,
-    /// Goes before every name but ours, which start with `leveret_`, and those that start with `/`.
+    /// Goes before a metric's name, unless that starts with `leveret_`, or is marked as complete by a leading `/`.
     prefix: &'static str,
     /// The full name of the current metric.
     name: String,
@@ -129,7 +129,7 @@ impl Text {
 
 pub(super) struct Histogram<'a> {
     pub(super) bounds: &'a [String],
-    /// One for each bound, of what is above the bound before, and one more for the rest.
+    /// A count for each bound, and a last one for larger values. The counts are not cumulative.
     pub(super) counts: &'a [u64],
     pub(super) sum: f64,
 }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret_core::{Destination, Effects, Found, Name, Outcome};
+use leveret_core::inspect::browse::Found;
+use leveret_core::inspect::browse::removal::{Destination, Outcome};
+use leveret_core::model::effects::Effects;
+use leveret_core::model::names::Name;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -33,7 +36,8 @@ pub(crate) async fn browse(call: Arc<Call>) -> Result<Reply> {
     if !(1..=MOST_PAGE_MESSAGES).contains(&count) {
         return Err(Error::bad_request(format!("count must be from 1 to {MOST_PAGE_MESSAGES}")));
     }
-    let (mut messages, mut bytes) = (Vec::new(), 0);
+    let mut messages = Vec::new();
+    let mut bytes = 0;
     while bytes < MOST_PAGE_BYTES
         && let Some(batch) = pass.next_batch().await
     {
@@ -91,7 +95,10 @@ fn refuse_unknown_options(call: &Call) -> Result<()> {
     const FIELDS: [&str; 7] = ["ids", "filter", "from", "until", "all", "dry_run", "to"];
     call.allow_only_queries(&[])?;
     let unknown = call.json::<BTreeMap<String, IgnoredAny>>()?.into_keys().find(|key| !FIELDS.contains(&&**key));
-    unknown.map_or(Ok(()), |key| Err(Error::bad_request(format!("unknown field '{key}'; use {}", FIELDS.join(", ")))))
+    match unknown {
+        Some(key) => Err(Error::bad_request(format!("unknown field '{key}'; use {}", FIELDS.join(", ")))),
+        None => Ok(()),
+    }
 }
 
 #[derive(Default)]
@@ -119,7 +126,7 @@ impl Tally {
             Outcome::NotADeadLetter => self.skip("not a dead letter".into(), 1),
             Outcome::NoSuchQueue(queue) => self.skip(format!("the queue '{queue}' is missing or exclusive"), 1),
             Outcome::QueueIsFull(queue) => self.skip(format!("the queue '{queue}' is full"), 1),
-            // A refusal can name a key, and there is no end to those.
+            // A refusal can name a routing key, so the number of different reasons needs a bound.
             Outcome::NotAllowed(_) if self.skipped.len() >= MOST_REASONS => self.skip("not allowed".into(), 1),
             Outcome::NotAllowed(reason) => self.skip(reason.into(), 1),
         }
@@ -129,7 +136,7 @@ impl Tally {
 struct Removal {
     action: Action,
     to: Option<Name>,
-    is_rehearsal: bool,
+    is_dry_run: bool,
     pass: Pass,
     tally: Tally,
     effects: Effects,
@@ -138,22 +145,26 @@ struct Removal {
 impl Removal {
     fn begin(call: &Call, action: Action) -> Result<Self> {
         refuse_unknown_options(call)?;
-        let (choice, Order { all, dry_run, to }) = (call.json::<Choice>()?, call.json()?);
-        let (pass, is_rehearsal) = (Pass::begin(call, &choice)?, dry_run == Some(true));
+        let choice: Choice = call.json()?;
+        let Order { all, dry_run, to } = call.json()?;
+        let pass = Pass::begin(call, &choice)?;
+        let is_dry_run = dry_run == Some(true);
         if choice.is_narrowed() == (all == Some(true)) {
             return Err(Error::bad_request("choose messages either with `ids` or `filter`, or with `all`"));
         }
         if to.is_some() != (action == Action::Move) {
             return Err(Error::bad_request("a move, and only a move, names its queue in `to`"));
         }
-        let mut removal = Self { action, to, is_rehearsal, pass, tally: Tally::default(), effects: Effects::default() };
+        let mut removal = Self { action, to, is_dry_run, pass, tally: Tally::default(), effects: Effects::default() };
         // This checks the caller's rights, even if no message turns out to be chosen.
         removal.handle(Vec::new())?;
         if let Some(queue) = &removal.to {
-            let _ = removal.pass.session.find_queue(queue, call.broker().now())?;
+            // Only the error matters: it says that the queue is missing, or is not the caller's to use.
+            let _found = removal.pass.session.find_queue(queue, call.broker().now())?;
         }
-        // A moved message is written again before its old place is freed. Memory is no concern: the store holds us back.
-        if action != Action::Delete && !is_rehearsal && call.broker().alarms.resources().is_low_on_disk() {
+        // A moved message is written again before its old place is freed, so a move needs disk space. The memory alarm
+        // does not matter, because the store's back-pressure bounds what a move holds.
+        if action != Action::Delete && !is_dry_run && call.broker().alarms.resources().is_low_on_disk() {
             let reason = "the broker is low on disk, and moving messages takes room before it frees any";
             return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, reason));
         }
@@ -166,9 +177,12 @@ impl Removal {
             (_, Some(queue)) => Destination::Queue(queue),
             (_, None) => Destination::Origin,
         };
-        let (chosen, Pass { browser, session, .. }) = (self.pass.choose(batch, usize::MAX), &self.pass);
-        let (outcomes, effects) = browser.remove(session, &chosen, destination, self.is_rehearsal)?;
-        outcomes.into_iter().for_each(|outcome| self.tally.add(outcome));
+        let chosen = self.pass.choose(batch, usize::MAX);
+        let Pass { browser, session, .. } = &self.pass;
+        let (outcomes, effects) = browser.remove(session, &chosen, destination, self.is_dry_run)?;
+        for outcome in outcomes {
+            self.tally.add(outcome);
+        }
         self.effects |= effects;
         Ok(())
     }
@@ -186,7 +200,7 @@ impl Removal {
 async fn remove(call: Arc<Call>, action: Action) -> Result<Reply> {
     let mut removal = call.work(move |call| Removal::begin(call, action)).await??;
     // If the disk is behind, the answer waits for it, and so does the caller's next request.
-    while !call.broker().store().is_congested(removal.effects.load) || !removal.pass.has_begun() {
+    while !call.broker().store().is_congested(removal.effects.backpressure) || !removal.pass.has_begun() {
         let Some(batch) = removal.pass.next_batch().await else { break };
         removal = call.work(move |_| removal.handle(batch).map(|()| removal)).await??;
     }

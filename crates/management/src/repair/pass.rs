@@ -1,10 +1,15 @@
-//! One request's share of a pass over stored messages: where it begins and ends, and which messages it chooses.
+//! Going through stored messages takes many requests. This is one request's part: where it begins and ends, and which
+//! messages it chooses.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use leveret_core::{Browser, Filter, Found, Horizon, Kind, Place, Session};
+use leveret_core::inspect::browse::place::{Cutoff, Place};
+use leveret_core::inspect::browse::{Browser, Found};
+use leveret_core::model::names::Kind;
+use leveret_core::session::Session;
+use leveret_filter::Filter;
 use serde::Deserialize;
 
 use crate::http::{Call, Error, Result};
@@ -33,10 +38,10 @@ pub(super) struct Pass {
     pub(super) browser: Browser,
     /// How many of the ids that were asked for have been passed without finding their message.
     pub(super) missing: u64,
-    /// Those that are still ahead.
+    /// The ids that were asked for and have not been reached yet. `None` if the request names none.
     ids: Option<BTreeSet<Place>>,
     filter: Option<Filter>,
-    horizon: Horizon,
+    cutoff: Cutoff,
     /// Set if the last batch was not used up.
     left_off_at: Option<Place>,
     began: Instant,
@@ -61,17 +66,17 @@ impl Pass {
         let ids = choice.ids.as_ref().map(|ids| ids.iter().map(|id| parse(id)).collect::<Result<BTreeSet<_>>>());
         let filter = choice.filter.as_deref().map(Filter::compile).transpose();
         let session = call.session()?;
-        let mut browser = session.browse(kind, call.parameter("name"), from)?;
+        let mut browser = Browser::open(&session, kind, call.parameter("name"), from)?;
         let until = choice.until.as_deref().map(parse).transpose()?;
-        let horizon: Horizon = until.unwrap_or_else(|| browser.horizon(call.broker().now()));
-        browser.stop_at(horizon.clone());
+        let cutoff: Cutoff = until.unwrap_or_else(|| browser.cutoff(call.broker().now()));
+        browser.stop_at(cutoff.clone());
         Ok(Self {
             ids: ids.transpose()?.map(|mut ids| ids.split_off(&from)),
             filter: filter.map_err(|error| Error::bad_request(format!("invalid filter {error}")))?,
             session,
             browser,
             missing: 0,
-            horizon,
+            cutoff,
             left_off_at: None,
             began: Instant::now(),
             scanned: 0,
@@ -113,7 +118,7 @@ impl Pass {
                 break;
             }
             self.scanned += 1;
-            if self.is_named(found.place) && self.horizon.includes(&found) && self.passes_filter(&found) {
+            if self.is_named(found.place) && self.cutoff.includes(&found) && self.passes_filter(&found) {
                 chosen.push(found);
             }
         }
@@ -131,14 +136,14 @@ impl Pass {
 
     fn passes_filter(&mut self, found: &Found) -> bool {
         let Some(filter) = &self.filter else { return true };
-        filter.evaluate(&found.message.parts()).unwrap_or_else(|error| {
+        filter.evaluate(found.message.parts().view()).unwrap_or_else(|error| {
             self.filter_errors += 1;
             self.first_filter_error.get_or_insert(error.reason);
             false
         })
     }
 
-    /// Writes what every answer says about its share.
+    /// Writes how far this request got, and where the next one should begin.
     pub(super) fn finish(&mut self, row: &mut Row<'_>) {
         let next = self.next_place();
         if next.is_none() {
@@ -148,6 +153,6 @@ impl Pass {
             .put("filter_errors", self.filter_errors)
             .put("first_filter_error", &self.first_filter_error)
             .put("next", next.map(|place| place.to_string()))
-            .put("until", self.horizon.to_string());
+            .put("until", self.cutoff.to_string());
     }
 }

@@ -1,51 +1,36 @@
 //! What RabbitMQ's own routes would cost in messages. Those cannot ask first, so the console asks here.
 
-use leveret_core::{Loss, PolicyChange, Reconfiguration, TtlReach};
+use leveret_core::inspect::losses::foresee;
+use leveret_core::model::policy::PolicyChange;
+use leveret_core::model::queue_settings::TtlReach;
+use leveret_core::session::Session;
+use leveret_core::session::reconfigure::{Loss, Reconfiguration};
 use serde_json::json;
 
 use crate::api::policies;
-use crate::definitions;
 use crate::http::{Call, Reply, Result, wait_for};
 
-pub(super) fn count_messages(count: u64) -> String {
-    format!("{count} message{}", if count == 1 { "" } else { "s" })
-}
-
-pub(super) fn describe(loss: &Loss) -> String {
-    let fate = if loss.dead_lettered { "dead-letter" } else { "destroy" };
-    format!("the new settings would {fate} {}", count_messages(loss.messages))
-}
-
-pub(super) fn reply_with(losses: &[Loss]) -> Reply {
+pub(crate) fn reply_with(losses: &[Loss]) -> Reply {
     Reply::json(json!({ "losses": losses }))
 }
 
-/// Whoever may change a vhost's policies may see the lengths of its queues, so this takes no right of theirs.
-fn losses_in(call: &Call, vhost: &str, policies: Vec<PolicyChange>) -> Result<Vec<Loss>> {
+/// Whoever may change a vhost's policies may see the lengths of its queues, so this checks no permission.
+pub(crate) fn losses_in(call: &Call, vhost: &str, change: &Reconfiguration) -> Result<Vec<Loss>> {
     // A vhost that an import would create has nothing to lose.
-    let Ok(session) = call.broker().session(None, vhost) else { return Ok(Vec::new()) };
-    Ok(wait_for(session.foresee(&Reconfiguration {
-        policies,
-        ttl_reach: TtlReach::LaterMessages,
-        ..Reconfiguration::default()
-    }))?)
+    let Ok(session) = Session::open(call.broker(), None, vhost) else { return Ok(Vec::new()) };
+    Ok(wait_for(foresee(&session, change))?)
+}
+
+fn preview_policy(call: &Call, policy: PolicyChange) -> Result<Reply> {
+    let change = Reconfiguration { policies: vec![policy], ttl_reach: TtlReach::LaterMessages, ..Default::default() };
+    Ok(reply_with(&losses_in(call, call.parameter("vhost"), &change)?))
 }
 
 pub(crate) fn put_policy<const IS_OPERATOR: bool>(call: &Call) -> Result<Reply> {
-    let change = policies::change(call, policies::kind(IS_OPERATOR), Some(call.json()?))?;
-    Ok(reply_with(&losses_in(call, call.parameter("vhost"), vec![change])?))
+    preview_policy(call, policies::change(call, policies::kind(IS_OPERATOR), Some(call.json()?))?)
 }
 
-/// Without the policy, another may apply.
+/// Deleting a policy can cost messages too, because a stricter one may then apply.
 pub(crate) fn delete_policy<const IS_OPERATOR: bool>(call: &Call) -> Result<Reply> {
-    let change = policies::change(call, policies::kind(IS_OPERATOR), None)?;
-    Ok(reply_with(&losses_in(call, call.parameter("vhost"), vec![change])?))
-}
-
-pub(crate) fn import(call: &Call) -> Result<Reply> {
-    let (file, mut losses) = (call.json()?, Vec::new());
-    for (vhost, changes) in definitions::plan(call, &file)?.policies() {
-        losses.extend(losses_in(call, vhost, changes.clone())?);
-    }
-    Ok(reply_with(&losses))
+    preview_policy(call, policies::change(call, policies::kind(IS_OPERATOR), None)?)
 }

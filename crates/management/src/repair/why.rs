@@ -2,7 +2,12 @@
 
 use std::cmp::Reverse;
 
-use leveret_core::Origin;
+use leveret_core::inspect::explain::explain;
+use leveret_core::inspect::why::{diagnose_queue, recent_drops};
+use leveret_core::model::queue_settings;
+use leveret_core::model::queue_settings::Origin;
+use leveret_core::queue::report::{QueueReport, remembered_ids};
+use leveret_core::session::Session;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -24,27 +29,34 @@ struct Trial {
 }
 
 pub(crate) fn route(call: &Call) -> Result<Reply> {
-    let (session, trial) = (call.session()?, call.json::<Trial>()?);
+    let session = call.session()?;
+    let trial = call.json::<Trial>()?;
     let body = decode_payload(&trial.payload, trial.payload_encoding)?;
     let properties = encode_properties(&trial.properties)?;
-    Ok(Reply::json(json!(session.explain(exchanges::name(call), &trial.routing_key, &properties, &body)?)))
+    Ok(Reply::json(json!(explain(&session, exchanges::name(call), &trial.routing_key, &properties, &body)?)))
 }
 
 pub(crate) fn queue(call: &Call) -> Result<Reply> {
-    let (session, name) = (call.session()?, call.parameter("queue"));
-    let hindrances = session.diagnose_queue(name)?;
-    let found = session.vhost().queue(name).and_then(|queue| Some((queue.brief_report()?, queue)));
+    let session = call.session()?;
+    let name = call.parameter("queue");
+    let obstacles = diagnose_queue(&session, name)?;
+    let found = session.vhost().queue(name).and_then(|queue| Some((QueueReport::brief(&queue)?, queue)));
     let (report, queue) = found.ok_or_else(Error::not_found)?;
     let arguments = queue.arguments();
+    let history = queue.argument_history();
     call.one(|row| {
-        row.put("hindrances", hindrances).put("remembered_ids", queue.remembered_ids());
-        row.list("settings", queue.effective_settings(&arguments, &report.policies), |(key, value, origin), row| {
-            let origin = match origin {
-                Origin::Argument if queue.is_from_update(key, value) => "update",
-                other => queues::origin_name(other),
-            };
-            row.put("key", key).put("value", Shown(value)).put("origin", origin);
-        });
+        row.put("hindrances", obstacles).put("remembered_ids", remembered_ids(&queue));
+        row.list(
+            "settings",
+            queue_settings::effective(queue.queue_type(), &arguments, &report.policies),
+            |(key, value, origin), row| {
+                let origin = match origin {
+                    Origin::Argument if history.is_from_update(key, value) => "update",
+                    other => queues::origin_name(other),
+                };
+                row.put("key", key).put("value", Shown(value)).put("origin", origin);
+            },
+        );
     })
 }
 
@@ -52,13 +64,14 @@ pub(crate) fn drops(call: &Call) -> Result<Reply> {
     let mut drops = Vec::new();
     for vhost in call.vhosts() {
         // A tag can show a user a vhost in which they have no rights, and so may see no drops.
-        let Ok(session) = call.broker().session(call.caller.user().cloned(), vhost.name()) else { continue };
-        drops.extend(session.recent_drops().into_iter().map(|dropped| (vhost.name().clone(), dropped)));
+        let Ok(session) = Session::open(call.broker(), call.caller.identity(), vhost.name()) else { continue };
+        drops.extend(recent_drops(&session).into_iter().map(|dropped| (vhost.name().clone(), dropped)));
         drops.sort_by_key(|(_, dropped)| Reverse(dropped.time));
         drops.truncate(MOST_DROPS);
     }
     Ok(call.all(&drops, |(vhost, dropped), row| {
-        let (exchange, key) = dropped.address.as_ref().map(|(name, key)| (Shown::text(name), Shown::text(key))).unzip();
+        let exchange = dropped.address.as_ref().map(|(exchange, _)| Shown::text(exchange));
+        let key = dropped.address.as_ref().map(|(_, key)| Shown::text(key));
         row.put("vhost", vhost)
             .put("time", dropped.time)
             .put("count", dropped.count)

@@ -2,7 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_core::{Broker, Client, Counter, ExchangeReport, Millis, QueueReport};
+use leveret_core::broker::Broker;
+use leveret_core::queue::report::QueueReport;
+use leveret_core::runtime::client::Client;
+use leveret_core::runtime::counters::Counter;
+use leveret_core::vhost::ExchangeReport;
+use leveret_store::Timestamp;
 
 use super::Counts;
 use crate::process;
@@ -14,7 +19,7 @@ const MESSAGE_RATES: Query = ["msg_rates_age", "msg_rates_incr"];
 const DATA_RATES: Query = ["data_rates_age", "data_rates_incr"];
 const NODE_STATS: Query = ["node_stats_age", "node_stats_incr"];
 
-pub(super) type Sample<const N: usize> = (Millis, [u64; N]);
+pub(super) type Sample<const N: usize> = (Timestamp, [u64; N]);
 
 pub(crate) struct Figures<const N: usize> {
     /// Each with the name of the field that holds its rate.
@@ -24,11 +29,12 @@ pub(crate) struct Figures<const N: usize> {
 }
 
 impl<const N: usize> Figures<N> {
-    /// For each second, to one decimal place.
+    /// The change per second in each figure, to one decimal place.
     pub(super) fn rates_between(&self, (start, before): &Sample<N>, (end, after): &Sample<N>) -> [f64; N] {
-        // Lengths and resources fall, but a total does so only when its object has been replaced by another of the same name.
+        // Lengths and resources can fall. A total falls only when its object has been replaced by another of the same
+        // name, which must not show as a negative rate.
         let least = if matches!(self.query, LENGTHS | NODE_STATS) { f64::MIN } else { 0.0 };
-        std::array::from_fn(|index| match end.saturating_sub(*start) {
+        std::array::from_fn(|index| match end.since(*start).get() {
             0 => 0.0,
             span => ((after[index] as f64 - before[index] as f64) * 10_000.0 / span as f64).round().max(least) / 10.0,
         })
@@ -42,7 +48,7 @@ macro_rules! figures {
 }
 
 pub(crate) fn lengths_of(report: &QueueReport) -> [u64; 3] {
-    [report.all_messages, report.ready.count, report.held.count]
+    [report.all_messages, report.ready.count, report.unacked.count]
 }
 
 pub(crate) fn lengths([all, ready, unacknowledged]: [u64; 3]) -> Figures<3> {

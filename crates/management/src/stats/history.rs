@@ -5,7 +5,8 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
-use leveret_core::{ClientId, Millis};
+use leveret_core::runtime::client::ClientId;
+use leveret_store::Timestamp;
 
 use super::figures::{Figures, Sample};
 use super::{SAMPLE_INTERVAL, add};
@@ -29,7 +30,7 @@ impl Subject<'_> {
         self.ticks_kept() * SAMPLE_INTERVAL.as_secs()
     }
 
-    /// The more of a kind there can be, the shorter their history.
+    /// Kinds that can be numerous keep a shorter history, to bound the memory that it takes.
     fn ticks_kept(self) -> Tick {
         match self {
             Self::Broker | Self::Vhost(_) => MOST_TICKS,
@@ -57,7 +58,7 @@ impl Series {
 pub(crate) struct History {
     tick: Tick,
     /// When each recent tick was, newest first.
-    times: VecDeque<Millis>,
+    times: VecDeque<Timestamp>,
     /// By a 64-bit hash, so that no name is copied. A collision would cost only a wrong rate.
     series: HashMap<u64, Series>,
     hasher: RandomState,
@@ -68,14 +69,15 @@ impl History {
         self.hasher.hash_one((subject, N, figures.query[0]))
     }
 
-    pub(super) fn begin(&mut self, now: Millis) {
+    pub(super) fn begin(&mut self, now: Timestamp) {
         self.tick += 1;
         self.times.truncate(MOST_TICKS as usize);
         self.times.push_front(now);
     }
 
     pub(super) fn record<const N: usize>(&mut self, subject: Subject<'_>, figures: Figures<N>) {
-        let (key, tick) = (self.key(subject, &figures), self.tick);
+        let key = self.key(subject, &figures);
+        let tick = self.tick;
         if figures.values == [0; N] && !self.series.contains_key(&key) {
             return;
         }
@@ -100,19 +102,23 @@ impl History {
 
     /// The sum over `subjects`, `age` ticks ago.
     fn sample<const N: usize>(&self, subjects: &[Subject<'_>], figures: &Figures<N>, age: Tick) -> Option<Sample<N>> {
-        let (time, mut sum) = (*self.times.get(age as usize)?, [0; N]);
+        let time = *self.times.get(age as usize)?;
+        let mut sum = [0; N];
         let series = subjects.iter().filter_map(|subject| self.series.get(&self.key(*subject, figures)));
-        series.for_each(|series| add(&mut sum, series.at(self.tick - age)));
+        for series in series {
+            add(&mut sum, series.at(self.tick - age));
+        }
         Some((time, sum))
     }
 
-    /// Between the last two ticks.
+    /// The rate of each figure between the last two ticks.
     pub(super) fn rates<const N: usize>(&self, subjects: &[Subject<'_>], figures: &Figures<N>) -> [f64; N] {
         let ends = self.sample(subjects, figures, 1).zip(self.sample(subjects, figures, 0));
         ends.map_or([0.0; N], |(before, after)| figures.rates_between(&before, &after))
     }
 
-    /// Newest first, and further apart than `step` if there would otherwise be more than `most`.
+    /// The samples of the last `age` ticks, newest first. They are `step` ticks apart, or further if there would
+    /// otherwise be more than `most`.
     pub(super) fn samples<const N: usize>(
         &self,
         subjects: &[Subject<'_>],
@@ -138,7 +144,7 @@ mod tests {
     fn after(values: impl IntoIterator<Item = u64>) -> History {
         let mut history = History::default();
         for (index, value) in values.into_iter().enumerate() {
-            history.begin(index as u64 * 5000);
+            history.begin(Timestamp::from_millis(index as u64 * 5000));
             history.record(SUBJECT, lengths([value; 3]));
             history.forget_the_rest();
         }
@@ -153,7 +159,8 @@ mod tests {
     fn a_long_history_keeps_just_what_can_be_asked_for() {
         let history = after((0..200).map(|tick| tick * 10));
         let samples = history.samples(&[SUBJECT], &lengths([0; 3]), 1000, 1, 100);
-        let expected: Vec<_> = (187..200).rev().map(|tick| (tick * 5000, [tick * 10; 3])).collect();
+        let expected: Vec<_> =
+            (187..200).rev().map(|tick| (Timestamp::from_millis(tick * 5000), [tick * 10; 3])).collect();
         assert_eq!(samples, expected);
         assert_eq!(history.rates(&[SUBJECT], &lengths([0; 3])), [2.0; 3]);
         assert_eq!(words(&history), 13 * 4);
@@ -175,7 +182,7 @@ mod tests {
         assert_eq!(words(&after([0; 5])), 0);
         let mut history = after((0..100).map(|tick| tick.min(50)));
         assert_eq!(words(&history), 4);
-        history.begin(500_000);
+        history.begin(Timestamp::from_millis(500_000));
         history.forget_the_rest();
         assert_eq!(words(&history), 0);
     }

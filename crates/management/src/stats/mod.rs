@@ -6,6 +6,8 @@ mod traffic;
 
 use std::time::Duration;
 
+use leveret_core::queue::report::QueueReport;
+
 use self::figures::Figures;
 pub(crate) use self::history::{History, Subject};
 pub(crate) use self::traffic::{Counts, Traffic, add};
@@ -18,16 +20,19 @@ pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 const MOST_SAMPLES_IN_LIST: u64 = 50_000;
 
 pub(crate) fn sample(management: &Management) {
-    let (broker, clients) = (&management.broker, management.broker.clients());
+    let broker = &management.broker;
+    let clients = management.broker.clients.all();
     let vhosts = management.traffic.by_vhost(broker);
     let mut history = management.history.write();
     history.begin(broker.now());
     history.record(Subject::Broker, figures::churn(broker));
     history.record(Subject::Broker, figures::resources(broker));
     for (vhost, counts) in vhosts {
-        let (name, mut lengths) = (&**vhost.name(), [0; 3]);
+        let name = &**vhost.name();
+        let mut lengths = [0; 3];
         for queue in vhost.queues() {
-            let (subject, report) = (Subject::Queue(name, queue.name()), queue.brief_report().unwrap_or_default());
+            let subject = Subject::Queue(name, queue.name());
+            let report = QueueReport::brief(&queue).unwrap_or_default();
             add(&mut lengths, figures::lengths_of(&report));
             history.record(subject, figures::lengths(figures::lengths_of(&report)));
             history.record(subject, figures::queue_traffic(&report));
@@ -56,6 +61,7 @@ impl Call {
         let [age, step] = figures.query.map(|name| Some(self.number::<u64>(name)? / SAMPLE_INTERVAL.as_secs()));
         let most = MOST_SAMPLES_IN_LIST / row.list_len.max(1) as u64;
         let samples = age.map(|age| history.samples(subjects, &figures, age, step.unwrap_or(1), most));
+        // The sampler needs the lock, and writing the rows can take a while.
         drop(history);
         for (index, (name, details)) in figures.names.iter().enumerate() {
             row.put(name, figures.values[index]).object(details, |row| {

@@ -4,14 +4,18 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use leveret_core::{Broker, Counter, Vhost};
+use leveret_core::broker::Broker;
+use leveret_core::runtime::counters::Counter;
+use leveret_core::vhost::Vhost;
 use parking_lot::Mutex;
 
 /// Indexed by [`Counter`].
 pub(crate) type Counts = [u64; Counter::COUNT];
 
 pub(crate) fn add<const N: usize>(sum: &mut [u64; N], values: [u64; N]) {
-    sum.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+    for (sum, value) in sum.iter_mut().zip(values) {
+        *sum += value;
+    }
 }
 
 #[derive(Default)]
@@ -19,24 +23,27 @@ pub(crate) struct Traffic(Mutex<Seen>);
 
 #[derive(Default)]
 struct Seen {
-    /// The highest counts of each vhost, by its address, which the weak pointer keeps from being reused.
+    /// The highest counts of each vhost. The key is the vhost's address in memory, so that a new vhost of the same name
+    /// starts afresh. The weak pointer keeps that address from being reused.
     highest: HashMap<usize, (Weak<Vhost>, Counts)>,
     /// Everything that any vhost's counts have risen by.
     total: Counts,
 }
 
 impl Traffic {
-    /// Sorted by name.
+    /// Each vhost with its counts, sorted by name.
     pub(crate) fn by_vhost(&self, broker: &Broker) -> Vec<(Arc<Vhost>, Counts)> {
         // Closed channels are read first. One that closes meanwhile is then missed once, but never counted twice.
         let read_closed = |vhost: Arc<Vhost>| (vhost.clone(), vhost.retired.read());
         let mut vhosts: Vec<_> = broker.vhosts().into_iter().map(read_closed).collect();
-        for client in broker.clients() {
+        for client in broker.clients.all() {
             if let Ok(index) = vhosts.binary_search_by(|(vhost, _)| vhost.name().cmp(&client.vhost)) {
                 let (_, counts) = &mut vhosts[index];
                 counts[Counter::BytesReceived as usize] += client.bytes_received.load(Relaxed);
                 counts[Counter::BytesSent as usize] += client.bytes_sent.load(Relaxed);
-                client.channels().iter().for_each(|channel| add(counts, channel.counters.read()));
+                for channel in client.channels() {
+                    add(counts, channel.counters.read());
+                }
             }
         }
         let Seen { highest, total } = &mut *self.0.lock();
@@ -52,7 +59,7 @@ impl Traffic {
         vhosts
     }
 
-    /// Deleted vhosts included.
+    /// The counts of the whole broker, including those of vhosts that have been deleted.
     pub(crate) fn total(&self, broker: &Broker) -> Counts {
         self.by_vhost(broker);
         self.0.lock().total

@@ -4,11 +4,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use leveret_codec::methods::{access, basic, channel, confirm, exchange, queue, tx};
 use leveret_codec::{Control, Exception, FieldTable, ReplyCode, ShortString};
-use leveret_core::{Arguments, Binding, ExchangeSpec, Kind, Name, Position, QueueSpec};
+use leveret_core::model::arguments::Arguments;
+use leveret_core::model::binding::Binding;
+use leveret_core::model::delivery::RequeueCause;
+use leveret_core::model::exchange_spec::ExchangeSpec;
+use leveret_core::model::names::{Kind, Name};
+use leveret_core::model::queue_spec::QueueSpec;
+use leveret_core::session::consuming::ConsumeRequest;
+use leveret_store::Position;
 
-use super::settling::not_transactional;
 use super::{Channel, Mode, Phase};
-use crate::connection::Link;
+use crate::connection::{ConnectionContext, narration};
 
 /// The reply, unless the client asked for none, and when it may be sent.
 type Answer = (Option<Control>, Position);
@@ -49,13 +55,18 @@ fn binding(
 }
 
 impl Channel {
-    pub(super) fn handle_control(&mut self, control: Control, link: &mut Link) -> Result<(), Exception> {
+    pub(super) fn handle_control(
+        &mut self,
+        control: Control,
+        connection: &mut ConnectionContext,
+    ) -> Result<(), Exception> {
+        narration::received(connection.peer(), self.number, &control);
         let (reply, durable_at) = match control {
-            Control::Basic(method) => self.handle_basic(method, link),
-            Control::Queue(method) => self.handle_queue(method, link),
-            Control::Exchange(method) => handle_exchange(method, link),
-            Control::Channel(method) => self.handle_channel(method, link),
-            Control::Tx(method) => self.handle_transaction(method, link),
+            Control::Basic(method) => self.handle_basic(method, connection),
+            Control::Queue(method) => self.handle_queue(method, connection),
+            Control::Exchange(method) => handle_exchange(method, connection),
+            Control::Channel(method) => self.handle_channel(method, connection),
+            Control::Tx(method) => self.handle_transaction(method, connection),
             Control::Confirm(confirm::AMQPMethod::Select(select)) => self.select_confirms(select.nowait),
             // From AMQP 0-8. Some clients still send it.
             Control::Access(access::AMQPMethod::Request(_)) => {
@@ -63,7 +74,9 @@ impl Channel {
             }
             Control::Confirm(_) | Control::Access(_) | Control::Connection(_) => Err(unimplemented()),
         }?;
-        reply.into_iter().for_each(|reply| self.reply(reply, durable_at, link));
+        if let Some(reply) = reply {
+            self.reply(reply, durable_at, connection);
+        }
         Ok(())
     }
 
@@ -73,7 +86,11 @@ impl Channel {
         chosen.ok_or_else(|| ReplyCode::NotFound.because("no previously declared queue"))
     }
 
-    fn handle_channel(&mut self, method: channel::AMQPMethod, link: &mut Link) -> Result<Answer, Exception> {
+    fn handle_channel(
+        &mut self,
+        method: channel::AMQPMethod,
+        connection: &mut ConnectionContext,
+    ) -> Result<Answer, Exception> {
         use channel::AMQPMethod::*;
         match method {
             Open(_) => Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),
@@ -81,7 +98,7 @@ impl Channel {
             Flow(_) => Err(ReplyCode::NotImplemented.because("active=false")),
             Close(_) => {
                 self.phase = Phase::Closed;
-                answer(false, Control::Channel(CloseOk(channel::CloseOk {})), self.release(link))
+                answer(false, Control::Channel(CloseOk(channel::CloseOk {})), self.release(connection))
             }
             // It answers a close of the previous channel with this number, which crossed the client's own.
             CloseOk(_) => Ok(Answer::default()),
@@ -89,24 +106,26 @@ impl Channel {
         }
     }
 
-    fn handle_basic(&mut self, method: basic::AMQPMethod, link: &mut Link) -> Result<Answer, Exception> {
+    fn handle_basic(
+        &mut self,
+        method: basic::AMQPMethod,
+        connection: &mut ConnectionContext,
+    ) -> Result<Answer, Exception> {
         use basic::AMQPMethod::*;
         match method {
             Qos(qos) => {
-                let is_shared = qos.global && link.session.broker().config().allows_global_qos;
-                if !is_shared {
-                    self.handle.prefetch_count.store(qos.prefetch_count.into(), Relaxed);
-                }
-                // As in RabbitMQ, a limit for each consumer lifts the one that they shared.
-                let shared = if is_shared { qos.prefetch_count } else { 0 };
-                if self.handle.global_prefetch_count() != u32::from(shared) {
-                    self.handle.set_global_prefetch_count(shared);
-                    self.sources.resume_all(link.now);
-                }
+                self.consuming.set_prefetch(&connection.session, qos.prefetch_count, qos.global, connection.now);
                 at_once(Control::Basic(QosOk(basic::QosOk {})))
             }
             Consume(consume) => {
-                let consumer_tag = (*self.consume(&consume, link)?).into();
+                let request = ConsumeRequest {
+                    arguments: Arguments::new(&consume.arguments)?,
+                    queue: &self.queue_name(&consume.queue)?,
+                    tag: consume.consumer_tag.as_str(),
+                    no_ack: consume.no_ack,
+                    exclusive: consume.exclusive,
+                };
+                let consumer_tag = (*self.consuming.consume(&connection.session, request, connection.now)?).into();
                 answer(
                     consume.nowait,
                     Control::Basic(ConsumeOk(basic::ConsumeOk { consumer_tag })),
@@ -114,17 +133,17 @@ impl Channel {
                 )
             }
             Cancel(basic::Cancel { consumer_tag, nowait }) => {
-                let durable_at = self.cancel(consumer_tag.as_str(), link);
+                let durable_at = self.consuming.cancel(consumer_tag.as_str(), &mut connection.turn());
                 answer(nowait, Control::Basic(CancelOk(basic::CancelOk { consumer_tag })), durable_at)
             }
             // Some clients answer our `basic.cancel`.
             CancelOk(_) => Ok(Answer::default()),
-            Get(get) => self.handle_get(get, link).map(|()| Answer::default()),
+            Get(get) => self.handle_get(get, connection).map(|()| Answer::default()),
             Recover(basic::Recover { requeue }) | RecoverAsync(basic::RecoverAsync { requeue }) => {
                 if !requeue {
                     return Err(ReplyCode::NotImplemented.because("requeue=false"));
                 }
-                self.recover(leveret_core::Return::Declined, link);
+                self.consuming.recover(&connection.session, RequeueCause::Declined, connection.now);
                 answer(
                     matches!(method, RecoverAsync(_)),
                     Control::Basic(RecoverOk(basic::RecoverOk {})),
@@ -135,9 +154,9 @@ impl Channel {
         }
     }
 
-    fn handle_queue(&mut self, method: queue::AMQPMethod, link: &Link) -> Result<Answer, Exception> {
+    fn handle_queue(&mut self, method: queue::AMQPMethod, connection: &ConnectionContext) -> Result<Answer, Exception> {
         use queue::AMQPMethod::*;
-        let session = &link.session;
+        let session = &connection.session;
         let queue_binding = |queue: &ShortString, exchange, key: &ShortString, arguments| {
             let destination = self.queue_name(queue)?;
             let routing_key = if queue.is_empty() && key.is_empty() { destination.clone() } else { name(key) };
@@ -146,13 +165,16 @@ impl Channel {
         match &method {
             Declare(declare) => {
                 let done = if declare.passive {
-                    session.find_queue(&self.queue_name(&declare.queue)?, link.now)?
+                    session.find_queue(&self.queue_name(&declare.queue)?, connection.now)?
                 } else {
                     let queue::Declare { durable, exclusive, auto_delete, .. } = *declare;
-                    let (name, arguments) = (name(&declare.queue), Arguments::new(&declare.arguments)?);
-                    session.declare_queue(QueueSpec { name, durable, exclusive, auto_delete, arguments }, link.now)?
+                    let name = name(&declare.queue);
+                    let arguments = Arguments::new(&declare.arguments)?;
+                    session
+                        .declare_queue(QueueSpec { name, durable, exclusive, auto_delete, arguments }, connection.now)?
                 };
-                let (message_count, consumer_count) = (wire_count(done.value.messages), done.value.consumers as u32);
+                let message_count = wire_count(done.value.counts.messages);
+                let consumer_count = done.value.counts.consumers as u32;
                 let reply =
                     DeclareOk(queue::DeclareOk { queue: (*done.value.name).into(), message_count, consumer_count });
                 self.last_declared_queue = Some(done.value.name);
@@ -173,7 +195,7 @@ impl Channel {
                 answer(false, Control::Queue(UnbindOk(queue::UnbindOk {})), done.durable_at)
             }
             Purge(purge) => {
-                let done = session.purge_queue(&self.queue_name(&purge.queue)?, link.now)?;
+                let done = session.purge_queue(&self.queue_name(&purge.queue)?, connection.now)?;
                 answer(
                     purge.nowait,
                     Control::Queue(PurgeOk(queue::PurgeOk { message_count: wire_count(done.value) })),
@@ -197,11 +219,15 @@ impl Channel {
                 return Err(ReplyCode::PreconditionFailed.because("cannot switch from tx to confirm mode"));
             }
         }
-        self.handle.confirms.store(true, Relaxed);
+        self.consuming.handle().confirms.store(true, Relaxed);
         answer(nowait, Control::Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})), Position::default())
     }
 
-    fn handle_transaction(&mut self, method: tx::AMQPMethod, link: &mut Link) -> Result<Answer, Exception> {
+    fn handle_transaction(
+        &mut self,
+        method: tx::AMQPMethod,
+        connection: &mut ConnectionContext,
+    ) -> Result<Answer, Exception> {
         use tx::AMQPMethod::*;
         match method {
             Select(_) => {
@@ -212,31 +238,54 @@ impl Channel {
                         return Err(ReplyCode::PreconditionFailed.because("cannot switch from confirm to tx mode"));
                     }
                 }
-                self.handle.is_transactional.store(true, Relaxed);
+                self.consuming.handle().is_transactional.store(true, Relaxed);
                 at_once(Control::Tx(SelectOk(tx::SelectOk {})))
             }
-            Commit(_) => answer(false, Control::Tx(CommitOk(tx::CommitOk {})), self.commit(link)?),
-            Rollback(_) if self.roll_back() => at_once(Control::Tx(RollbackOk(tx::RollbackOk {}))),
-            Rollback(_) => Err(not_transactional()),
+            Commit(_) => answer(false, Control::Tx(CommitOk(tx::CommitOk {})), self.commit(connection)?),
+            Rollback(_) => {
+                let Mode::Transactional(transaction) = &mut self.mode else { return Err(not_transactional()) };
+                transaction.roll_back(&mut self.consuming);
+                at_once(Control::Tx(RollbackOk(tx::RollbackOk {})))
+            }
             _ => Err(unimplemented()),
         }
     }
+
+    /// Returns when the commit is durable.
+    fn commit(&mut self, connection: &mut ConnectionContext) -> Result<Position, Exception> {
+        let Mode::Transactional(transaction) = &mut self.mode else { return Err(not_transactional()) };
+        let (batch, effects) = transaction.commit(&connection.session, &mut self.consuming, connection.now);
+        connection.backpressure |= effects.backpressure;
+        self.report_outcomes(&batch, connection);
+        if batch.iter().any(|publication| publication.is_refused) {
+            return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
+        }
+        Ok(effects.durable_at)
+    }
 }
 
-fn handle_exchange(method: exchange::AMQPMethod, link: &Link) -> Result<Answer, Exception> {
+fn not_transactional() -> Exception {
+    ReplyCode::PreconditionFailed.because("channel is not transactional")
+}
+
+fn handle_exchange(method: exchange::AMQPMethod, connection: &ConnectionContext) -> Result<Answer, Exception> {
     use exchange::AMQPMethod::*;
-    let session = &link.session;
+    let session = &connection.session;
     match method {
         Declare(declare) => {
             let durable_at = if declare.passive {
                 session.find_exchange(declare.exchange.as_str())?.durable_at
             } else {
                 let exchange::Declare { durable, auto_delete, internal, .. } = declare;
-                let (name, kind, arguments) =
-                    (name(&declare.exchange), name(&declare.kind), Arguments::new(&declare.arguments)?);
-                session
-                    .declare_exchange(ExchangeSpec { name, kind, durable, auto_delete, internal, arguments })?
-                    .durable_at
+                let spec = ExchangeSpec {
+                    name: name(&declare.exchange),
+                    kind: name(&declare.kind),
+                    durable,
+                    auto_delete,
+                    internal,
+                    arguments: Arguments::new(&declare.arguments)?,
+                };
+                session.declare_exchange(spec)?.durable_at
             };
             answer(declare.nowait, Control::Exchange(DeclareOk(exchange::DeclareOk {})), durable_at)
         }

@@ -1,38 +1,35 @@
 //! A channel: frames in, in order, and what they ask for carried out.
 //!
 //! Publishes and settlements gather while frames keep coming for this channel, and go to the queues as one batch. When
-//! a request has to wait (for a sync, a read or an alarm), the channel sets its later frames aside, and the
+//! a request has to wait (for a sync, a read or an alarm), the channel puts its later frames off, and the
 //! connection's other channels carry on.
 
-mod confirms;
 mod consuming;
 mod methods;
 mod publishing;
-mod settling;
-mod unacked;
-
-use std::sync::Arc;
 
 use leveret_codec::methods::basic;
 use leveret_codec::methods::channel::{self, AMQPMethod as ChannelMethod};
 use leveret_codec::{Control, Exception, Frame, FrameKind, Method, MethodId, Publish, ReplyCode, encode};
-use leveret_core::{ChannelHandle, Name, Position, Publication, ReplyAddress, Transaction};
+use leveret_core::model::names::Name;
+use leveret_core::model::publication::Publication;
+use leveret_core::session::Session;
+use leveret_core::session::confirms::Confirms;
+use leveret_core::session::consuming::Consuming;
+use leveret_core::session::transaction::Transaction;
+use leveret_store::Position;
 
-use self::confirms::Confirms;
-use self::consuming::Sources;
 use self::publishing::Content;
-use self::settling::Settled;
-use self::unacked::Unacked;
-use crate::connection::Link;
+use crate::connection::{ConnectionContext, narration};
 
-/// With this much set aside by its waiting channels, a connection is not read any further.
-const MOST_PARKED_BYTES: usize = 64 * 1024;
+/// With this much put off by its waiting channels, a connection is not read any further.
+const MOST_DEFERRED_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
     Open,
-    /// The next frame can be neither handled nor set aside yet.
-    Stalled,
+    /// The next frame can be neither handled nor put off yet.
+    InputMustWait,
     Closed,
 }
 
@@ -55,41 +52,40 @@ enum Wait {
     Output,
 }
 
+impl Wait {
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Sync(..) | Self::Cancel(_) => "a sync",
+            Self::Get(_) => "a message on disk",
+            Self::Alarm => "an alarm to clear",
+            Self::Output => "the client to read its replies",
+        }
+    }
+}
+
 enum Mode {
     Plain,
     Confirming(Confirms),
     /// With what the next commit will apply.
-    Transactional(Box<Uncommitted>),
-}
-
-#[derive(Default)]
-struct Uncommitted {
-    publishes: Transaction,
-    mandatory: Vec<bool>,
-    settlements: Vec<Settled>,
+    Transactional(Box<Transaction>),
 }
 
 pub(crate) struct Channel {
-    handle: Arc<ChannelHandle>,
     number: u16,
     phase: Phase,
     mode: Mode,
     wait: Option<Wait>,
-    parked: Vec<u8>,
-    is_watched: bool,
+    /// The frames that came during the wait.
+    deferred: Vec<u8>,
+    /// Whether it is among the connection's `waiting_channels`.
+    is_listed_as_waiting: bool,
     last_declared_queue: Option<Name>,
-
     content: Content,
-    /// The current batch, and for each message whether it is mandatory.
+    /// The current batch.
     publications: Vec<Publication>,
-    mandatory: Vec<bool>,
-    settlements: Vec<Settled>,
-
-    sources: Sources,
-    /// Consumers whose queue is gone, to be cancelled after the reply that is waiting.
-    orphans: Vec<u16>,
-    unacked: Unacked,
-    reply_consumer: Option<(Name, ReplyAddress)>,
+    pub(crate) consuming: Consuming,
+    /// The slots of consumers whose queue is gone, to be cancelled after the reply that is waiting.
+    cancellations_due: Vec<u16>,
 }
 
 pub(crate) fn misplaced(kind: FrameKind, channel: u16) -> Exception {
@@ -97,56 +93,59 @@ pub(crate) fn misplaced(kind: FrameKind, channel: u16) -> Exception {
 }
 
 impl Channel {
-    pub(crate) fn new(handle: Arc<ChannelHandle>) -> Self {
-        Self {
-            number: handle.number,
-            handle,
+    pub(crate) fn open(session: &Session, number: u16) -> Result<Self, Exception> {
+        Ok(Self {
+            number,
             phase: Phase::Open,
             mode: Mode::Plain,
             wait: None,
-            parked: Vec::new(),
-            is_watched: false,
+            deferred: Vec::new(),
+            is_listed_as_waiting: false,
             last_declared_queue: None,
             content: Content::default(),
             publications: Vec::new(),
-            mandatory: Vec::new(),
-            settlements: Vec::new(),
-            sources: Sources::default(),
-            orphans: Vec::new(),
-            unacked: Unacked::default(),
-            reply_consumer: None,
-        }
+            consuming: Consuming::open(session, number)?,
+            cancellations_due: Vec::new(),
+        })
     }
 
     /// Handles frames from the front of `input` for as long as they are this channel's. An error ends the connection.
     #[inline]
-    pub(crate) fn handle_frames(&mut self, input: &mut &[u8], link: &mut Link) -> Result<Status, Exception> {
-        let mut is_stalled = false;
+    pub(crate) fn handle_frames(
+        &mut self,
+        input: &mut &[u8],
+        connection: &mut ConnectionContext,
+    ) -> Result<Status, Exception> {
+        let was_waiting = self.wait.is_some();
+        let mut is_input_waiting = false;
         // A frame that cannot be parsed is left for the connection to report.
-        while let Some(frame) = Frame::first(input, link.frame_max)
+        while let Some(frame) = Frame::first(input, connection.frame_max)
             && frame.channel == self.number
             && !(self.phase == Phase::Closed && self.wait.is_none())
         {
             let (bytes, rest) = input.split_at(frame.wire_len());
             if self.wait.is_some() {
-                is_stalled = link.parked_bytes >= MOST_PARKED_BYTES || self.phase == Phase::Closed;
-                if is_stalled {
+                is_input_waiting = connection.deferred_bytes >= MOST_DEFERRED_BYTES || self.phase == Phase::Closed;
+                if is_input_waiting {
                     break;
                 }
-                self.parked.extend_from_slice(bytes);
-                link.parked_bytes += bytes.len();
+                self.deferred.extend_from_slice(bytes);
+                connection.deferred_bytes += bytes.len();
             } else {
-                match self.handle_frame(frame, link) {
+                match self.handle_frame(frame, connection) {
                     Ok(true) => {}
                     Ok(false) => continue,
-                    Err(exception) => self.fail(exception, link)?,
+                    Err(exception) => self.fail(exception, connection)?,
                 }
             }
             *input = rest;
         }
-        self.flush(link).or_else(|exception| self.fail(exception, link))?;
-        self.watch(link);
-        Ok(if is_stalled { Status::Stalled } else { self.status() })
+        self.flush(connection).or_else(|exception| self.fail(exception, connection))?;
+        if let Some(wait) = self.wait.as_ref().filter(|_| !was_waiting) {
+            narration::waiting(connection.peer(), self.number, wait.reason());
+        }
+        self.list_if_waiting(connection);
+        Ok(if is_input_waiting { Status::InputMustWait } else { self.status() })
     }
 
     fn status(&self) -> Status {
@@ -155,47 +154,49 @@ impl Channel {
 
     /// Returns false if the frame is to be handled after the wait that this has begun.
     #[inline(always)]
-    fn handle_frame(&mut self, frame: Frame<'_>, link: &mut Link) -> Result<bool, Exception> {
+    fn handle_frame(&mut self, frame: Frame<'_>, connection: &mut ConnectionContext) -> Result<bool, Exception> {
         if self.phase != Phase::Open {
             if frame.kind == FrameKind::Method {
-                self.handle_while_closing(frame.payload, link);
+                self.handle_while_closing(frame.payload, connection);
             }
             return Ok(true);
         }
         match frame.kind {
-            FrameKind::Body => self.handle_body(frame.payload, link)?,
-            FrameKind::Header => self.handle_header(frame.payload, link)?,
+            FrameKind::Body => self.handle_body(frame.payload, connection)?,
+            FrameKind::Header => self.handle_header(frame.payload, connection)?,
             FrameKind::Heartbeat => return Err(misplaced(frame.kind, frame.channel)),
             // Nearly every method is a publish, and going through `Method` would be a tenth of its cost.
             FrameKind::Method
                 if let Some(publish) = Publish::decode(frame.payload)
-                    && !link.session.broker().alarms.is_raised() =>
+                    && !connection.session.broker().alarms.is_raised() =>
             {
                 self.content.begin(&publish).map_err(|exception| exception.during(MethodId::PUBLISH))?;
             }
             FrameKind::Method => {
                 let method = Method::decode(frame.payload)?;
                 let id = method.id();
-                return self.handle_method(method, link).map_err(|exception| exception.during(id));
+                return self.handle_method(method, connection).map_err(|exception| exception.during(id));
             }
         }
         Ok(true)
     }
 
     #[inline]
-    fn handle_method(&mut self, method: Method<'_>, link: &mut Link) -> Result<bool, Exception> {
+    fn handle_method(&mut self, method: Method<'_>, connection: &mut ConnectionContext) -> Result<bool, Exception> {
         self.content.require_none()?;
         let wait = match &method {
             // It gets this far only under an alarm. If that has cleared meanwhile, the frame is simply handled again.
-            Method::Publish(_) => link.session.broker().alarms.is_raised().then_some(Wait::Alarm),
+            Method::Publish(_) => connection.session.broker().alarms.is_raised().then_some(Wait::Alarm),
             Method::Settle(settle) => return self.handle_settle(*settle).map(|()| true),
             Method::Deliver(_) => return Err(methods::unimplemented()),
-            Method::Control(_) => link.is_choked().then_some(Wait::Output),
+            Method::Control(_) => connection.has_unread_replies().then_some(Wait::Output),
         };
-        self.flush(link).or_else(|exception| self.fail(exception, link))?;
-        let wait = wait.or_else(|| self.wait_before_cancel(&method, link));
+        self.flush(connection).or_else(|exception| self.fail(exception, connection))?;
+        let wait = wait.or_else(|| self.wait_before_cancel(&method, connection));
         match (self.phase, wait, method) {
-            (Phase::Open, None, Method::Control(control)) => return self.handle_control(*control, link).map(|()| true),
+            (Phase::Open, None, Method::Control(control)) => {
+                return self.handle_control(*control, connection).map(|()| true);
+            }
             (Phase::Open, wait, _) => self.wait = wait,
             // The batch has closed the channel, and the method is looked at again in that light.
             _ => {}
@@ -203,12 +204,12 @@ impl Channel {
         Ok(false)
     }
 
-    fn handle_while_closing(&mut self, method: &[u8], link: &mut Link) {
+    fn handle_while_closing(&mut self, method: &[u8], connection: &mut ConnectionContext) {
         let Ok(Method::Control(control)) = Method::decode(method) else { return };
         match *control {
             Control::Channel(ChannelMethod::CloseOk(_)) => self.phase = Phase::Closed,
             Control::Channel(ChannelMethod::Close(_)) => {
-                link.send(self.number, &Control::Channel(ChannelMethod::CloseOk(channel::CloseOk {})));
+                connection.send(self.number, &Control::Channel(ChannelMethod::CloseOk(channel::CloseOk {})));
                 self.phase = Phase::Closed;
             }
             _ => {}
@@ -217,92 +218,106 @@ impl Channel {
 
     /// Publishes go first: a crash must not keep an ack and lose the publish that came before it.
     #[inline]
-    fn flush(&mut self, link: &mut Link) -> Result<(), Exception> {
+    fn flush(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
         if !self.publications.is_empty() {
-            self.flush_publications(link).map_err(|exception| exception.during(MethodId::PUBLISH))?;
+            self.flush_publications(connection).map_err(|exception| exception.during(MethodId::PUBLISH))?;
         }
-        if !self.settlements.is_empty() {
-            self.flush_settlements(link);
+        narration::settled(connection.peer(), self.number, self.consuming.pending_settlements());
+        self.consuming.flush_settlements(&connection.session, connection.now);
+        if let Mode::Transactional(transaction) = &self.mode {
+            transaction.report(&self.consuming);
         }
-        self.report_uncommitted();
         Ok(())
     }
 
     /// Closes the channel, or passes on an exception that must close the connection.
     #[cold]
-    fn fail(&mut self, exception: Exception, link: &mut Link) -> Result<(), Exception> {
+    fn fail(&mut self, exception: Exception, connection: &mut ConnectionContext) -> Result<(), Exception> {
         // What came before the fault stands, unless it holds an earlier fault.
-        let exception = self.flush(link).err().unwrap_or(exception);
+        let exception = self.flush(connection).err().unwrap_or(exception);
         if exception.code.is_hard() {
             return Err(exception);
         }
-        self.send_confirms(link);
-        self.release(link);
-        let client = &self.handle.client;
-        let (peer, user, vhost) = (client.details.peer, &*client.user.name, &*client.vhost);
+        self.send_confirms(connection);
+        self.release(connection);
+        let peer = connection.peer();
+        let user = &*connection.client.user;
+        let vhost = &*connection.client.vhost;
         tracing::warn!(%peer, user, vhost, channel = self.number, reason = exception.to_string(), "channel closed");
-        encode::close(link.out(), self.number, &exception);
-        (self.phase, self.wait) = (Phase::Closing, None);
+        encode::close(connection.out(), self.number, &exception);
+        self.phase = Phase::Closing;
+        self.wait = None;
         Ok(())
     }
 
     /// Gives up everything that the channel holds. Returns when the deletions that follow from that are durable.
-    pub(crate) fn release(&mut self, link: &mut Link) -> Position {
-        let durable_at = self.cancel_all(link);
-        self.content.abandon(link);
-        self.roll_back();
-        self.mode = Mode::Plain;
-        self.requeue_all(link);
-        link.session.close_channel(self.number);
+    pub(crate) fn release(&mut self, connection: &mut ConnectionContext) -> Position {
+        let durable_at = self.consuming.cancel_all(&mut connection.turn());
+        connection.unfinished_bytes -= std::mem::take(&mut self.content).unfinished_bytes();
+        if let Mode::Transactional(mut transaction) = std::mem::replace(&mut self.mode, Mode::Plain) {
+            transaction.roll_back(&mut self.consuming);
+        }
+        self.consuming.release(&connection.session, connection.now);
         durable_at
     }
 
     /// Sends `reply` once `durable_at` is synced, and nothing else on this channel before it.
-    fn reply(&mut self, reply: Control, durable_at: Position, link: &mut Link) {
-        if durable_at <= link.synced() {
-            link.send(self.number, &reply);
+    fn reply(&mut self, reply: Control, durable_at: Position, connection: &mut ConnectionContext) {
+        if durable_at <= connection.synced() {
+            connection.send(self.number, &reply);
         } else {
             self.wait = Some(Wait::Sync(durable_at, Box::new(reply)));
         }
     }
 
-    fn watch(&mut self, link: &mut Link) {
-        if !self.is_watched && (self.wait.is_some() || self.awaited_position().is_some()) {
-            self.is_watched = true;
-            link.watched.push(self.number);
+    fn list_if_waiting(&mut self, connection: &mut ConnectionContext) {
+        if !self.is_listed_as_waiting && (self.wait.is_some() || self.awaited_position().is_some()) {
+            self.is_listed_as_waiting = true;
+            connection.waiting_channels.push(self.number);
         }
     }
 
-    /// Sends confirms, and goes on with the frames that were set aside if the wait is over.
-    pub(crate) fn attend(&mut self, link: &mut Link) -> Result<Status, Exception> {
-        self.is_watched = false;
-        self.send_confirms(link);
+    /// Sends confirms, and goes on with the frames that were put off if the wait is over.
+    pub(crate) fn attend(&mut self, connection: &mut ConnectionContext) -> Result<Status, Exception> {
+        self.is_listed_as_waiting = false;
+        self.send_confirms(connection);
         match self.wait.take() {
-            Some(Wait::Sync(durable_at, reply)) => self.reply(*reply, durable_at, link),
-            Some(Wait::Get(get)) => {
-                self.handle_get(get, link).or_else(|exception| self.fail(exception.during(MethodId::GET), link))?
-            }
-            Some(Wait::Cancel(position)) if position > link.synced() => self.wait = Some(Wait::Cancel(position)),
+            Some(Wait::Sync(durable_at, reply)) => self.reply(*reply, durable_at, connection),
+            Some(Wait::Get(get)) => self
+                .handle_get(get, connection)
+                .or_else(|exception| self.fail(exception.during(MethodId::GET), connection))?,
+            Some(Wait::Cancel(position)) if position > connection.synced() => self.wait = Some(Wait::Cancel(position)),
             Some(Wait::Alarm | Wait::Output | Wait::Cancel(_)) | None => {}
         }
-        std::mem::take(&mut self.orphans).into_iter().for_each(|slot| self.handle_queue_gone(slot, link));
-        if self.wait.is_none() && !self.parked.is_empty() {
-            let parked = std::mem::take(&mut self.parked);
-            // The frames are within the limit already, so any that must wait again are kept as they are.
-            let (mut rest, others) =
-                (&parked[..], std::mem::replace(&mut link.parked_bytes, MOST_PARKED_BYTES) - parked.len());
-            self.handle_frames(&mut rest, link)?;
-            link.parked_bytes = others + rest.len();
-            self.parked = rest.to_vec();
+        for slot in std::mem::take(&mut self.cancellations_due) {
+            self.handle_queue_gone(slot, connection);
         }
-        self.watch(link);
+        if self.wait.is_none() && !self.deferred.is_empty() {
+            let deferred = std::mem::take(&mut self.deferred);
+            let of_other_channels = connection.deferred_bytes - deferred.len();
+            // With the allowance used up, a frame that must wait again stays in `rest`, and is not copied twice.
+            connection.deferred_bytes = MOST_DEFERRED_BYTES;
+            let mut rest = &deferred[..];
+            self.handle_frames(&mut rest, connection)?;
+            connection.deferred_bytes = of_other_channels + rest.len();
+            self.deferred = rest.to_vec();
+        }
+        self.list_if_waiting(connection);
         Ok(self.status())
     }
 
     /// Frames that came after the channel's end, for a new channel with the same number.
-    pub(crate) fn into_leftovers(self, link: &mut Link) -> Vec<u8> {
-        link.parked_bytes -= self.parked.len();
-        self.parked
+    pub(crate) fn into_leftovers(self, connection: &mut ConnectionContext) -> Vec<u8> {
+        connection.deferred_bytes -= self.deferred.len();
+        self.deferred
+    }
+
+    pub(crate) fn deferred_bytes(&self) -> usize {
+        self.deferred.len()
+    }
+
+    pub(crate) fn unfinished_bytes(&self) -> u64 {
+        self.content.unfinished_bytes()
     }
 
     pub(crate) fn is_waiting(&self) -> bool {

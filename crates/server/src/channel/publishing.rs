@@ -2,11 +2,15 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_codec::{ContentHeader, Exception, MethodId, Publish, ReplyCode, encode};
-use leveret_core::{Counter, Draft, Publication};
+use leveret_codec::{ContentHeader, Exception, MethodId, Publish, ReplyCode, Settle, Verdict, encode};
+use leveret_core::model::message::MessageBuilder;
+use leveret_core::model::publication::Publication;
+use leveret_core::runtime::channel::ChannelHandle;
+use leveret_core::runtime::counters::Counter;
+use leveret_core::session::confirms::Confirm;
 
 use super::{Channel, Mode};
-use crate::connection::Link;
+use crate::connection::ConnectionContext;
 
 /// The message that is arriving.
 #[derive(Default)]
@@ -23,7 +27,7 @@ enum Expects {
     #[default]
     Method,
     Header,
-    Body(Draft),
+    Body(MessageBuilder),
 }
 
 impl Content {
@@ -52,45 +56,51 @@ impl Content {
         self.address.clear();
         self.address.extend_from_slice(publish.exchange);
         self.address.extend_from_slice(publish.routing_key);
-        (self.exchange_len, self.is_mandatory, self.expects) =
-            (publish.exchange.len(), publish.mandatory, Expects::Header);
+        self.exchange_len = publish.exchange.len();
+        self.is_mandatory = publish.mandatory;
+        self.expects = Expects::Header;
         Ok(())
     }
 
-    pub(super) fn abandon(&mut self, link: &mut Link) {
-        if let Expects::Body(draft) = std::mem::take(&mut self.expects) {
-            link.unfinished_bytes -= draft.body_len() as u64;
-        }
+    /// The size of the body that has been begun, if one has.
+    pub(super) fn unfinished_bytes(&self) -> u64 {
+        if let Expects::Body(message) = &self.expects { message.body_len() as u64 } else { 0 }
     }
 }
 
 impl Channel {
     #[inline]
-    pub(super) fn handle_header(&mut self, payload: &[u8], link: &mut Link) -> Result<(), Exception> {
+    pub(super) fn handle_header(
+        &mut self,
+        payload: &[u8],
+        connection: &mut ConnectionContext,
+    ) -> Result<(), Exception> {
         if !matches!(self.content.expects, Expects::Header) {
             return Err(self.content.out_of_order("non method"));
         }
-        let draft = self.begin_message(payload, link).map_err(|exception| exception.during(MethodId::PUBLISH))?;
-        link.unfinished_bytes += draft.body_len() as u64;
-        let is_empty = draft.missing() == 0;
-        self.content.expects = Expects::Body(draft);
-        if is_empty { self.handle_body(&[], link) } else { Ok(()) }
+        let message =
+            self.begin_message(payload, connection).map_err(|exception| exception.during(MethodId::PUBLISH))?;
+        connection.unfinished_bytes += message.body_len() as u64;
+        let is_empty = message.missing() == 0;
+        self.content.expects = Expects::Body(message);
+        if is_empty { self.handle_body(&[], connection) } else { Ok(()) }
     }
 
     #[inline]
-    fn begin_message(&self, payload: &[u8], link: &Link) -> Result<Draft, Exception> {
+    fn begin_message(&self, payload: &[u8], connection: &ConnectionContext) -> Result<MessageBuilder, Exception> {
         let header = ContentHeader::decode(payload)?;
-        let (size, most) = (header.body_size, link.max_unfinished_bytes);
+        let size = header.body_size;
+        let most = connection.max_unfinished_bytes;
         // One message on its own, or one that is too large anyway, is for the limit on message size to judge.
-        if link.unfinished_bytes > 0
-            && size <= link.session.broker().config().max_message_bytes
-            && link.unfinished_bytes + size > most
+        if connection.unfinished_bytes > 0
+            && size <= connection.session.broker().config().max_message_bytes
+            && connection.unfinished_bytes + size > most
         {
             let detail = format!("the unfinished messages of this connection exceed max_unfinished_bytes ({most})");
             return Err(ReplyCode::ResourceError.because(detail));
         }
-        let reply_address = self.reply_consumer.as_ref().map(|(_, address)| address);
-        link.session.begin_message(
+        let reply_address = self.consuming.reply_address();
+        connection.session.begin_message(
             self.content.address.split_at(self.content.exchange_len),
             header.properties,
             size,
@@ -99,74 +109,90 @@ impl Channel {
     }
 
     #[inline]
-    pub(super) fn handle_body(&mut self, part: &[u8], link: &mut Link) -> Result<(), Exception> {
-        let Expects::Body(draft) = &mut self.content.expects else {
+    pub(super) fn handle_body(&mut self, part: &[u8], connection: &mut ConnectionContext) -> Result<(), Exception> {
+        let Expects::Body(message) = &mut self.content.expects else {
             return Err(self.content.out_of_order("non method"));
         };
-        if part.len() > draft.missing() {
-            let detail = format!("the body is longer than the {} bytes that its header announced", draft.body_len());
+        if part.len() > message.missing() {
+            let detail = format!("the body is longer than the {} bytes that its header announced", message.body_len());
             return Err(ReplyCode::FrameError.because(detail).during(MethodId::PUBLISH));
         }
-        draft.put(part);
-        if draft.missing() == 0
-            && let Expects::Body(draft) = std::mem::take(&mut self.content.expects)
+        message.put(part);
+        if message.missing() == 0
+            && let Expects::Body(message) = std::mem::take(&mut self.content.expects)
         {
-            link.unfinished_bytes -= draft.body_len() as u64;
-            self.publications.push(Publication::new(draft.finish(link.now)));
-            self.mandatory.push(self.content.is_mandatory);
+            connection.unfinished_bytes -= message.body_len() as u64;
+            let mut publication = Publication::new(message.finish(connection.now));
+            publication.is_mandatory = self.content.is_mandatory;
+            self.publications.push(publication);
         }
         Ok(())
     }
 
-    pub(super) fn flush_publications(&mut self, link: &mut Link) -> Result<(), Exception> {
-        let (mut batch, mandatory) = (std::mem::take(&mut self.publications), std::mem::take(&mut self.mandatory));
-        let published = if let Mode::Transactional(uncommitted) = &mut self.mode {
-            uncommitted.mandatory.extend(mandatory);
-            uncommitted.publishes.publish(&link.session, batch)
+    pub(super) fn flush_publications(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
+        let mut batch = std::mem::take(&mut self.publications);
+        let published = if let Mode::Transactional(transaction) = &mut self.mode {
+            transaction.publish(&connection.session, batch)
         } else {
             let can_nack = matches!(self.mode, Mode::Confirming(_));
-            let (load, published) = link.session.publish(self.number, &mut batch, can_nack, link.now);
-            link.load |= load;
-            self.report_outcomes(&batch, &mandatory, link);
+            let (backpressure, published) =
+                connection.session.publish(self.number, &mut batch, can_nack, connection.now);
+            connection.backpressure |= backpressure;
+            self.report_outcomes(&batch, connection);
             published
         };
         // A settlement that followed a failed publish must not stand: the client may be relying on their order.
-        published.inspect_err(|_| self.unacked.restore(self.settlements.drain(..).map(|settled| settled.delivery)))
+        published.inspect_err(|_| self.consuming.undo_settlements())
     }
 
-    /// Returns the mandatory messages that reached no queue, and then confirms.
-    pub(super) fn report_outcomes(&mut self, batch: &[Publication], mandatory: &[bool], link: &mut Link) {
-        let mut returned = 0;
-        for (publication, is_mandatory) in batch.iter().zip(mandatory) {
-            if !publication.is_routed && *is_mandatory {
-                let parts = publication.message.parts();
-                encode::return_unroutable(link.out(), self.number, parts.exchange, parts.routing_key);
-                link.send_content(self.number, &publication.message, &parts, None);
-                returned += 1;
-            }
-        }
-        let (counters, count) = (&self.handle.counters, batch.len() as u64);
-        counters.add_published(batch, returned);
-        if let Mode::Confirming(confirms) = &mut self.mode {
-            counters.add(Counter::PublishedWithConfirm, count);
-            confirms.add(
-                batch.iter().map(|publication| (publication.is_refused, publication.durable_at)),
-                |settle, count| {
-                    counters.add(Counter::Confirmed, count.into());
-                    encode::settle(link.out(), self.number, settle);
-                },
+    /// Returns the mandatory messages that reached no queue, and then confirms what needs no sync.
+    pub(super) fn report_outcomes(&mut self, batch: &[Publication], connection: &mut ConnectionContext) {
+        let channel = self.number;
+        if let Some(first) = batch.first() {
+            tracing::debug!(
+                peer = %connection.peer(),
+                channel,
+                messages = batch.len(),
+                unroutable = batch.iter().filter(|publication| !publication.is_routed).count(),
+                refused = batch.iter().filter(|publication| publication.is_refused).count(),
+                first_exchange = ?String::from_utf8_lossy(first.message.parts().exchange),
+                first_routing_key = ?String::from_utf8_lossy(first.message.parts().routing_key),
+                "published"
             );
-            self.handle.unconfirmed.store(confirms.unconfirmed(), Relaxed);
+        }
+        let mut returned = 0;
+        for Publication { message, .. } in batch.iter().filter(|own| own.is_mandatory && !own.is_routed) {
+            let parts = message.parts();
+            encode::return_unroutable(connection.out(), channel, parts.exchange, parts.routing_key);
+            connection.output.put_content(channel, message, &parts, None, connection.frame_max);
+            returned += 1;
+        }
+        let handle = self.consuming.handle();
+        handle.counters.add_published(batch, returned);
+        if let Mode::Confirming(confirms) = &mut self.mode {
+            handle.counters.add(Counter::PublishedWithConfirm, batch.len() as u64);
+            confirms.add(batch, |confirm| send_confirm(handle, confirm, connection));
+            handle.unconfirmed.store(confirms.unconfirmed(), Relaxed);
         }
     }
 
-    pub(crate) fn send_confirms(&mut self, link: &mut Link) {
+    /// Confirms what has become durable.
+    pub(crate) fn send_confirms(&mut self, connection: &mut ConnectionContext) {
         if let Mode::Confirming(confirms) = &mut self.mode
-            && let Some((settle, count)) = confirms.take_durable(link.synced())
+            && let Some(confirm) = confirms.take_durable(connection.synced())
         {
-            encode::settle(link.out(), self.number, settle);
-            self.handle.counters.add(Counter::Confirmed, count.into());
-            self.handle.unconfirmed.store(confirms.unconfirmed(), Relaxed);
+            let handle = self.consuming.handle();
+            send_confirm(handle, confirm, connection);
+            handle.unconfirmed.store(confirms.unconfirmed(), Relaxed);
         }
     }
+}
+
+#[inline]
+fn send_confirm(channel: &ChannelHandle, confirm: Confirm, connection: &mut ConnectionContext) {
+    let Confirm { tag, count, is_ack } = confirm;
+    tracing::debug!(peer = %connection.peer(), channel = channel.number, messages = count, is_ack, "confirmed");
+    channel.counters.add(Counter::Confirmed, count.into());
+    let verdict = if is_ack { Verdict::Ack } else { Verdict::Nack { requeue: false } };
+    encode::settle(connection.out(), channel.number, Settle { delivery_tag: tag.0, multiple: count > 1, verdict });
 }

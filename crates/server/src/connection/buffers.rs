@@ -6,7 +6,9 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::BufMut;
-use leveret_core::Gather;
+use leveret_codec::{Value, encode};
+use leveret_core::model::message::{Message, MessageParts};
+use leveret_store::Gather;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::Socket;
@@ -67,7 +69,7 @@ impl Input {
         self.0.drain(..len);
     }
 
-    pub(super) fn rest(&mut self) {
+    pub(super) fn release_memory(&mut self) {
         give_back(&mut self.0);
     }
 }
@@ -80,8 +82,30 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    /// The header and body frames of a message, with a header added if one is given.
+    #[inline(always)]
+    pub(crate) fn put_content(
+        &mut self,
+        channel: u16,
+        message: &Message,
+        parts: &MessageParts<'_>,
+        added_header: Option<(&[u8], Value<'_>)>,
+        frame_max: u32,
+    ) {
+        match added_header {
+            None => encode::content_header(&mut self.frames.bytes, channel, parts.body.len(), parts.properties),
+            Some((key, value)) => {
+                let mut properties = Vec::new();
+                parts.encode_with_header(key, value, &mut properties);
+                encode::content_header(&mut self.frames.bytes, channel, parts.body.len(), &properties);
+            }
+        }
+        let put = |frames: &mut Gather, range| frames.put(message.payload(), &parts.body[range]);
+        encode::body_frames(&mut self.frames, channel, parts.body.len(), frame_max, put);
+    }
+
     /// Makes room for a batch of deliveries.
-    pub(super) fn expect_much(&mut self) {
+    pub(super) fn reserve_for_deliveries(&mut self) {
         borrow(&mut self.frames.bytes);
     }
 
@@ -93,14 +117,17 @@ impl Output {
         total: &mut u64,
     ) -> Poll<io::Result<()>> {
         while self.written < self.frames.len() {
-            let (mut slices, mut count, mut skip) = ([IoSlice::new(&[]); SLICES_PER_WRITE], 0, self.written);
+            let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+            let mut count = 0;
+            let mut skip = self.written;
             let unwritten = self.frames.pieces().filter_map(|piece| {
                 let rest = piece.get(skip..).filter(|rest| !rest.is_empty());
                 skip = skip.saturating_sub(piece.len());
                 rest
             });
             for (slice, piece) in slices.iter_mut().zip(unwritten) {
-                (*slice, count) = (IoSlice::new(piece), count + 1);
+                *slice = IoSlice::new(piece);
+                count += 1;
             }
             let socket = Pin::new(&mut *socket);
             let len = ready!(match &slices[..count] {
@@ -118,7 +145,7 @@ impl Output {
         AsyncWrite::poll_flush(Pin::new(socket), context)
     }
 
-    pub(super) fn rest(&mut self) {
+    pub(super) fn release_memory(&mut self) {
         if self.frames.is_empty() {
             give_back(&mut self.frames.bytes);
             self.frames.bytes.shrink_to(SMALL_REMAINDER_BYTES / 4);

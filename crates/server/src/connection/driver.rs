@@ -9,20 +9,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use leveret_codec::encode;
-use leveret_core::{Load, NEVER, Session};
+use leveret_codec::{Value, encode};
+use leveret_core::runtime::client::Client;
+use leveret_core::session::Session;
+use leveret_store::{Backpressure, Millis, Timestamp};
 use tokio::time::{Instant, Sleep, timeout};
 
 use super::buffers::{Input, Output};
 use super::heartbeat::{Beat, Heartbeat};
 use super::protocol::Protocol;
-use super::{CLOSE_TIMEOUT, Ending, Link, Socket};
+use super::{CLOSE_TIMEOUT, ConnectionContext, Ending, Socket, narration};
 use crate::settings::ConnectionLimits;
 
 /// What a connection may send while the disk is behind, so that a quiet publisher is not held for a busy one.
 const GRACE_BYTES: u64 = 32 * 1024;
-/// Where frames have no limit, one may be as large as this or as the largest message.
-const LARGE_FRAME_BYTES: u32 = 16 << 20;
+const LONGEST_SLEEP: Millis = Millis::new(86_400_000);
 
 pub(super) struct Driver {
     protocol: Protocol,
@@ -30,9 +31,9 @@ pub(super) struct Driver {
     heartbeat: Heartbeat,
     timer: Pin<Box<Sleep>>,
     /// The consumer timeout that the timer was set for. `None` if it needs setting.
-    timer_set_for: Option<u64>,
+    timer_set_for: Option<Timestamp>,
     /// Whether `input` starts with a frame that had to wait.
-    is_stalled: bool,
+    is_input_waiting: bool,
     has_input_ended: bool,
     received: u64,
     /// What `received` was when the disk last kept up with this connection's publishes.
@@ -40,27 +41,28 @@ pub(super) struct Driver {
     sent: u64,
 }
 
+/// How a turn has left the socket's input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    /// We are not reading it, so the client cannot be blamed for silence.
+    Paused,
+    Drained,
+    MayHaveMore,
+}
+
 impl Driver {
     pub(super) async fn new(session: Session, input: Input, limits: &ConnectionLimits) -> Self {
-        let client = session.client();
-        let name = client
-            .details
-            .properties
-            .get("connection_name")
-            .and_then(|name| name.as_string())
-            .map(String::from_utf8_lossy);
-        tracing::info!(peer = %client.details.peer, user = &*client.user.name, vhost = &*client.vhost, name = name.as_deref(), "connection opened");
-        let (now, waker) = (Instant::now(), poll_fn(|context| Poll::Ready(context.waker().clone())).await);
-        let heartbeat = Heartbeat::new(client.details.heartbeat_seconds, now);
-        let largest_frame = LARGE_FRAME_BYTES.max(session.broker().config().max_message_bytes as u32);
-        let mut link = Link::new(session, limits, waker);
-        if !(1..=largest_frame).contains(&link.frame_max) {
-            link.frame_max = largest_frame;
-        }
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        let connection = ConnectionContext::new(session, limits, waker);
+        let Client { details, user, vhost, .. } = &*connection.client;
+        let name = details.properties.get("connection_name").and_then(Value::as_string).map(String::from_utf8_lossy);
+        tracing::info!(peer = %details.peer, user = &**user, vhost = &**vhost, name = name.as_deref(), "connection opened");
+        let now = Instant::now();
+        let heartbeat = Heartbeat::new(details.heartbeat_seconds, now);
         Self {
             heartbeat,
-            protocol: Protocol::new(link),
-            is_stalled: !input.0.is_empty(),
+            protocol: Protocol::new(connection),
+            is_input_waiting: !input.0.is_empty(),
             input,
             timer: Box::pin(tokio::time::sleep_until(now)),
             timer_set_for: None,
@@ -85,49 +87,50 @@ impl Driver {
         };
         if let Ending::Refused(_) = ending {
             // Confirming what we can spares the client from sending it again.
-            let synced = self.protocol.link.session.broker().synced(self.protocol.last_unconfirmed());
+            let synced = self.protocol.connection.session.broker().synced(self.protocol.last_unconfirmed());
             let _ = Box::pin(timeout(CLOSE_TIMEOUT / 3, synced)).await;
             self.protocol.send_last_confirms();
         }
         self.protocol.release();
-        let link = &mut self.protocol.link;
-        ending.log(link.session.client().details.peer, Some(&link.session));
+        let connection = &mut self.protocol.connection;
+        ending.log(connection.peer(), Some(&connection.client));
         self.input.0.clear();
-        (ending, self.input, std::mem::take(&mut link.output))
+        (ending, self.input, std::mem::take(&mut connection.output))
     }
 
     /// Ready if there is more to do at once.
     fn turn(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Poll<Result<(), Ending>> {
-        self.protocol.link.now = self.protocol.link.session.broker().now();
-        self.protocol.handle_events()?;
-        let reopened = self.protocol.attend_to_channels()?;
+        let reopened = self.protocol.begin_turn()?;
         if !reopened.is_empty() {
             self.input.0.splice(..0, reopened);
-            self.is_stalled = true;
+            self.is_input_waiting = true;
         }
-        let (is_listening, mut has_more) = self.read(socket, context)?;
+        let reading = self.read(socket, context)?;
+        let mut has_more = reading == Reading::MayHaveMore;
         // Now, so that the disk works during the deliveries, and goes from one batch straight on to the next.
-        self.protocol.link.session.broker().store().request_sync(self.protocol.last_unconfirmed());
+        self.protocol.connection.session.broker().store().request_sync(self.protocol.last_unconfirmed());
         if has_more {
             self.give_way_to_journal();
         }
         self.protocol.handle_events()?;
         self.protocol.send_deliveries();
-        self.check_timer(context, is_listening)?;
+        self.check_timer(context, reading != Reading::Paused)?;
         self.protocol.prepare_to_sleep();
 
-        let link = &mut self.protocol.link;
-        let was_choked = link.is_choked();
-        if link.output.poll_write(socket, context, &mut self.sent)?.is_ready() {
-            link.delivery_bytes = 0;
-            has_more |= was_choked || self.protocol.has_mail();
+        let connection = &mut self.protocol.connection;
+        let had_unread_replies = connection.has_unread_replies();
+        if connection.output.poll_write(socket, context, &mut self.sent)?.is_ready() {
+            connection.delivery_bytes = 0;
+            has_more |= had_unread_replies || self.protocol.has_deliveries();
+        } else {
+            narration::waiting(connection.peer(), 0, "the client to read");
         }
-        let link = &mut self.protocol.link;
-        link.session.client().bytes_received.store(self.received, Relaxed);
-        link.session.client().bytes_sent.store(self.sent, Relaxed);
-        self.input.rest();
-        link.output.rest();
-        has_more |= !link.events.is_empty();
+        let connection = &mut self.protocol.connection;
+        connection.client.bytes_received.store(self.received, Relaxed);
+        connection.client.bytes_sent.store(self.sent, Relaxed);
+        self.input.release_memory();
+        connection.output.release_memory();
+        has_more |= connection.inbox.has_events();
         if self.has_input_ended && (self.protocol.is_blocked() || !self.protocol.has_unfinished_requests()) {
             return Poll::Ready(Err(Ending::socket_closed()));
         }
@@ -135,31 +138,35 @@ impl Driver {
     }
 
     fn give_way_to_journal(&self) {
-        if self.protocol.link.load.journal {
+        if self.protocol.connection.backpressure.journal {
             leveret_store::give_way();
         }
     }
 
-    /// Returns whether the socket is being read at all, and whether it may have more.
-    fn read(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Result<(bool, bool), Ending> {
-        if self.is_stalled {
+    fn read(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Result<Reading, Ending> {
+        if self.is_input_waiting {
             self.handle_input()?;
         }
         // A second read finds the socket empty without a system call, and asks to be woken.
         for _ in 0..2 {
-            let link = &mut self.protocol.link;
-            let store = link.session.broker().store();
-            let is_congested = store.is_congested(link.load);
+            let connection = &mut self.protocol.connection;
+            let store = connection.session.broker().store();
+            let is_congested = store.is_congested(connection.backpressure);
             let must_wait = is_congested && self.received - self.received_uncongested >= GRACE_BYTES;
-            if self.is_stalled || self.has_input_ended || must_wait && store.hold_if_congested(link.load, &link.waker) {
-                return Ok((false, false));
+            if self.is_input_waiting || self.has_input_ended {
+                return Ok(Reading::Paused);
             }
-            let is_ahead = is_congested || store.is_ahead_of_readers(link.load);
+            if must_wait && store.hold_if_congested(connection.backpressure, &connection.waker) {
+                narration::waiting(connection.peer(), 0, "the disk to catch up");
+                return Ok(Reading::Paused);
+            }
+            let is_ahead = is_congested || store.is_ahead_of_readers(connection.backpressure);
             let Poll::Ready((len, is_full)) = self.input.poll_read(socket, context, is_ahead)? else {
-                return Ok((true, false));
+                return Ok(Reading::Drained);
             };
             if !is_congested {
-                (link.load, self.received_uncongested) = (Load::default(), self.received);
+                connection.backpressure = Backpressure::default();
+                self.received_uncongested = self.received;
             }
             self.has_input_ended = len == 0;
             self.received += len as u64;
@@ -168,36 +175,36 @@ impl Driver {
                 break;
             }
         }
-        Ok((true, true))
+        Ok(Reading::MayHaveMore)
     }
 
     fn handle_input(&mut self) -> Result<(), Ending> {
         let mut rest = &self.input.0[..];
-        self.is_stalled = !self.protocol.handle_input(&mut rest)?;
+        self.is_input_waiting = !self.protocol.handle_input(&mut rest)?;
         self.input.consume(self.input.0.len() - rest.len());
         Ok(())
     }
 
     fn check_timer(&mut self, context: &mut Context<'_>, is_listening: bool) -> Result<(), Ending> {
-        while self.timer_set_for != Some(self.protocol.link.timeout_check) || self.timer.is_elapsed() {
+        while self.timer_set_for != Some(self.protocol.connection.inbox.next_timeout_check) || self.timer.is_elapsed() {
             let now = Instant::now();
             // A client that is not read because it does not read shows that it lives by taking some of its output.
-            let is_choked = self.protocol.link.is_choked();
-            let signs_of_life = self.received + if is_choked { self.sent } else { 0 };
-            match self.heartbeat.check(now, signs_of_life, self.sent, is_listening || is_choked) {
+            let has_unread_replies = self.protocol.connection.has_unread_replies();
+            let signs_of_life = self.received + if has_unread_replies { self.sent } else { 0 };
+            match self.heartbeat.check(now, signs_of_life, self.sent, is_listening || has_unread_replies) {
                 Beat::PeerIsDead => return Err(Ending::Dropped("missed heartbeats from the client".into())),
-                Beat::Send if self.protocol.link.output.frames.is_empty() => {
-                    encode::heartbeat(self.protocol.link.out())
+                Beat::Send if self.protocol.connection.output.frames.is_empty() => {
+                    encode::heartbeat(self.protocol.connection.out())
                 }
                 _ => {}
             }
             self.protocol.check_consumer_timeouts();
-            let link = &self.protocol.link;
-            let wait =
-                if link.timeout_check == NEVER { 86_400_000 } else { link.timeout_check.saturating_sub(link.now) + 1 };
-            let deadline = now + Duration::from_millis(wait);
+            let connection = &self.protocol.connection;
+            let wait = connection.inbox.next_timeout_check.since(connection.now).min(LONGEST_SLEEP);
+            // The broker's clock is rounded down, so without this the timer could fire just too early.
+            let deadline = now + Duration::from(wait) + Duration::from_millis(1);
             self.timer.as_mut().reset(self.heartbeat.deadline().map_or(deadline, |tick| tick.min(deadline)));
-            self.timer_set_for = Some(link.timeout_check);
+            self.timer_set_for = Some(connection.inbox.next_timeout_check);
             if self.timer.as_mut().poll(context).is_pending() {
                 break;
             }

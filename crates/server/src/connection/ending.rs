@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use leveret_codec::methods::connection::{self, AMQPMethod as Connection};
 use leveret_codec::{Control, Exception, Frame, FrameKind, ReplyCode, encode};
-use leveret_core::Session;
+use leveret_core::runtime::client::Client;
 use tokio::io::AsyncWriteExt;
 
 use super::Socket;
@@ -48,8 +48,8 @@ impl Ending {
         Self::Dropped("the client closed the socket without connection.close".into())
     }
 
-    pub(super) fn log(&self, peer: SocketAddr, session: Option<&Session>) {
-        let (user, vhost) = session.map(|session| (&*session.client().user.name, &**session.vhost().name())).unzip();
+    pub(super) fn log(&self, peer: SocketAddr, client: Option<&Client>) {
+        let (user, vhost) = client.map(|client| (&*client.user, &*client.vhost)).unzip();
         match self {
             Self::Probe => tracing::debug!(%peer, "connection closed before a login"),
             Self::ByClient { reason, .. } => tracing::info!(%peer, user, vhost, reason, "connection closed"),
@@ -113,11 +113,11 @@ pub(super) async fn say_goodbye(
             input.consume(input.0.len() - rest.len());
             is_answered |= len == 0;
         }
-        input.rest();
+        input.release_memory();
         std::task::ready!(output.poll_write(socket, context, &mut 0))?;
         if is_answered { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
     })
     .await?;
-    output.rest();
+    output.release_memory();
     socket.shutdown().await
 }

@@ -1,19 +1,25 @@
 //! From the protocol header to `connection.open-ok`.
 
+use std::net::SocketAddr;
+
 use futures_util::{SinkExt, StreamExt};
 use leveret_codec::methods::connection::{self, AMQPMethod as Connection};
 use leveret_codec::{
     Control, Exception, FRAME_MIN_BYTES, FieldTable, FieldValue, FrameCodec, FrameKind, Method, MethodId,
     PROTOCOL_HEADER, ReplyCode, TransportError, Value,
 };
-use leveret_core::{Arguments, ClientDetails, RABBITMQ_VERSION, Session, VERSION};
+use leveret_core::model::arguments::Arguments;
+use leveret_core::runtime::client::ClientDetails;
+use leveret_core::session::Session;
+use leveret_core::{RABBITMQ_VERSION, VERSION};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::SemaphorePermit;
 use tokio_util::codec::Framed;
 
 use super::login::Offer;
-use super::{Ending, Ends, Shared, Socket};
+use super::{Ending, Ends, Shared, Socket, narration};
 use crate::listener::is_disconnection;
+use crate::settings::ConnectionLimits;
 use crate::tls::{self, Stream};
 
 /// The greeting of AMQP 0-9, which clients of 0-9-1 have sent too.
@@ -47,7 +53,11 @@ pub(super) struct Opened<'a> {
     pub(super) admission: SemaphorePermit<'a>,
 }
 
-type Frames<'a, S> = Framed<&'a mut S, FrameCodec>;
+/// A socket that is read and written a frame at a time.
+struct Frames<'a, S> {
+    framed: Framed<&'a mut S, FrameCodec>,
+    peer: SocketAddr,
+}
 
 impl From<TransportError> for Ending {
     fn from(error: TransportError) -> Self {
@@ -71,7 +81,8 @@ impl<'b> Handshake<'_, 'b> {
         let tls = tls::details(socket).map(Box::new);
         let offer = Offer::new(limits, socket);
         let frame_max = Some(limits.initial_frame_max).filter(|bytes| *bytes > 0).unwrap_or(LARGE_INITIAL_FRAME_BYTES);
-        let frames = &mut Framed::with_capacity(socket, FrameCodec { frame_max }, 512);
+        let framed = Framed::with_capacity(socket, FrameCodec { frame_max }, 512);
+        let frames = &mut Frames { framed, peer: ends.peer };
 
         // Some probes greet the broker, and leave once it has answered.
         send(frames, Connection::Start(start(shared, &offer))).await.map_err(|_| Ending::Probe)?;
@@ -85,7 +96,7 @@ impl<'b> Handshake<'_, 'b> {
             other => other,
         })?;
 
-        let (channel_max, frame_max, heartbeat) = (limits.channel_max, limits.frame_max, limits.heartbeat_seconds);
+        let ConnectionLimits { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = *limits;
         send(frames, Connection::Tune(connection::Tune { channel_max, frame_max, heartbeat })).await?;
         let Connection::TuneOk(tuned) = receive(frames).await? else { return Err(out_of_order("tune-ok")) };
         check_negotiated("frame_max", tuned.frame_max, FRAME_MIN_BYTES, frame_max)?;
@@ -107,9 +118,10 @@ impl<'b> Handshake<'_, 'b> {
             channel_max: tuned.channel_max,
             heartbeat_seconds: tuned.heartbeat,
         };
-        let session = broker.connect(user, open.virtual_host.as_str(), details).map_err(|error| error.during(OPEN))?;
+        let session =
+            Session::connect(broker, user, open.virtual_host.as_str(), details).map_err(|error| error.during(OPEN))?;
         send(frames, Connection::OpenOk(connection::OpenOk {})).await?;
-        Ok(Opened { session, input: frames.read_buffer().to_vec(), admission })
+        Ok(Opened { session, input: frames.framed.read_buffer().to_vec(), admission })
     }
 }
 
@@ -128,7 +140,9 @@ async fn expect_protocol_header(socket: &mut impl Socket) -> Result<(), Ending> 
 }
 
 async fn send(frames: &mut Frames<'_, impl Socket>, method: Connection) -> Result<(), Ending> {
-    Ok(frames.send((0, Control::Connection(method))).await?)
+    let method = Control::Connection(method);
+    narration::sent(frames.peer, 0, &method);
+    Ok(frames.framed.send((0, method)).await?)
 }
 
 async fn receive(frames: &mut Frames<'_, impl Socket>) -> Result<Connection, Ending> {
@@ -137,7 +151,7 @@ async fn receive(frames: &mut Frames<'_, impl Socket>) -> Result<Connection, End
 
 async fn receive_unless_gone(frames: &mut Frames<'_, impl Socket>) -> Result<Option<Connection>, Ending> {
     loop {
-        let frame = match frames.next().await {
+        let frame = match frames.framed.next().await {
             None => return Ok(None),
             Some(Err(TransportError::Io(error))) if is_disconnection(&error) => return Ok(None),
             Some(frame) => frame?,
@@ -148,6 +162,7 @@ async fn receive_unless_gone(frames: &mut Frames<'_, impl Socket>) -> Result<Opt
             _ => None,
         };
         let Some(Method::Control(control)) = method else { break };
+        narration::received(frames.peer, 0, &control);
         match *control {
             Control::Connection(Connection::Close(close)) => {
                 send(frames, Connection::CloseOk(connection::CloseOk {})).await?;
@@ -165,8 +180,11 @@ fn out_of_order(expected: &str) -> Ending {
 }
 
 fn start(Shared { broker, limits, .. }: &Shared, offer: &Offer<'_>) -> connection::Start {
-    let (mut capabilities, mut server_properties) = (FieldTable::default(), FieldTable::default());
-    CAPABILITIES.into_iter().for_each(|name| _ = capabilities.insert(name.into(), true.into()));
+    let mut capabilities = FieldTable::default();
+    for name in CAPABILITIES {
+        capabilities.insert(name.into(), true.into());
+    }
+    let mut server_properties = FieldTable::default();
     server_properties.insert("capabilities".into(), capabilities.into());
     for (key, text) in [
         ("cluster_name", &*broker.cluster_name()),

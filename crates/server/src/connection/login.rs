@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use leveret_codec::methods::connection::StartOk;
 use leveret_codec::{Exception, ReplyCode, Table, Value};
-use leveret_core::{Broker, LoginError, User};
+use leveret_core::access::identity::Identity;
+use leveret_core::access::verifier::LoginError;
+use leveret_core::broker::Broker;
 
 use super::{Ending, Ends};
 use crate::settings::{ConnectionLimits, GUEST};
@@ -52,7 +54,7 @@ impl<'a> Offer<'a> {
         broker: &Broker,
         start_ok: &StartOk,
         ends: Ends,
-    ) -> Result<(&'static str, Arc<User>), Ending> {
+    ) -> Result<(&'static str, Arc<Identity>), Ending> {
         let chosen = start_ok.mechanism.as_str();
         let mechanism = self.names().find(|name| *name == chosen);
         let mechanism = mechanism

@@ -1,30 +1,33 @@
 //! One task for each connection: its handshake, then its turns, and its ending.
 
 mod buffers;
+mod context;
 mod driver;
 mod ending;
 mod handshake;
 mod heartbeat;
-mod link;
 mod login;
+pub(crate) mod narration;
 mod protocol;
 mod proxy;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_core::Broker;
+use leveret_core::broker::Broker;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::buffers::{Input, Output};
+pub(crate) use self::context::ConnectionContext;
 use self::driver::Driver;
 use self::ending::{Ending, say_goodbye};
 use self::handshake::{Handshake, Opened};
-pub(crate) use self::link::Link;
 use crate::listener::{Accepted, is_disconnection};
 use crate::settings::ConnectionLimits;
 use crate::tls::{self, Stream, Tls};

@@ -4,45 +4,41 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use leveret_codec::methods::channel::{self, AMQPMethod as ChannelMethod};
-use leveret_codec::methods::connection::{self, AMQPMethod as Connection};
+use leveret_codec::methods::connection::{AMQPMethod as Connection, Blocked, Unblocked, UpdateSecretOk};
 use leveret_codec::{Control, Exception, Frame, FrameKind, Method, ReplyCode};
-use leveret_core::{Event, Mailbox, NEVER, Position};
+use leveret_core::runtime::mailbox::Event;
+use leveret_core::session::inbox::Incoming;
+use leveret_store::{Position, Timestamp};
 
-use super::Ending;
 use super::handshake::has_capability;
-use super::link::Link;
+use super::{ConnectionContext, Ending, narration};
 use crate::channel::{Channel, Status};
 
 /// Deliveries are encoded until the output is this large.
 const OUTPUT_BATCH_BYTES: usize = 256 * 1024;
 
-/// With a mailbox's worth held back for a sync, no more is taken.
-fn waits_for_disk(link: &Link) -> bool {
-    link.unsynced.iter().map(|run| run.bytes).sum::<usize>() >= Mailbox::CAPACITY_BYTES
-}
-
 pub(super) struct Protocol {
-    pub(super) link: Link,
+    pub(super) connection: ConnectionContext,
     channels: HashMap<u16, Box<Channel>>,
     /// Whether the client has been sent `connection.blocked`, or would have been if it understood it.
     is_blocked: bool,
 }
 
 impl Protocol {
-    pub(super) fn new(link: Link) -> Self {
-        Self { link, channels: HashMap::default(), is_blocked: false }
+    pub(super) fn new(connection: ConnectionContext) -> Self {
+        Self { connection, channels: HashMap::default(), is_blocked: false }
     }
 
     /// Handles frames from the front of `input`. Returns false if it stopped at one that must wait.
     pub(super) fn handle_input(&mut self, input: &mut &[u8]) -> Result<bool, Ending> {
-        while let Some(frame) = Frame::parse(input, self.link.frame_max)? {
-            if self.link.is_choked() {
+        while let Some(frame) = Frame::parse(input, self.connection.frame_max)? {
+            if self.connection.has_unread_replies() {
                 return Ok(false);
             }
             if let Some(channel) = self.channels.get_mut(&frame.channel) {
-                match channel.handle_frames(input, &mut self.link)? {
+                match channel.handle_frames(input, &mut self.connection)? {
                     Status::Open => {}
-                    Status::Stalled => return Ok(false),
+                    Status::InputMustWait => return Ok(false),
                     Status::Closed => drop(self.channels.remove(&frame.channel)),
                 }
             } else if self.handle_connection_frame(frame)? {
@@ -65,6 +61,9 @@ impl Protocol {
             _ => return Err(ReplyCode::ChannelError.because("expected 'channel.open'").into()),
         };
         let control = if let Method::Control(control) = &method { Some(&**control) } else { None };
+        if let Some(control) = control {
+            narration::received(self.connection.peer(), frame.channel, control);
+        }
         let handled = match (frame.channel, control) {
             // What the client sent before its close is carried out first.
             (0, Some(Control::Connection(Connection::Close(_)))) if self.has_unfinished_requests() => return Ok(false),
@@ -73,7 +72,7 @@ impl Protocol {
             }
             // Passwords do not expire, so there is nothing to renew.
             (0, Some(Control::Connection(Connection::UpdateSecret(_)))) => {
-                self.link.send(0, &Control::Connection(Connection::UpdateSecretOk(connection::UpdateSecretOk {})));
+                self.connection.send(0, &Control::Connection(Connection::UpdateSecretOk(UpdateSecretOk {})));
                 Ok(())
             }
             (0, _) => Err(ReplyCode::ChannelError.because("unexpected method in connection state running")),
@@ -86,23 +85,24 @@ impl Protocol {
     }
 
     fn open_channel(&mut self, number: u16) -> Result<(), Exception> {
-        let (open, most) = (self.channels.len(), self.link.session.client().details.channel_max);
+        let open = self.channels.len();
+        let most = self.connection.client.details.channel_max;
         if most != 0 && open >= most.into() {
             let detail = format!("number of channels opened ({open}) has reached the negotiated channel_max ({most})");
             return Err(ReplyCode::NotAllowed.because(detail));
         }
-        self.channels.insert(number, Box::new(Channel::new(self.link.session.open_channel(number)?)));
-        self.link.send(number, &Control::Channel(ChannelMethod::OpenOk(channel::OpenOk {})));
+        self.channels.insert(number, Box::new(Channel::open(&self.connection.session, number)?));
+        self.connection.send(number, &Control::Channel(ChannelMethod::OpenOk(channel::OpenOk {})));
         Ok(())
     }
 
     /// Whether a channel is waiting for the disk, or for an alarm to clear, before it can go on.
     pub(super) fn has_unfinished_requests(&self) -> bool {
-        self.watched().any(Channel::is_waiting)
+        self.waiting_channels().any(Channel::is_waiting)
     }
 
-    fn watched(&self) -> impl Iterator<Item = &Channel> {
-        self.link.watched.iter().filter_map(|number| self.channels.get(number)).map(|channel| &**channel)
+    fn waiting_channels(&self) -> impl Iterator<Item = &Channel> {
+        self.connection.waiting_channels.iter().filter_map(|number| self.channels.get(number)).map(|channel| &**channel)
     }
 
     pub(super) fn is_blocked(&self) -> bool {
@@ -111,18 +111,22 @@ impl Protocol {
 
     /// When everything that has been published can be confirmed.
     pub(super) fn last_unconfirmed(&self) -> Position {
-        self.watched().map(Channel::last_unconfirmed).max().unwrap_or_default()
+        self.waiting_channels().map(Channel::last_unconfirmed).max().unwrap_or_default()
     }
 
-    /// Lets channels send the confirms that have become durable, and go on if their wait is over.
+    /// Reads the clock and the mailbox. Channels then send the confirms that have become durable, and go on if their
+    /// wait is over.
     ///
-    /// Returns frames that were set aside by a channel that has now closed, to be handled as new input.
-    pub(super) fn attend_to_channels(&mut self) -> Result<Vec<u8>, Ending> {
+    /// Returns frames that were put off by a channel that has now closed, to be handled as new input.
+    pub(super) fn begin_turn(&mut self) -> Result<Vec<u8>, Ending> {
+        self.connection.now = self.connection.session.broker().now();
+        self.handle_events()?;
         let mut reopened = Vec::new();
-        for number in std::mem::take(&mut self.link.watched) {
+        for number in std::mem::take(&mut self.connection.waiting_channels) {
             let Some(channel) = self.channels.get_mut(&number) else { continue };
-            if channel.attend(&mut self.link)? == Status::Closed {
-                let leftovers = self.channels.remove(&number).map(|channel| channel.into_leftovers(&mut self.link));
+            if channel.attend(&mut self.connection)? == Status::Closed {
+                let leftovers =
+                    self.channels.remove(&number).map(|channel| channel.into_leftovers(&mut self.connection));
                 reopened.extend(leftovers.unwrap_or_default());
             }
         }
@@ -131,39 +135,49 @@ impl Protocol {
 
     /// Asks to be woken for what the channels wait for, and tells the client when it is held by an alarm.
     pub(super) fn prepare_to_sleep(&mut self) {
-        let deliveries = self.link.unsynced.iter().map(|run| run.durable_at);
-        if let Some(position) = self.watched().filter_map(Channel::awaited_position).chain(deliveries).min() {
-            self.link.await_sync(position);
+        self.check_totals();
+        let deliveries = self.connection.inbox.awaited_position();
+        if let Some(position) = self.waiting_channels().filter_map(Channel::awaited_position).chain(deliveries).min() {
+            self.connection.await_sync(position);
         }
-        let is_blocked = self.watched().any(Channel::is_held_by_alarm);
+        let is_blocked = self.waiting_channels().any(Channel::is_held_by_alarm);
         if std::mem::replace(&mut self.is_blocked, is_blocked) == is_blocked {
             return;
         }
-        let (client, shortage) = (self.link.session.client(), self.link.session.broker().alarms.resources().shortage());
+        let client = &self.connection.client;
+        let shortage = self.connection.session.broker().alarms.resources().shortage();
         client.is_blocked.store(is_blocked, Relaxed);
         if has_capability(&client.details.properties, "connection.blocked") {
-            let blocked = Connection::Blocked(connection::Blocked { reason: shortage.unwrap_or_default().into() });
-            let notice = if is_blocked { blocked } else { Connection::Unblocked(connection::Unblocked {}) };
-            self.link.send(0, &Control::Connection(notice));
+            let blocked = Connection::Blocked(Blocked { reason: shortage.unwrap_or_default().into() });
+            let notice = if is_blocked { blocked } else { Connection::Unblocked(Unblocked {}) };
+            self.connection.send(0, &Control::Connection(notice));
+        }
+    }
+
+    /// The connection's totals are the sums of its channels'. With many channels this would slow a debug build down.
+    fn check_totals(&self) {
+        if cfg!(debug_assertions) && self.channels.len() <= 16 {
+            let channels = || self.channels.values();
+            assert_eq!(self.connection.deferred_bytes, channels().map(|own| own.deferred_bytes()).sum::<usize>());
+            assert_eq!(self.connection.unfinished_bytes, channels().map(|own| own.unfinished_bytes()).sum::<u64>());
         }
     }
 
     pub(super) fn handle_events(&mut self) -> Result<(), Ending> {
-        if self.link.session.client().mailbox.has_events() {
-            self.link.collect_mail(false);
-        }
-        while let Some(event) = self.link.events.pop_front() {
+        while let Some(event) = self.connection.inbox.next_event() {
             match event {
                 Event::Close(exception) => return Err(exception.into()),
                 Event::Cancelled(consumer) => {
-                    self.channels
-                        .get_mut(&consumer.channel)
-                        .into_iter()
-                        .for_each(|channel| channel.handle_queue_gone(consumer.slot, &mut self.link));
+                    if let Some(channel) = self.channels.get_mut(&consumer.channel) {
+                        channel.handle_queue_gone(consumer.slot, &mut self.connection);
+                    }
                 }
                 Event::PermissionsChanged => {
-                    self.channels.values_mut().for_each(|channel| channel.revoke_forbidden(&mut self.link))
+                    for channel in self.channels.values_mut() {
+                        channel.revoke_forbidden(&mut self.connection);
+                    }
                 }
+                // Being woken is enough, as each turn looks at the alarms.
                 Event::AlarmsChanged => {}
             }
         }
@@ -171,70 +185,65 @@ impl Protocol {
     }
 
     /// Whether [`Self::send_deliveries`] has something to do.
-    pub(super) fn has_mail(&self) -> bool {
-        let link = &self.link;
-        let wants_more = !link.starved.is_empty() || link.session.client().mailbox.has_deliveries();
-        !link.runs.is_empty()
-            || link.unsynced.iter().any(|run| run.durable_at <= link.synced())
-            || wants_more && !waits_for_disk(link)
+    pub(super) fn has_deliveries(&self) -> bool {
+        self.connection.inbox.has_deliveries(self.connection.synced())
     }
 
     /// Encodes deliveries, while the output has room.
     pub(super) fn send_deliveries(&mut self) {
-        let start = self.link.output.frames.len();
-        if start >= OUTPUT_BATCH_BYTES || !self.has_mail() {
+        let start = self.connection.output.frames.len();
+        if start >= OUTPUT_BATCH_BYTES || !self.has_deliveries() {
             return;
         }
-        let link = &mut self.link;
-        link.output.expect_much();
-        // Read once, so that a run cannot overtake an earlier one that has just been held back.
-        let synced = link.synced();
-        while let Some(run) = link.unsynced.pop() {
-            link.runs.push_front(run);
-        }
-        while link.output.frames.len() < OUTPUT_BATCH_BYTES {
-            if let Some(run) = link.runs.pop_front() {
-                let is_behind_another = || link.unsynced.iter().any(|held| held.consumer() == run.consumer());
-                if run.durable_at > synced || is_behind_another() {
-                    link.unsynced.push(run);
-                } else if let Some(channel) = run.consumer().and_then(|id| self.channels.get_mut(&id.channel)) {
-                    channel.deliver(run.deliveries, link);
+        let connection = &mut self.connection;
+        connection.output.reserve_for_deliveries();
+        let synced = connection.synced();
+        connection.inbox.begin_round();
+        while connection.output.frames.len() < OUTPUT_BATCH_BYTES
+            && let Some(incoming) = connection.inbox.next(synced)
+        {
+            match incoming {
+                Incoming::Deliveries(batch) => {
+                    if let Some(channel) = batch.consumer().and_then(|id| self.channels.get_mut(&id.channel)) {
+                        channel.deliver(batch, connection);
+                    }
                 }
-            } else if waits_for_disk(link) {
-                break;
-            } else if link.session.client().mailbox.has_deliveries() {
-                link.collect_mail(true);
-            } else if link.starved.is_empty() {
-                break;
-            } else {
-                // In the order they ran out, so that one deep queue cannot keep the mailbox to itself.
-                for consumer in std::mem::take(&mut link.starved) {
-                    self.channels
-                        .get(&consumer.channel)
-                        .into_iter()
-                        .for_each(|channel| channel.resume_consumer(consumer.slot, link.now));
+                Incoming::Stalled(consumers) => {
+                    for consumer in consumers {
+                        if let Some(channel) = self.channels.get(&consumer.channel) {
+                            channel.consuming.resume(consumer, connection.now);
+                        }
+                    }
                 }
             }
         }
-        link.delivery_bytes += link.output.frames.len() - start;
+        connection.delivery_bytes += connection.output.frames.len() - start;
     }
 
     pub(super) fn check_consumer_timeouts(&mut self) {
-        if self.link.timeout_check <= self.link.now {
-            self.link.timeout_check = NEVER;
-            self.channels.values_mut().for_each(|channel| channel.check_timeouts(&mut self.link));
+        if self.connection.inbox.next_timeout_check <= self.connection.now {
+            self.connection.inbox.next_timeout_check = Timestamp::NEVER;
+            for channel in self.channels.values_mut() {
+                channel.check_timeouts(&mut self.connection);
+            }
         }
     }
 
     /// Sends the confirms that are durable by now.
     pub(super) fn send_last_confirms(&mut self) {
-        self.channels.values_mut().for_each(|channel| channel.send_confirms(&mut self.link));
+        for channel in self.channels.values_mut() {
+            channel.send_confirms(&mut self.connection);
+        }
     }
 
     /// Cancels every consumer, and then requeues what is unsettled, so that none of it comes straight back.
     pub(super) fn release(&mut self) {
-        self.channels.values_mut().for_each(|channel| _ = channel.cancel_all(&mut self.link));
-        self.channels.drain().for_each(|(_, mut channel)| _ = channel.release(&mut self.link));
+        for channel in self.channels.values_mut() {
+            channel.consuming.cancel_all(&mut self.connection.turn());
+        }
+        for (_, mut channel) in self.channels.drain() {
+            channel.release(&mut self.connection);
+        }
     }
 }
 

@@ -22,12 +22,12 @@ use crate::settings::Address;
 const PATH: &str = "/api/leveret/listeners";
 
 #[derive(Deserialize)]
-struct Wish {
+struct Change {
     suspended: bool,
 }
 
 pub(super) struct AmqpListeners {
-    /// Where they were bound, which is where they are bound again.
+    /// The addresses that they first got, and are bound to again when they reopen.
     places: Vec<(Service, SocketAddr)>,
     shared: Arc<Shared>,
     connections: TaskTracker,
@@ -38,9 +38,9 @@ pub(super) struct AmqpListeners {
 impl AmqpListeners {
     pub(super) fn start(listeners: Vec<Listener>, shared: Shared, connections: TaskTracker) -> Arc<Self> {
         let places = listeners.iter().map(|listener| (listener.service.clone(), listener.address)).collect();
-        let mut own = Self { places, shared: shared.into(), connections, accepting: Mutex::default() };
-        own.accepting = own.accept_on(listeners).into();
-        own.into()
+        let mut amqp = Self { places, shared: shared.into(), connections, accepting: Mutex::default() };
+        amqp.accepting = amqp.accept_on(listeners).into();
+        amqp.into()
     }
 
     fn accept_on(&self, listeners: Vec<Listener>) -> JoinSet<()> {
@@ -64,7 +64,7 @@ impl AmqpListeners {
 
     /// `is_suspended` is where the health checks learn of a change.
     pub(super) fn router(self: Arc<Self>, is_suspended: Arc<AtomicBool>) -> Router {
-        let change = async move |Json(Wish { suspended }): Json<Wish>| {
+        let change = async move |Json(Change { suspended }): Json<Change>| {
             tracing::info!(suspended, "the operator changes the AMQP listeners");
             if suspended {
                 self.close().await;

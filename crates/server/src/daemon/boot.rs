@@ -4,19 +4,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leveret_core::{Actor, Broker};
+use leveret_client::http;
+use leveret_config::text_file::{self, files_in, has_extension};
+use leveret_core::broker::Broker;
+use leveret_core::model::audit::Actor;
 use sha2::{Digest, Sha256};
 
-use crate::settings::{Boot, Download, Settings, files_in, has_extension, read_text};
-use crate::{Failure, api_client};
+use crate::Failure;
+use crate::settings::{Boot, Download, Settings};
 
-/// The global parameter that remembers what was last imported. It and the next two have RabbitMQ's names.
+// These three names are RabbitMQ's.
+/// The global parameter that remembers what was last imported.
 const IMPORTED_HASH: &str = "imported_definition_hash";
 const CLUSTER_TAGS: &str = "cluster_tags";
 /// A file that says that the data directory has held a broker.
 const USED_MARKER: &str = "node_initialized.marker";
 
-/// Returns once it is all durable. Otherwise a crash could leave a broker that has served looking blank, and the next
+/// Returns once all that it has added is durable. Otherwise a crash could leave a broker that has served looking blank, and the next
 /// start would give it `guest`.
 pub(super) async fn prepare(broker: &Arc<Broker>, settings: &Settings) -> Result<(), Failure> {
     let boot = &settings.boot;
@@ -48,9 +52,9 @@ pub(super) async fn prepare(broker: &Arc<Broker>, settings: &Settings) -> Result
 }
 
 fn seed(broker: &Broker, boot: &Boot) -> Result<(), Failure> {
-    let is_set_aside = boot.is_user_only_a_default && broker.manages_own_users();
-    let first_user = boot.first_user.as_ref().filter(|_| !is_set_aside);
-    if let Some(user) = boot.first_user.as_ref().filter(|_| is_set_aside) {
+    let skips_user = boot.is_user_only_a_default && broker.manages_own_users();
+    let first_user = boot.first_user.as_ref().filter(|_| !skips_user);
+    if let Some(user) = boot.first_user.as_ref().filter(|_| skips_user) {
         tracing::warn!(user = user.name, "the default user is not created, because this broker has users of its own");
     }
     let mut default_vhost = boot.default_vhost.as_deref();
@@ -77,14 +81,14 @@ async fn import(broker: &Arc<Broker>, boot: &Boot) -> Result<(), Failure> {
     let mut documents = Vec::new();
     for path in &boot.definitions {
         for file in files_at(path, boot)? {
-            documents.push(Document { origin: file.display().to_string(), text: read_text(&file)? });
+            documents.push(Document { origin: file.display().to_string(), text: text_file::read(&file)? });
         }
     }
     if let Some(source) = boot.download.clone() {
         documents.push(tokio::task::spawn_blocking(move || download(&source)).await??);
     }
     let hash = boot.skip_unchanged_definitions.then(|| {
-        let digest = documents.iter().fold(Sha256::new(), |digest, own| digest.chain_update(&own.text));
+        let digest = documents.iter().fold(Sha256::new(), |digest, document| digest.chain_update(&document.text));
         format!("{:?}", BASE64_STANDARD.encode(digest.finalize()))
     });
     if hash.is_some() && broker.global_parameters().get(IMPORTED_HASH) == hash.as_ref() {
@@ -102,9 +106,9 @@ async fn import(broker: &Arc<Broker>, boot: &Boot) -> Result<(), Failure> {
 
 fn download(source: &Download) -> Result<Document, Failure> {
     let origin = "definitions.https.url";
-    let bytes = api_client::download(&source.url, source.ca_file.as_deref());
+    let bytes = http::download(&source.url, source.ca_file.as_deref());
     let bytes = bytes.map_err(|error| format!("cannot download {origin}: {error}"))?;
-    let text = String::from_utf8(bytes.into()).map_err(|_| format!("what {origin} points to is not UTF-8"))?;
+    let text = text_file::decode(&bytes, format!("what {origin} points to"))?;
     Ok(Document { origin: origin.into(), text })
 }
 
@@ -113,7 +117,7 @@ fn files_at(path: &Path, boot: &Boot) -> Result<Vec<PathBuf>, Failure> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let holds_object = |file: &Path| read_text(file).is_ok_and(|text| text.trim_start().starts_with('{'));
+    let holds_object = |file: &Path| text_file::read(file).is_ok_and(|text| text.trim_start().starts_with('{'));
     let is_wanted =
         |file: &PathBuf| has_extension(file, "json") || boot.are_definitions_rabbitmqs && holds_object(file);
     Ok(files_in(path)?.into_iter().filter(is_wanted).collect())

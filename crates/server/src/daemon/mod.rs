@@ -11,13 +11,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use leveret_core::{Broker, Clock, VERSION};
+use leveret_client::operator::Phase;
+use leveret_core::VERSION;
+use leveret_core::broker::Broker;
+use leveret_core::runtime::time::Clock;
 use leveret_store::{RealDisk, Store, StoreError, Workers};
 use tokio::runtime::Builder;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::phase::{Control, Handover};
-pub(crate) use self::phase::{PROCESS_PATH, Phase, Status};
 use self::services::Services;
 use crate::operator_socket::OperatorSocket;
 use crate::settings::{Flags, Log, Settings};
@@ -25,16 +27,21 @@ use crate::{Failure, foreign_data, logging, resources};
 
 pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
     phase::survive_hangups()?;
-    // Asked now, as the answer is useless once an upgrade has replaced the file.
+    // Look the program's path up now. Once an upgrade has replaced the file, the system names the deleted one.
     let program = std::env::current_exe();
     let settings = Settings::load(flags);
-    let settings = settings.and_then(|own| logging::start(&own.log, &own.broker.node_name).map(|()| own));
+    let settings =
+        settings.and_then(|settings| logging::start(&settings.log, &settings.broker.node_name).map(|()| settings));
     if settings.is_err() {
         logging::start(&Log::default(), "")?;
     }
     abort_on_panic();
 
-    let pid_file = settings.as_ref().ok().filter(|own| !own.keeps_pid_file).and_then(|own| own.pid_file.clone());
+    let pid_file = settings
+        .as_ref()
+        .ok()
+        .filter(|settings| !settings.keeps_pid_file)
+        .and_then(|settings| settings.pid_file.clone());
     let outcome = run_phase(settings).and_then(|next| match next.phase {
         Phase::Exited => Ok(()),
         _ => Err(next.execute(&program?)),
@@ -47,27 +54,29 @@ pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
 
 /// Runs the phase that this execution of the program is for, and returns the next.
 fn run_phase(settings: Result<Settings, Failure>) -> Result<Handover, Failure> {
-    let (data_dir, phase, failure) = match Handover::received() {
+    match Handover::received() {
+        // The first start of this process.
         None => {
             let settings = settings?;
             let phase = run_broker(&settings, &mut false)?;
-            (settings.data_dir, phase, None)
+            Ok(Handover { data_dir: settings.data_dir, phase, failure: None })
         }
+        // After `stop_app`.
         Some(Handover { data_dir, phase: Phase::Stopped, failure }) => {
             let phase = phase::stay_stopped(&data_dir, failure)?;
-            (data_dir, phase, None)
+            Ok(Handover { data_dir, phase, failure: None })
         }
+        // After `start_app`. If the broker cannot start, the process stays, so that the command can learn why.
         Some(Handover { data_dir, .. }) => {
             let mut has_served = false;
             let settings = settings.map(|settings| settings.with_data_dir(data_dir.clone()));
             match settings.and_then(|settings| run_broker(&settings, &mut has_served)) {
-                Ok(phase) => (data_dir, phase, None),
-                Err(failure) if has_served => return Err(failure),
-                Err(failure) => (data_dir, Phase::Stopped, Some(failure.to_string())),
+                Ok(phase) => Ok(Handover { data_dir, phase, failure: None }),
+                Err(failure) if has_served => Err(failure),
+                Err(failure) => Ok(Handover { data_dir, phase: Phase::Stopped, failure: Some(failure.to_string()) }),
             }
         }
-    };
-    Ok(Handover { data_dir, phase, failure })
+    }
 }
 
 /// A panic is a broken invariant. Carrying on could store its effects; a restart recovers from the journal.
@@ -101,8 +110,10 @@ fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failu
     foreign_data::refuse(&settings.data_dir)?;
     let disk = Arc::new(RealDisk::create(&settings.data_dir)?);
     warn_unless_private(&settings.data_dir);
-    settings.pid_file.as_deref().map(pid_file::write).transpose()?;
-    // It is open for as long as the store is, so a command that comes during recovery or the last checkpoint waits.
+    if let Some(path) = &settings.pid_file {
+        pid_file::write(path)?;
+    }
+    // The socket is open for as long as the store is, so a command that comes during recovery or the last checkpoint waits.
     let socket = OperatorSocket::bind(&settings.data_dir)
         .inspect_err(|error| tracing::warn!("{error}; commands will need --url"))
         .ok();
@@ -140,7 +151,8 @@ fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failu
     outcome.inspect(|_| tracing::info!("stopped"))
 }
 
-/// The outer error leaves the store as it is.
+/// Runs `work` until it ends or storage fails. The outer error is that of storage, after which the store must not be
+/// closed in the usual way.
 async fn unless_storage_fails(
     mut failures: UnboundedReceiver<StoreError>,
     work: impl Future<Output = Result<Phase, Failure>>,
@@ -154,7 +166,7 @@ async fn unless_storage_fails(
     }
 }
 
-/// A folder that was there before may have other uses, so its mode is left to its owner.
+/// Only warns, because a folder that existed already may have other uses.
 fn warn_unless_private(data_dir: &Path) {
     if data_dir.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0) {
         tracing::warn!(?data_dir, "other users have access to the data directory; `chmod 700` makes it private");

@@ -11,8 +11,8 @@ use std::process::Command;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
+use leveret_client::operator::{PROCESS_PATH, Phase, ProcessStatus};
 use leveret_store::RealDisk;
-use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
@@ -22,29 +22,9 @@ use crate::operator_socket::OperatorSocket;
 use crate::settings::HttpLimits;
 use crate::{Failure, http};
 
-/// On the operator's socket only. GET gives a [`Status`], and PUT takes the [`Phase`] that is wanted.
-pub(crate) const PROCESS_PATH: &str = "/api/leveret/process";
-
 const STOPPED_IN: &str = "LEVERET_STOPPED_IN";
 const STARTING_IN: &str = "LEVERET_STARTING_IN";
 const FAILURE: &str = "LEVERET_START_FAILURE";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Phase {
-    Running,
-    /// Only the operator's socket is served, and the data directory stays locked.
-    Stopped,
-    Exited,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Status {
-    pub(crate) phase: Phase,
-    pub(crate) wanted: Phase,
-    /// Why the last start left the broker stopped.
-    pub(crate) failure: Option<String>,
-}
 
 /// What one execution of the program tells the next.
 pub(super) struct Handover {
@@ -87,7 +67,7 @@ pub(super) fn survive_hangups() -> Result<(), Failure> {
 
 /// Where signals and the operator's commands arrive.
 pub(super) struct Control {
-    status: watch::Sender<Status>,
+    status: watch::Sender<ProcessStatus>,
     terminate: Signal,
     interrupt: Signal,
 }
@@ -95,7 +75,7 @@ pub(super) struct Control {
 impl Control {
     pub(super) fn new(phase: Phase, failure: Option<String>) -> Result<Self, Failure> {
         Ok(Self {
-            status: watch::Sender::new(Status { phase, wanted: phase, failure }),
+            status: watch::Sender::new(ProcessStatus { phase, wanted: phase, failure }),
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
         })
@@ -103,12 +83,15 @@ impl Control {
 
     /// Serves [`PROCESS_PATH`], and leaves the rest to `others`.
     pub(super) fn router(&self, others: Router) -> Router {
-        let (shown, changed) = (self.status.clone(), self.status.clone());
+        let shown = self.status.clone();
+        let changed = self.status.clone();
         let show = async move || Json(shown.borrow().clone());
         let change = async move |Json(wanted): Json<Phase>| {
-            // The first wish stands, as the process may be acting on it already.
+            // An earlier request wins, because the process may be acting on it already.
             changed.send_modify(|status| {
-                status.wanted = if status.wanted == status.phase { wanted } else { status.wanted }
+                if status.wanted == status.phase {
+                    status.wanted = wanted;
+                }
             });
             if changed.borrow().wanted == wanted { StatusCode::ACCEPTED } else { StatusCode::CONFLICT }
         };
@@ -139,7 +122,8 @@ pub(super) fn stay_stopped(data_dir: &Path, failure: Option<String>) -> Result<P
         tracing::error!(reason, "the broker could not be started again");
     }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut control, connections) = (Control::new(Phase::Stopped, failure)?, TaskTracker::new());
+        let mut control = Control::new(Phase::Stopped, failure)?;
+        let connections = TaskTracker::new();
         let reason = "this command requires the broker to be running; start it with start_app";
         let refusal = serde_json::json!({ "error": "stopped", "reason": reason });
         let router = control.router(Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, Json(refusal))));

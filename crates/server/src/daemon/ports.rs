@@ -23,7 +23,8 @@ pub(super) struct Ports {
     pub(super) max_connections: usize,
 }
 
-/// Listeners that share a limit, so that a crowd at one kind cannot shut the others.
+/// Listeners that share a limit on sockets. Each kind has its own, so that too many clients of one cannot lock out those
+/// of another.
 struct Kind {
     tcp: TcpOptions,
     permits: Arc<Semaphore>,
@@ -35,9 +36,19 @@ impl Kind {
     }
 }
 
-/// Its name in the log, and RabbitMQ's in the API.
 #[derive(Clone, Copy)]
-struct Protocol(&'static str, &'static str);
+struct Protocol {
+    log_name: &'static str,
+    /// RabbitMQ's name for it.
+    api_name: &'static str,
+}
+
+const AMQP: Protocol = Protocol { log_name: "amqp", api_name: "amqp" };
+const AMQPS: Protocol = Protocol { log_name: "amqps", api_name: "amqp/ssl" };
+const HTTP: Protocol = Protocol { log_name: "http", api_name: "http" };
+const HTTPS: Protocol = Protocol { log_name: "https", api_name: "https" };
+const METRICS: Protocol = Protocol { log_name: "metrics", api_name: "http/prometheus" };
+const SECURE_METRICS: Protocol = Protocol { log_name: "metrics/tls", api_name: "https/prometheus" };
 
 struct Opener<'a> {
     node: &'a mut Node,
@@ -47,7 +58,7 @@ struct Opener<'a> {
 impl Opener<'_> {
     fn open(
         &mut self,
-        Protocol(protocol, api_name): Protocol,
+        Protocol { log_name: protocol, api_name }: Protocol,
         kind: &Kind,
         addresses: &[Address],
         tls: Option<&TlsSettings>,
@@ -75,11 +86,11 @@ impl Ports {
         let amqp_room = room.saturating_sub(http_sockets + metrics_sockets).max(1);
         let max_connections = settings.connection.max_connections.min(amqp_room);
 
-        let own = &settings.listeners;
+        let configured = &settings.listeners;
         let mut opener = Opener { node, tasks };
-        let kind = Kind::new(own.tcp, max_connections.saturating_add(HANDSHAKES).min(amqp_room));
-        let mut amqp = opener.open(Protocol("amqp", "amqp"), &kind, &own.amqp, None)?;
-        for listener in opener.open(Protocol("amqps", "amqp/ssl"), &kind, &own.amqps, Some(&own.tls))? {
+        let kind = Kind::new(configured.tcp, max_connections.saturating_add(HANDSHAKES).min(amqp_room));
+        let mut amqp = opener.open(AMQP, &kind, &configured.amqp, None)?;
+        for listener in opener.open(AMQPS, &kind, &configured.amqps, Some(&configured.tls))? {
             // Testcontainers waits for these very words.
             tracing::info!("started TLS (SSL) listener on {}", listener.address);
             amqp.push(listener);
@@ -88,18 +99,18 @@ impl Ports {
         // The kernel ends a connection whose client has stopped taking its response.
         let tcp = TcpOptions { send_timeout: Some(settings.http.timeout), ..TcpOptions::default() };
         let kind = Kind::new(tcp, http_sockets);
-        let mut http = opener.open(Protocol("http", "http"), &kind, &own.http, None)?;
-        let tls = own.https_tls.as_ref().unwrap_or(&own.tls);
-        http.extend(opener.open(Protocol("https", "https"), &kind, &own.https, Some(tls))?);
+        let mut http = opener.open(HTTP, &kind, &configured.http, None)?;
+        let tls = configured.https_tls.as_ref().unwrap_or(&configured.tls);
+        http.extend(opener.open(HTTPS, &kind, &configured.https, Some(tls))?);
 
         let kind = Kind::new(tcp, metrics_sockets);
-        let tls = own.metrics_tls.as_ref().unwrap_or(&own.tls);
-        let mut metrics =
-            opener.open(Protocol("metrics/tls", "https/prometheus"), &kind, &own.secure_metrics, Some(tls))?;
+        let tls = configured.metrics_tls.as_ref().unwrap_or(&configured.tls);
+        let mut metrics = opener.open(SECURE_METRICS, &kind, &configured.secure_metrics, Some(tls))?;
         let usual = [Address::One(([127, 0, 0, 1], 15692).into())];
-        match opener.open(Protocol("metrics", "http/prometheus"), &kind, own.metrics.as_deref().unwrap_or(&usual), None)
-        {
-            Err(error) if own.metrics.is_none() => tracing::warn!("{error}; metrics are served only on the HTTP port"),
+        match opener.open(METRICS, &kind, configured.metrics.as_deref().unwrap_or(&usual), None) {
+            Err(error) if configured.metrics.is_none() => {
+                tracing::warn!("{error}; metrics are served only on the HTTP port")
+            }
             listeners => metrics.extend(listeners?),
         }
         Ok(Self { amqp, http, metrics, max_connections })

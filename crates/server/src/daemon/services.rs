@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::routing::get;
-use leveret_core::Broker;
+use leveret_core::broker::Broker;
 use leveret_management::{Management, Node};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -26,7 +26,7 @@ const LOG_FILE_PATH: &str = "/api/leveret/log-file";
 /// How long clients get to acknowledge a shutdown.
 pub(super) const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// Timers follow the wall clock, which can be set, so no sleep is trusted for longer than this.
-const LONGEST_SLEEP_MS: u64 = 1000;
+const LONGEST_SLEEP: Duration = Duration::from_millis(1000);
 
 pub(super) struct Services {
     tasks: JoinSet<()>,
@@ -86,7 +86,7 @@ impl Services {
     }
 }
 
-/// All but the listeners, which are not open yet.
+/// What the HTTP API says about this node, except for the listeners, which are not open yet.
 fn describe_node(settings: &Settings) -> Result<Node, Failure> {
     let console = if settings.log.uses_standard_error { "<stderr>" } else { "<stdout>" };
     let file = logging::file().map(|path| path.display().to_string());
@@ -111,11 +111,12 @@ async fn drive_timers(broker: Arc<Broker>) {
     let earlier = Arc::new(Earlier(Notify::new()));
     let waker = Waker::from(earlier.clone());
     loop {
-        match broker.fire_timer(&waker).saturating_sub(broker.now()) {
-            0 => tokio::task::yield_now().await,
-            wait => drop(
-                tokio::time::timeout(Duration::from_millis(wait.min(LONGEST_SLEEP_MS)), earlier.0.notified()).await,
-            ),
+        let next_due = broker.fire_timer(&waker);
+        let wait = Duration::from(next_due.since(broker.now()));
+        if wait.is_zero() {
+            tokio::task::yield_now().await;
+        } else {
+            let _ = tokio::time::timeout(wait.min(LONGEST_SLEEP), earlier.0.notified()).await;
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use leveret_core::{FirstUser, Name, Permission};
+use leveret_core::broker::seed::FirstUser;
+use leveret_core::model::names::Name;
+use leveret_core::model::permission::Permission;
 use serde::Deserialize;
 
 pub(crate) const GUEST: &str = "guest";
 pub(super) const USER_VARIABLE: &str = "RABBITMQ_DEFAULT_USER";
 
-/// What the sources have said about users, each perhaps a part.
+/// What the settings say about users. Each file or variable may give a part of it.
 #[derive(Default)]
 pub(super) struct Users {
     pub(super) name: Option<String>,
@@ -21,7 +23,8 @@ pub(super) struct Users {
     pub(super) is_named_by_variable: bool,
     /// Whether each of these may log in only over loopback.
     pub(super) loopback: BTreeMap<String, bool>,
-    // RabbitMQ's files and its variables are read in turn, and these bear on keys that the other may set.
+    // RabbitMQ's files are read before its variables. These two are remembered from the files, because they change
+    // the meaning of keys that a variable may set.
     pub(super) has_no_anonymous_user: bool,
     pub(super) alternative_name_kind: Option<CertificateName>,
 }
@@ -36,7 +39,7 @@ impl Users {
         }
     }
 
-    /// A list that leaves guest out does not open it as a side effect.
+    /// The users who may log in only over loopback. guest stays among them unless a setting opens it on purpose.
     pub(super) fn loopback_users(&self) -> Vec<Name> {
         let others = self.loopback.iter().filter(|(name, is_only)| **is_only && *name != GUEST);
         let guest = self.guest_opened_by().is_none().then_some(GUEST);

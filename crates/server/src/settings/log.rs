@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-/// By RabbitMQ's names, and our own.
+/// The levels, by RabbitMQ's names and by Leveret's.
 pub(crate) const LEVELS: [(&str, LevelFilter); 10] = [
     ("debug", LevelFilter::DEBUG),
     ("info", LevelFilter::INFO),
@@ -26,10 +26,10 @@ pub(crate) struct Log {
     pub(crate) connection_level: Option<LevelFilter>,
     pub(crate) channel_level: Option<LevelFilter>,
     pub(crate) format: LogFormat,
-    /// It is off only beside a file.
+    /// `false` takes effect only if there is a log file.
     pub(crate) wants_console: bool,
     pub(crate) uses_standard_error: bool,
-    /// On a terminal.
+    /// Whether to colour the lines on a terminal.
     pub(crate) uses_colours: bool,
     pub(super) file: Option<PathBuf>,
     pub(super) folder: Option<PathBuf>,
@@ -56,12 +56,13 @@ impl Default for Log {
 }
 
 impl Log {
-    /// There is a file only if a setting says where. What it leaves open is as in RabbitMQ.
+    /// The log's file. There is one only if a setting names the file or its folder, and the other then has RabbitMQ's
+    /// default.
     pub(crate) fn path(&self, node_name: &str) -> Option<PathBuf> {
         if self.forbids_file || self.file.is_none() && self.folder.is_none() {
             return None;
         }
-        let folder = self.folder.clone().unwrap_or_else(|| super::system_path("/var/log/rabbitmq"));
+        let folder = self.folder.clone().unwrap_or_else(|| leveret_config::system_path("/var/log/rabbitmq"));
         Some(folder.join(self.file.clone().unwrap_or_else(|| format!("{node_name}.log").into())))
     }
 }

@@ -12,7 +12,8 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use leveret_core::FirstUser;
+use leveret_config::{Environment, host_name, is_config_file};
+use leveret_core::broker::seed::FirstUser;
 use leveret_management::Node;
 use tracing::level_filters::LevelFilter;
 
@@ -21,9 +22,8 @@ pub(crate) use self::access::{CertificateName, GUEST, Mechanisms};
 pub(crate) use self::log::{LEVELS, Log, LogFormat, Period, Rotation};
 pub(crate) use self::network::{ConnectionLimits, HttpLimits, Listeners, TcpOptions};
 use self::placement::Placement;
-pub(crate) use self::rabbitmq::{enabled_plugins_file, read_plugin_names};
 pub(crate) use self::tls::{ClientCertificates, RevocationCheck, TlsSettings, TlsVersion};
-pub(crate) use self::values::{Address, Amount, rabbitmq_size};
+pub(crate) use self::values::{Address, Amount};
 use crate::Failure;
 
 /// Where a broker's files are. Every command takes these.
@@ -63,9 +63,9 @@ pub(crate) struct Settings {
     pub(crate) listeners: Listeners,
     pub(crate) connection: ConnectionLimits,
     pub(crate) http: HttpLimits,
-    /// What the HTTP API and the metrics are told. The rest of it is filled in once the listeners are open.
+    /// The settings of the HTTP API and the metrics. The daemon fills in the rest once the listeners are open.
     pub(crate) node: Node,
-    pub(crate) broker: leveret_core::Config,
+    pub(crate) broker: leveret_core::model::config::Config,
     pub(crate) boot: Boot,
     pub(crate) log: Log,
     /// `None` to ask the system.
@@ -76,14 +76,14 @@ pub(crate) struct Settings {
     pub(crate) keeps_pid_file: bool,
     /// The setting that lets guest log in from other hosts, if one does.
     pub(crate) guest_opened_by: Option<&'static str>,
-    /// The files that these came from.
+    /// The files that the settings came from.
     pub(crate) files: Vec<PathBuf>,
     /// The names of RabbitMQ's settings that were given and mean nothing here.
     pub(crate) ignored: Vec<String>,
     /// What the log should say about how the settings were understood.
     pub(crate) remarks: Vec<String>,
     pub(crate) message_of_the_day: Option<String>,
-    /// These two are resolved once every source has been read.
+    /// This and `placement` collect what each source says, and are resolved once all have been read.
     users: Users,
     placement: Placement,
 }
@@ -98,10 +98,10 @@ pub(crate) struct Boot {
     pub(crate) is_user_only_a_default: bool,
     /// Definitions files, or folders of them, to import at each start.
     pub(crate) definitions: Vec<PathBuf>,
-    /// It is imported after those.
+    /// Definitions to download, and to import after the files.
     pub(crate) download: Option<Download>,
     pub(crate) skip_unchanged_definitions: bool,
-    /// Whether RabbitMQ's settings name them. They then take the place of its default user and vhost.
+    /// Whether RabbitMQ's settings name the definitions, which then take the place of its default user and vhost.
     pub(crate) are_definitions_rabbitmqs: bool,
     pub(crate) cluster_tags: BTreeMap<String, String>,
     /// Whether to refuse a start on a data directory that has been used, and is blank again.
@@ -123,15 +123,6 @@ pub(crate) struct Download {
     pub(crate) ca_file: Option<PathBuf>,
 }
 
-pub(crate) fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
-/// One of RabbitMQ's usual places, which `SYS_PREFIX` moves.
-fn system_path(path: &str) -> PathBuf {
-    format!("{}{path}", std::env::var("SYS_PREFIX").unwrap_or_default()).into()
-}
-
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -140,7 +131,10 @@ impl Default for Settings {
             connection: ConnectionLimits::default(),
             http: HttpLimits::default(),
             node: Node::default(),
-            broker: leveret_core::Config { node_name: format!("rabbit@{}", host_name()), ..Default::default() },
+            broker: leveret_core::model::config::Config {
+                node_name: format!("rabbit@{}", host_name()),
+                ..Default::default()
+            },
             boot: Boot::default(),
             log: Log::default(),
             memory_total: None,
@@ -161,30 +155,31 @@ impl Default for Settings {
 
 impl Location {
     fn toml(&self) -> Option<&Path> {
-        self.config.as_deref().filter(|path| !rabbitmq::is_config_file(path))
+        self.config.as_deref().filter(|path| !is_config_file(path))
     }
 
-    /// Reads no more than it must, so that commands work whatever else is wrong.
+    /// Reads only the settings that place the data, so that a mistake in the others does not stop a command.
     pub(crate) fn data_dir(&self) -> Result<PathBuf, Failure> {
-        let own = match (&self.data_dir, self.toml()) {
+        let named = match (&self.data_dir, self.toml()) {
             (None, Some(path)) => file::read(path)?.data_dir,
             (named, _) => named.clone(),
         };
-        let node = rabbitmq::Environment::read(self.config.as_deref()).ok().and_then(|own| own.node_place());
-        Ok(Placement { own, node, parts: Vec::new() }.data_dir())
+        let node =
+            Environment::read(self.config.as_deref()).ok().and_then(|environment| rabbitmq::node_place(&environment));
+        Ok(Placement { named, node, parts: Vec::new() }.data_dir())
     }
 }
 
 impl Settings {
     pub(crate) fn load(flags: &Flags) -> Result<Self, Failure> {
         let mut settings = Self::default();
-        let environment = rabbitmq::Environment::read(flags.location.config.as_deref())?;
-        environment.apply_files(&mut settings)?;
+        let environment = Environment::read(flags.location.config.as_deref())?;
+        rabbitmq::apply_files(&environment, &mut settings)?;
         if let Some(path) = flags.location.toml() {
             file::read(path)?.apply(&mut settings);
             settings.files.push(path.into());
         }
-        environment.apply_variables(&mut settings)?;
+        rabbitmq::apply_variables(&environment, &mut settings)?;
         flags.apply(&mut settings);
 
         settings.placement.check()?;
@@ -224,7 +219,7 @@ impl Flags {
         override_with(&mut listeners.amqp, self.amqp_listen.map(|address| vec![address]));
         override_with(&mut listeners.http, self.http_listen.map(|address| vec![address]));
         override_option(&mut listeners.metrics, self.metrics_listen.map(|address| vec![address]));
-        override_option(&mut settings.placement.own, self.location.data_dir.clone());
+        override_option(&mut settings.placement.named, self.location.data_dir.clone());
         override_with(&mut settings.log.level, self.log_level);
         override_with(&mut settings.log.format, self.log_format);
     }
@@ -238,29 +233,4 @@ fn override_with<T>(setting: &mut T, value: Option<T>) {
     if let Some(value) = value {
         *setting = value;
     }
-}
-
-/// Reads UTF-8, or what a byte-order mark says the file is.
-pub(crate) fn read_text(path: &Path) -> Result<String, Failure> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into()),
-        (text, encoding, true) => {
-            let line = 1 + text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
-            Err(format!("{}, line {line}: this is not {}; save it as UTF-8", path.display(), encoding.name()).into())
-        }
-    }
-}
-
-pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
-}
-
-/// By name.
-pub(crate) fn files_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
-    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
-    files.retain(|file| !file.is_dir());
-    files.sort();
-    Ok(files)
 }

@@ -18,7 +18,7 @@ pub(crate) struct Listeners {
     /// `None` to use `tls`, as for `metrics_tls`.
     pub(crate) https_tls: Option<TlsSettings>,
     pub(crate) metrics_tls: Option<TlsSettings>,
-    /// For AMQP.
+    /// For the AMQP listeners only.
     pub(crate) tcp: TcpOptions,
 }
 
@@ -68,11 +68,11 @@ impl Default for TcpOptions {
     }
 }
 
-/// For AMQP.
+/// The settings of AMQP connections.
 #[derive(Clone)]
 pub(crate) struct ConnectionLimits {
     pub(crate) max_connections: usize,
-    /// Zero for no limit but that of a message.
+    /// Zero if only the size of a message limits a frame.
     pub(crate) frame_max: u32,
     /// A table expands a hundredfold when it is parsed, so frames stay small until the peer has logged in.
     pub(crate) initial_frame_max: u32,

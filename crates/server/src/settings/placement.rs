@@ -17,18 +17,19 @@ pub(super) struct Place {
 #[derive(Default)]
 pub(super) struct Placement {
     /// What Leveret's own settings name.
-    pub(super) own: Option<PathBuf>,
-    /// For all of RabbitMQ's data.
+    pub(super) named: Option<PathBuf>,
+    /// Where RabbitMQ's settings put all of a node's data.
     pub(super) node: Option<Place>,
-    /// For a part of it, such as streams.
+    /// Where they put a part of it, such as streams.
     pub(super) parts: Vec<Place>,
 }
 
 fn is_inside(path: &Path, folder: &Path) -> bool {
     let resolve = |path: &Path| {
         let path = absolute(path).unwrap_or_else(|_| path.into());
-        let resolved =
-            path.ancestors().find_map(|own| Some(own.canonicalize().ok()?.join(path.strip_prefix(own).ok()?)));
+        let resolved = path
+            .ancestors()
+            .find_map(|ancestor| Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?)));
         resolved.unwrap_or(path)
     };
     resolve(path).starts_with(resolve(folder))
@@ -37,12 +38,12 @@ fn is_inside(path: &Path, folder: &Path) -> bool {
 impl Placement {
     fn without_rabbitmq(&self) -> PathBuf {
         let usual = || dirs::data_dir().map_or_else(|| "/var/lib/leveret".into(), |folder| folder.join("leveret"));
-        self.own.clone().unwrap_or_else(usual)
+        self.named.clone().unwrap_or_else(usual)
     }
 
     pub(super) fn data_dir(&self) -> PathBuf {
         match &self.node {
-            Some(node) if self.own.as_ref().is_none_or(|own| own == Path::new(IMAGE_DATA_DIR)) => {
+            Some(node) if self.named.as_ref().is_none_or(|named| named == Path::new(IMAGE_DATA_DIR)) => {
                 let usual = self.without_rabbitmq();
                 if is_inside(&usual, &node.path) { usual } else { node.path.join("leveret") }
             }

@@ -4,7 +4,6 @@ use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
-use bytesize::ByteSize;
 use leveret_codec::FRAME_MIN_BYTES;
 use serde::{Deserialize, Deserializer, de};
 
@@ -68,13 +67,8 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.parse::<ByteSize>().map(|size| Self(size.0)).map_err(|_| format!("'{text}' is not a size, such as 16MiB"))
+        leveret_config::parse_size(text).map(Self)
     }
-}
-
-/// As RabbitMQ reads an amount of memory or disk: a unit is a power of two only if it has an `i`.
-pub(crate) fn rabbitmq_size(text: &str) -> Result<u64, String> {
-    text.parse().map(|Size(bytes)| bytes)
 }
 
 /// Empty, or a path with a slash at its start and none at its end.

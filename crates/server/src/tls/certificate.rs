@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::SystemTime;
 
+use leveret_client::tls::{holds_no_certificate, read_certificates};
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
@@ -57,14 +57,14 @@ impl Certificate {
         super::names::distinguished_name(self.fields().subject())
     }
 
-    /// For the log, which anyone who can connect could otherwise fill with a subject of any length.
+    /// The subject, cut short for the log. Otherwise anyone who can connect could fill the log with a long one.
     pub(super) fn brief_subject(&self) -> String {
         self.subject().chars().take(256).collect()
     }
 
     /// Goes by names and key identifiers alone. No signature is checked.
     pub(super) fn is_issued_by(&self, issuer: &Self) -> bool {
-        let wanted_key = self.extension::<AuthorityKeyIdentifier>().and_then(|own| own.key_identifier);
+        let wanted_key = self.extension::<AuthorityKeyIdentifier>().and_then(|identifier| identifier.key_identifier);
         let keys = wanted_key.zip(issuer.extension::<SubjectKeyIdentifier>());
         self.fields().issuer() == issuer.fields().subject() && keys.is_none_or(|(wanted, found)| wanted == found.0)
     }
@@ -73,14 +73,14 @@ impl Certificate {
         self.is_issued_by(self)
     }
 
-    /// One that names its purposes must have a key that can serve a client's.
+    /// A certificate with an extended key usage must also have a key usage that allows a client's handshake.
     pub(super) fn has_key_for_client(&self) -> bool {
         let usage = self.extension::<KeyUsage>().filter(|_| self.extension::<ExtendedKeyUsage>().is_some());
         usage.is_none_or(|usage| usage.digital_signature() || usage.key_agreement())
     }
 
     pub(super) fn demands_policy(&self) -> bool {
-        self.extension::<PolicyConstraints>().is_some_and(|own| own.require_explicit_policy.is_some())
+        self.extension::<PolicyConstraints>().is_some_and(|constraints| constraints.require_explicit_policy.is_some())
     }
 
     pub(super) fn inhibits_any_policy(&self) -> bool {
@@ -88,7 +88,7 @@ impl Certificate {
     }
 
     pub(super) fn policies(&self) -> Vec<ObjectIdentifier> {
-        let policies = self.extension::<CertificatePolicies>().map(|own| own.0).unwrap_or_default();
+        let policies = self.extension::<CertificatePolicies>().map(|extension| extension.0).unwrap_or_default();
         policies.iter().map(|policy| policy.policy_identifier).collect()
     }
 
@@ -100,21 +100,11 @@ impl Certificate {
     }
 }
 
-/// What lies around the blocks of a PEM file is commentary, in any encoding.
-pub(super) fn read_pem_text(path: &Path) -> Result<String, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
-}
-
-/// `None` stands for one that cannot be parsed. At least one can.
+/// `None` stands for a certificate that cannot be parsed. It is an error if none can.
 fn read(path: &Path) -> Result<Vec<Option<Certificate>>, String> {
-    let text = read_pem_text(path)?;
-    let blocks: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
-    // The parser's own errors quote the file, which may hold a key too.
-    let blocks = blocks.map_err(|_| format!("{} is not valid PEM", path.display()))?;
-    let certificates: Vec<_> = blocks.iter().map(|der| Certificate::parse(der)).collect();
+    let certificates = Vec::from_iter(read_certificates(path)?.iter().map(|der| Certificate::parse(der)));
     if certificates.iter().all(Option::is_none) {
-        return Err(format!("{} holds no PEM certificate", path.display()));
+        return Err(holds_no_certificate(path));
     }
     Ok(certificates)
 }

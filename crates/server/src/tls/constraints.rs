@@ -61,7 +61,8 @@ fn covers_address(base: &str, address: &str) -> bool {
 
 /// A name is spelt with its most general part last, and commas inside a value are escaped.
 fn covers_name(base: &Name, name: &Name) -> bool {
-    let (base, name) = (distinguished_name(base).to_ascii_lowercase(), distinguished_name(name).to_ascii_lowercase());
+    let base = distinguished_name(base).to_ascii_lowercase();
+    let name = distinguished_name(name).to_ascii_lowercase();
     let is_whole_parts = |rest: &str| {
         let backslashes = |before: &str| before.len() - before.trim_end_matches('\\').len();
         rest.is_empty() || rest.strip_suffix(',').is_some_and(|before| backslashes(before) % 2 == 0)

@@ -1,7 +1,7 @@
 //! What a connection's handshake settled, in the words in which RabbitMQ's API shows it.
 
 use humantime::format_rfc3339_seconds;
-use leveret_core::{PeerCertificate, TlsDetails};
+use leveret_core::runtime::client::{PeerCertificate, TlsDetails};
 use rustls::ProtocolVersion;
 use tokio_util::either::Either;
 

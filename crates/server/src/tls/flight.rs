@@ -63,7 +63,7 @@ fn receive(connection: &mut ServerConnection, mut bytes: &[u8]) -> io::Result<()
     Ok(())
 }
 
-/// Takes the verifier's own words out of their wrapping.
+/// Unwraps the verifier's reason for refusing a certificate from rustls's error.
 fn explain(error: io::Error) -> io::Error {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(CertificateError::Other(reason))) => {

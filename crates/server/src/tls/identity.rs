@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use leveret_client::tls::crypto_provider;
 use rustls::sign::CertifiedKey;
 use x509_cert::der::Encode;
 
 use super::certificate::{self, Certificate};
-use super::{key, suites};
+use super::key;
 use crate::settings::TlsSettings;
 
 #[derive(Clone)]
@@ -25,15 +26,15 @@ impl Identity {
         complete(&mut chain, authorities);
 
         let key = key::read(key_path, settings.password.as_deref())?;
-        let key = suites::all().key_provider.load_private_key(key).map_err(|_| {
+        let key = crypto_provider().key_provider.load_private_key(key).map_err(|_| {
             format!("the key in {} is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519", key_path.display())
         })?;
         // rustls has this check too, but only for certificates of version 3.
         let certified = chain[0].fields().subject_public_key_info().to_der().map_err(|error| error.to_string())?;
-        if key.public_key().is_some_and(|own| *own != *certified) {
+        if key.public_key().is_some_and(|public_key| *public_key != *certified) {
             return Err(format!("the key in {} is not that of {}", key_path.display(), path.display()));
         }
-        let key = CertifiedKey::new(chain.iter().map(|own| own.der.clone()).collect(), key);
+        let key = CertifiedKey::new(chain.iter().map(|certificate| certificate.der.clone()).collect(), key);
         Ok(Self { chain, key: key.into() })
     }
 
@@ -62,7 +63,7 @@ impl Identity {
 fn complete(chain: &mut Vec<Certificate>, authorities: &[Certificate]) {
     let now = SystemTime::now();
     while let Some(last) = chain.last().filter(|last| !last.is_root()) {
-        let is_new = |candidate: &&Certificate| chain.iter().all(|own| own.der != candidate.der);
+        let is_new = |candidate: &&Certificate| chain.iter().all(|present| present.der != candidate.der);
         let issuers = authorities.iter().filter(|candidate| last.is_issued_by(candidate)).filter(is_new);
         match issuers.max_by_key(|issuer| (issuer.check_dates(now).is_ok(), issuer.is_root(), issuer.not_after())) {
             Some(issuer) if !issuer.is_root() => chain.push(issuer.clone()),

@@ -5,12 +5,11 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockModeDecrypt, KeyIvInit};
+use leveret_config::text_file;
 use md5::{Digest, Md5};
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
-
-use super::certificate::read_pem_text;
 
 const PKCS8_START: &str = "-----BEGIN ENCRYPTED PRIVATE KEY-----";
 /// The last header of a key in the traditional form. It names the cipher and the initialisation vector.
@@ -18,7 +17,7 @@ const TRADITIONAL_START: &str = "DEK-Info:";
 
 /// No error quotes the file.
 pub(super) fn read(path: &Path, password: Option<&str>) -> Result<PrivateKeyDer<'static>, String> {
-    let text = read_pem_text(path)?;
+    let text = text_file::read_pem(path)?;
     let password = password.ok_or("holds an encrypted key, and no password is set");
     let key = if let Some((_, rest)) = text.split_once(PKCS8_START) {
         password.and_then(|password| decrypt_pkcs8(rest, password))

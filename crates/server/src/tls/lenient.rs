@@ -37,7 +37,9 @@ pub(super) struct StandIn {
 
 impl StandIn {
     pub(super) fn of_client(original: &[u8]) -> der::Result<Self> {
-        Self::of(original, |extension| Ok(Some(extension).filter(|own| own.extn_id != BasicConstraints::OID)))
+        Self::of(original, |extension| {
+            Ok(Some(extension).filter(|extension| extension.extn_id != BasicConstraints::OID))
+        })
     }
 
     /// `adapt` gives what takes the place of an extension.

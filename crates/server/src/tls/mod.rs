@@ -1,4 +1,4 @@
-//! TLS, for listeners and for the commands that connect to a broker.
+//! TLS for the listeners.
 
 mod certificate;
 mod constraints;
@@ -14,10 +14,8 @@ mod suites;
 mod verifier;
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
-use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::server::TlsStream;
@@ -26,8 +24,6 @@ use tokio_util::either::Either;
 pub(crate) use self::details::details;
 pub(crate) use self::names::user_name;
 pub(crate) use self::server::Tls;
-pub(crate) use self::suites::cipher_suite_names;
-use crate::Failure;
 use crate::listener::is_disconnection;
 
 /// One type for both kinds, so that the code of a connection is compiled once. A plain one stays small.
@@ -45,17 +41,4 @@ pub(crate) async fn accept(stream: TcpStream, tls: Option<Arc<Tls>>, deadline: I
         }
     };
     Box::pin(timeout_at(deadline, handshake)).await.unwrap_or_else(|_| Err(io::Error::other("it timed out")))
-}
-
-/// For the commands that connect to a broker. Without a `ca_file`, they trust the system's authorities.
-pub(crate) fn client_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Failure> {
-    let mut roots = RootCertStore::empty();
-    match ca_file {
-        Some(path) => {
-            roots.add_parsable_certificates(certificate::read_authorities(path)?.into_iter().map(|own| own.der))
-        }
-        None => roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-    };
-    let builder = ClientConfig::builder_with_provider(suites::all().into()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
 }

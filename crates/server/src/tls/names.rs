@@ -1,6 +1,5 @@
 //! The user that a client's certificate names, spelled as RabbitMQ spells it, so that imported users can log in.
 
-use std::fmt::Write;
 use std::net::IpAddr;
 
 use tokio_util::either::Either;
@@ -40,7 +39,8 @@ const LABELS: [(&str, &str); 16] = [
 pub(crate) fn user_name(stream: &Stream, mechanisms: Mechanisms) -> Option<Result<String, String>> {
     let Either::Right(tls) = stream else { return None };
     let certificate = Certificate::parse(tls.get_ref().1.peer_certificates()?.first()?)?;
-    let (kind, index) = (mechanisms.certificate_name, mechanisms.alternative_name_index);
+    let kind = mechanisms.certificate_name;
+    let index = mechanisms.alternative_name_index;
     let name = match kind {
         CertificateName::DistinguishedName => Some(certificate.subject()),
         CertificateName::CommonName => common_name(certificate.fields().subject()),
@@ -91,7 +91,7 @@ fn ip_address(bytes: &[u8]) -> Option<String> {
 
 fn attribute(attribute: &AttributeTypeAndValue) -> String {
     let number = attribute.oid.to_string();
-    let label = LABELS.iter().find(|(own, _)| *own == number).map(|(_, label)| *label);
+    let label = LABELS.iter().find(|(known, _)| *known == number).map(|(_, label)| *label);
     let is_text = attribute.value.tag() != Tag::Ia5String || matches!(label, Some("DC" | "EMAILADDRESS"));
     let value = text(&attribute.value).filter(|_| is_text).unwrap_or_else(|| erlang_binary(&attribute.value));
     format!("{}={}", label.unwrap_or(&number), escape(&value))
@@ -125,7 +125,7 @@ fn escape(value: &str) -> String {
         match byte {
             _ if is_special => escaped.extend(['\\', byte.into()]),
             b' '..b'~' => escaped.push(byte.into()),
-            _ => _ = write!(escaped, "\\{byte:02X}"),
+            _ => escaped += &format!("\\{byte:02X}"),
         }
     }
     escaped

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use leveret_config::text_file;
 use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
 use webpki::{
@@ -32,14 +33,16 @@ struct List {
 pub(super) struct ListFiles(BTreeMap<PathBuf, Vec<Arc<List>>>);
 
 impl ListFiles {
-    /// Reads every file again. One that is unusable keeps its old lists, holds up no other, and is the error.
+    /// Reads every file again. An unusable file keeps its old lists and is reported, and the others are still read.
     pub(super) fn refresh(&mut self, settings: &TlsSettings) -> Result<(), String> {
         let paths = files(settings)?;
         self.0.retain(|path, _| paths.contains(path));
         let mut outcome = Ok(());
         for path in paths {
             match read(&path).and_then(|lists| lists.iter().map(|der| parse(der, &path)).collect()) {
-                Ok(lists) => _ = self.0.insert(path, lists),
+                Ok(lists) => {
+                    self.0.insert(path, lists);
+                }
                 Err(reason) => outcome = Err(reason),
             }
         }
@@ -105,7 +108,7 @@ pub(super) fn files(settings: &TlsSettings) -> Result<Vec<PathBuf>, String> {
     let mut files = Vec::new();
     for path in &settings.revocation_lists {
         if path.is_dir() {
-            files.extend(crate::settings::files_in(path)?.into_iter().filter(is_list));
+            files.extend(text_file::files_in(path)?.into_iter().filter(is_list));
         } else {
             files.push(path.clone());
         }
@@ -113,10 +116,11 @@ pub(super) fn files(settings: &TlsSettings) -> Result<Vec<PathBuf>, String> {
     Ok(files)
 }
 
-/// Any number in PEM, or one in DER.
+/// A file holds any number of lists in PEM, or one in DER.
 fn read(path: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&bytes).collect();
+    let bytes = text_file::read_bytes(path)?;
+    let text = text_file::decode_pem(&bytes);
+    let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(text.as_bytes()).collect();
     let lists = lists.map_err(|_| format!("{} is not valid PEM", path.display()))?;
     Ok(if lists.is_empty() { vec![bytes.into()] } else { lists })
 }

@@ -34,7 +34,7 @@ struct Loaded {
     identity: Identity,
     authorities: Vec<Certificate>,
     lists: ListFiles,
-    /// Of what the files held when they were last looked at. Their times would miss a swapped link.
+    /// A hash of the files' contents when they were last checked. Modification times would miss a swapped symlink.
     fingerprint: u64,
     /// When a certificate that was passed over becomes valid.
     retry_at: Option<SystemTime>,
@@ -70,10 +70,10 @@ impl Tls {
             (&self.settings.client_ca, &loaded.authorities[..], true),
         ];
         let certificates = files.into_iter().flat_map(|(file, certificates, is_authority)| {
-            certificates.iter().map(move |own| leveret_management::Certificate {
+            certificates.iter().map(move |certificate| leveret_management::Certificate {
                 file: file.clone().unwrap_or_default(),
                 is_authority,
-                expires_at: own.not_after(),
+                expires_at: certificate.not_after(),
             })
         });
         self.in_use.set(self.protocol, certificates.collect());
@@ -109,7 +109,7 @@ impl Tls {
         }
     }
 
-    /// A file that is unusable keeps what it last held, and holds up no change in another.
+    /// For a file that is unusable, its last good contents stay in use. Changes in the other files still take effect.
     fn reload(&self, loaded: &mut Loaded) -> Result<(), String> {
         let trusted = authorities(&self.settings);
         let authorities = trusted.clone().unwrap_or_else(|_| loaded.authorities.clone());

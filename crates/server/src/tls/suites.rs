@@ -1,24 +1,22 @@
 //! Which versions, cipher suites and key exchanges a listener agrees to.
 
-use rustls::crypto::CryptoProvider;
-use rustls::{CipherSuite, ConfigBuilder, ServerConfig, WantsVerifier};
+use leveret_client::tls::{crypto_provider, suite_names};
+use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
 
 use crate::settings::{TlsSettings, TlsVersion};
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
-pub(super) fn all() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-/// A list may name more than there is here. What it leaves out is never used.
+/// The settings may list ciphers and groups that Leveret lacks. Those that they leave out are never used.
 pub(super) fn builder(settings: &TlsSettings) -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, String> {
-    let mut provider = all();
-    provider.cipher_suites = choose("ciphers", &settings.ciphers, &provider.cipher_suites, |own| names(own.suite()))?;
-    let group_names = |own: &&dyn rustls::crypto::SupportedKxGroup| Vec::from_iter(own.name().as_str().map(Into::into));
+    let mut provider = crypto_provider();
+    provider.cipher_suites =
+        choose("ciphers", &settings.ciphers, &provider.cipher_suites, |suite| suite_names(suite.suite()))?;
+    let group_names =
+        |group: &&dyn rustls::crypto::SupportedKxGroup| Vec::from_iter(group.name().as_str().map(Into::into));
     provider.kx_groups = choose("groups", &settings.groups, &provider.kx_groups, group_names)?;
 
     let versions = [(TlsVersion::Tls13, &rustls::version::TLS13), (TlsVersion::Tls12, &rustls::version::TLS12)];
-    let allowed = versions.iter().filter(|(own, _)| settings.versions.is_empty() || settings.versions.contains(own));
+    let allowed =
+        versions.iter().filter(|(version, _)| settings.versions.is_empty() || settings.versions.contains(version));
     let allowed: Vec<_> = allowed.map(|(_, version)| *version).collect();
     let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&allowed);
     builder.map_err(|_| "none of the ciphers suits the versions of TLS that are allowed".into())
@@ -34,45 +32,13 @@ fn choose<T: Copy>(
     if listed.is_empty() {
         return Ok(available.into());
     }
-    let position = |own: &T| listed.iter().position(|name| names(own).iter().any(|own| own.eq_ignore_ascii_case(name)));
-    let mut chosen: Vec<T> = available.iter().filter(|own| position(own).is_some()).copied().collect();
+    let is_called = |item: &T, wanted: &str| names(item).iter().any(|name| name.eq_ignore_ascii_case(wanted));
+    let position = |item: &T| listed.iter().position(|wanted| is_called(item, wanted));
+    let mut chosen: Vec<T> = available.iter().filter(|item| position(item).is_some()).copied().collect();
     chosen.sort_by_key(position);
     if chosen.is_empty() {
-        let names: Vec<_> = available.iter().filter_map(|own| names(own).pop()).collect();
+        let names: Vec<_> = available.iter().filter_map(|item| names(item).pop()).collect();
         return Err(format!("Leveret has none of the {what} that are listed; it has {}", names.join(", ")));
     }
     Ok(chosen)
-}
-
-/// As OpenSSL names them.
-pub(crate) fn cipher_suite_names() -> Vec<String> {
-    all().cipher_suites.iter().filter_map(|own| names(own.suite()).pop()).collect()
-}
-
-/// The standard name of a suite, and OpenSSL's if that differs.
-fn names(suite: CipherSuite) -> Vec<String> {
-    let own = suite.as_str().unwrap_or_default();
-    if let Some(rest) = own.strip_prefix("TLS13_") {
-        return vec![format!("TLS_{rest}")];
-    }
-    let short = own.trim_start_matches("TLS_").replace("_WITH", "").replace("AES_", "AES");
-    vec![own.into(), short.replace("POLY1305_SHA256", "POLY1305").replace('_', "-")]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_suite_has_its_standard_name_and_that_of_openssl() {
-        assert_eq!(names(CipherSuite::TLS13_AES_256_GCM_SHA384), ["TLS_AES_256_GCM_SHA384"]);
-        assert_eq!(
-            names(CipherSuite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256),
-            ["TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "ECDHE-RSA-AES128-GCM-SHA256"]
-        );
-        assert_eq!(
-            names(CipherSuite::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256)[1],
-            "ECDHE-ECDSA-CHACHA20-POLY1305"
-        );
-    }
 }

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use leveret_client::tls::crypto_provider;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
@@ -17,9 +18,9 @@ use x509_cert::der::Encode;
 use x509_cert::der::oid::db::rfc5280::ANY_POLICY;
 
 use super::certificate::Certificate;
+use super::constraints;
 use super::lenient::{StandIn, StandIns};
 use super::revocation::{ListFiles, Revocation};
-use super::{constraints, suites};
 use crate::Failure;
 use crate::settings::{ClientCertificates, TlsSettings};
 
@@ -52,7 +53,7 @@ impl Verifier {
             intermediates: Vec::new(),
             hints: Vec::new(),
             revocation: Revocation::new(settings, lists)?,
-            algorithms: suites::all().signature_verification_algorithms,
+            algorithms: crypto_provider().signature_verification_algorithms,
             depth: settings.depth.unwrap_or(usize::MAX),
             is_required: settings.client_certificates() == ClientCertificates::Required,
             needs_root: settings.needs_root,
@@ -87,7 +88,7 @@ impl Verifier {
         let intermediates = self.intermediates.iter().chain(sent.iter().take(MOST_SENT)).map(|der| &der[..]);
         let stand_ins = StandIns::new(&client.der, intermediates).map_err(|_| CertificateError::BadEncoding)?;
         let adapted: Vec<_> = self.algorithms.all.iter().map(|algorithm| stand_ins.adapt(*algorithm)).collect();
-        let algorithms: Vec<_> = adapted.iter().map(|own| own as &dyn SignatureVerificationAlgorithm).collect();
+        let algorithms: Vec<_> = adapted.iter().map(|adapted| adapted as &dyn SignatureVerificationAlgorithm).collect();
         let intermediates = stand_ins.intermediates();
         let lists = self.revocation.as_ref().map(Revocation::lists).unwrap_or_default();
         // `webpki` goes on to other paths after one is turned down, and has no error that could say why it was.
@@ -99,7 +100,8 @@ impl Verifier {
             })
         };
         let verify = || {
-            let revocation = self.revocation.as_ref().map(|own| own.options(&lists)).transpose()?.flatten();
+            let revocation =
+                self.revocation.as_ref().map(|revocation| revocation.options(&lists)).transpose()?.flatten();
             let usage = KeyUsage::client_auth();
             EndEntityCert::try_from(&stand_ins.client.der)?
                 .verify_for_usage(&algorithms, &self.anchors, &intermediates, now, usage, revocation, Some(&check_path))
@@ -117,12 +119,12 @@ impl Verifier {
         now: SystemTime,
     ) -> Result<(), String> {
         let intermediates: Option<Vec<_>> =
-            path.intermediate_certificates().map(|own| stand_ins.original_of(&own.der())).collect();
+            path.intermediate_certificates().map(|authority| stand_ins.original_of(&authority.der())).collect();
         let intermediates = intermediates.ok_or("an intermediate certificate in its chain is malformed")?;
         if intermediates.len() > self.depth {
             return Err(format!("its chain has more intermediate certificates than the depth of {}", self.depth));
         }
-        if !intermediates.iter().all(|own| own.may_sign_certificates()) {
+        if !intermediates.iter().all(|authority| authority.may_sign_certificates()) {
             return Err("an intermediate certificate in its chain may not sign certificates".into());
         }
         // The path runs from the client's issuer up, and an authority's constraints bind all below it.
@@ -131,12 +133,14 @@ impl Verifier {
                 return Err("a name in its chain breaks the name constraints of an intermediate certificate".into());
             }
         }
-        let takes_any_policy = !intermediates.iter().any(|own| own.inhibits_any_policy());
+        let takes_any_policy = !intermediates.iter().any(|authority| authority.inhibits_any_policy());
         let is_shared = |policy| {
             let allows = |allowed: &_| *allowed == policy || takes_any_policy && *allowed == ANY_POLICY;
-            intermediates.iter().all(|own| own.policies().iter().any(allows))
+            intermediates.iter().all(|authority| authority.policies().iter().any(allows))
         };
-        if intermediates.iter().any(|own| own.demands_policy()) && !client.policies().into_iter().any(is_shared) {
+        if intermediates.iter().any(|authority| authority.demands_policy())
+            && !client.policies().into_iter().any(is_shared)
+        {
             return Err("its chain demands a certificate policy, and has none in common".into());
         }
         // A renewed root makes an equal anchor, so this goes by which one it is.

@@ -1,7 +1,7 @@
 //! The little that the store needs of a file system, so that tests can put a faulty disk underneath.
 
 pub(crate) mod real;
-#[cfg(feature = "simulation")]
+#[cfg(any(test, feature = "simulation"))]
 pub(crate) mod simulated;
 
 use std::io;
@@ -19,13 +19,19 @@ use crate::{Damage, Gather, StoreError};
 pub trait Disk: Send + Sync {
     /// Where the tree is, for messages.
     fn root(&self) -> &Path;
+    /// Opens a file to read and write. With `create`, a missing one is made.
     fn open(&self, name: &str, create: bool) -> io::Result<Box<dyn File>>;
+    /// Deletes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// Renames a file, replacing any that has the new name.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Succeeds if the directory exists already.
     fn create_directory(&self, name: &str) -> io::Result<()>;
+    /// The names of the files in a directory, without the directory's own.
     fn list(&self, directory: &str) -> io::Result<Vec<String>>;
+    /// Makes the names in a directory durable.
     fn sync_directory(&self, name: &str) -> io::Result<()>;
+    /// The space that is left.
     fn free_bytes(&self) -> io::Result<u64>;
 
     /// Syncs every file in the tree at once, or returns `None` where that cannot be done.
@@ -34,14 +40,21 @@ pub trait Disk: Send + Sync {
     }
 }
 
+/// An open file of a [`Disk`].
 pub trait File: Send + Sync {
+    /// Fills `buffer` from `offset`, or fails.
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Writes all of `bytes` at `offset`. After a failure, some may have been written.
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// The length in bytes.
     fn size(&self) -> io::Result<u64>;
+    /// Cuts the file short, or extends it with zeros.
     fn resize(&self, size: u64) -> io::Result<()>;
+    /// Makes the file's bytes and length durable.
     fn sync(&self) -> io::Result<()>;
 
-    /// Starts sending what has been written to the disk, without waiting. It promises nothing, but shortens a later sync.
+    /// Starts sending what has been written to the disk, without waiting. It promises nothing, but shortens a later
+    /// sync.
     fn start_sync(&self) -> io::Result<()> {
         Ok(())
     }

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use super::{Disk, File, context};
 use crate::StoreError;
 
+/// A directory of the operating system. No other process can open it as a store meanwhile.
 pub struct RealDisk {
     root: PathBuf,
-    /// Holds the lock. Locking the directory itself leaves no file behind, and the kernel lets go on any exit.
+    /// Carries the lock. Locking the directory itself leaves no file behind, and the kernel lets go on any exit.
     directory: fs::File,
 }
 
@@ -27,6 +28,7 @@ impl RealDisk {
         Self::open(root)
     }
 
+    /// Opens and locks `root`, which must exist.
     pub fn open(root: &Path) -> Result<Self, StoreError> {
         let directory = context(fs::File::open(root), "open the data directory", || root.into())?;
         match directory.try_lock() {

@@ -14,6 +14,7 @@ use super::{Disk, File};
 
 const SECTOR_BYTES: usize = 512;
 
+/// What goes wrong when an [armed](SimulatedDisk::arm) disk strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The machine or the process stops: this step and all later ones fail, until a restart.
@@ -22,8 +23,12 @@ pub enum Fault {
     Error(io::ErrorKind),
 }
 
+/// A disk in memory that loses, tears and fails writes, the same way for the same seed. Clones share it.
 #[derive(Clone)]
-pub struct SimulatedDisk(Arc<Mutex<State>>, fn());
+pub struct SimulatedDisk {
+    state: Arc<Mutex<State>>,
+    meanwhile: fn(),
+}
 
 #[derive(Default)]
 struct State {
@@ -35,11 +40,16 @@ struct State {
     next_inode: usize,
     /// Handles from before a restart are dead.
     boot: u64,
-    /// The steps left until the fault.
-    fuse: Option<(u64, Fault)>,
+    armed: Option<ArmedFault>,
     halted: bool,
     skip_file_syncs: Option<String>,
     skip_directory_syncs: bool,
+}
+
+#[derive(Clone, Copy)]
+struct ArmedFault {
+    steps_left: u64,
+    fault: Fault,
 }
 
 /// Creation, removal, or both at once for a rename.
@@ -70,15 +80,22 @@ struct Inode {
     /// What reads see.
     cached: Vec<u8>,
     durable_len: usize,
-    /// For each sector that differs from the cache: what the platter holds, and whether a sync would write it.
-    stale: BTreeMap<usize, (Vec<u8>, bool)>,
+    /// The sectors that differ from the cache, by their number.
+    stale: BTreeMap<usize, StaleSector>,
+}
+
+struct StaleSector {
+    /// What is on the platter.
+    old: Vec<u8>,
+    /// Whether a sync would write it.
+    dirty: bool,
 }
 
 impl Inode {
     fn will_change(&mut self, start: usize, end: usize) {
         for sector in start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
             let old = self.cached.chunks(SECTOR_BYTES).nth(sector).unwrap_or_default();
-            self.stale.entry(sector).or_insert_with(|| (old.to_vec(), true)).1 = true;
+            self.stale.entry(sector).or_insert_with(|| StaleSector { old: old.to_vec(), dirty: true }).dirty = true;
         }
     }
 
@@ -86,12 +103,14 @@ impl Inode {
         let len = if rng.f32() < odds_of_loss { self.durable_len } else { self.cached.len() };
         let current_len = self.cached.len();
         self.cached.resize(len, 0);
-        for (sector, (old, dirty)) in std::mem::take(&mut self.stale) {
+        for (sector, StaleSector { old, dirty }) in std::mem::take(&mut self.stale) {
             let cut_off = sector * SECTOR_BYTES + old.len() > current_len;
             if let Some(bytes) = self.cached.chunks_mut(SECTOR_BYTES).nth(sector)
                 && (!dirty || cut_off || rng.f32() < odds_of_loss)
             {
-                bytes.iter_mut().zip(old.into_iter().chain(std::iter::repeat(0))).for_each(|(byte, old)| *byte = old);
+                let old_len = old.len().min(bytes.len());
+                bytes[..old_len].copy_from_slice(&old[..old_len]);
+                bytes[old_len..].fill(0);
             }
         }
         self.durable_len = len;
@@ -101,13 +120,13 @@ impl Inode {
 impl State {
     /// Counts one step that changes the disk.
     fn step(&mut self) -> io::Result<()> {
-        match &mut self.fuse {
-            Some((0, Fault::Halt)) => self.halted = true,
-            &mut Some((0, Fault::Error(kind))) => {
-                self.fuse = None;
+        match &mut self.armed {
+            Some(ArmedFault { steps_left: 0, fault: Fault::Halt }) => self.halted = true,
+            &mut Some(ArmedFault { steps_left: 0, fault: Fault::Error(kind) }) => {
+                self.armed = None;
                 return Err(kind.into());
             }
-            Some((steps, _)) => *steps -= 1,
+            Some(armed) => armed.steps_left -= 1,
             None => {}
         }
         if self.halted { Err(io::Error::other("halted")) } else { Ok(()) }
@@ -128,24 +147,27 @@ impl State {
 impl SimulatedDisk {
     /// `meanwhile` runs before each read, write and sync of a file, in place of the other threads of a real broker.
     pub fn new(seed: u64, meanwhile: fn()) -> Self {
-        Self(Arc::new(Mutex::new(State { rng: fastrand::Rng::with_seed(seed), ..State::default() })), meanwhile)
+        let state = State { rng: fastrand::Rng::with_seed(seed), ..State::default() };
+        Self { state: Arc::new(Mutex::new(state)), meanwhile }
     }
 
     /// Lets `steps` more writes, syncs or name changes succeed, and then strikes.
     pub fn arm(&self, steps: u64, fault: Fault) {
-        self.0.lock().fuse = Some((steps, fault));
+        self.state.lock().armed = Some(ArmedFault { steps_left: steps, fault });
     }
 
     /// The process dies. The operating system keeps what was written, synced or not.
     pub fn kill_process(&self) {
-        let mut state = self.0.lock();
-        (state.fuse, state.halted) = (None, false);
+        let mut state = self.state.lock();
+        state.armed = None;
+        state.halted = false;
         state.boot += 1;
     }
 
+    /// The machine dies. Whatever was not synced may be lost.
     pub fn cut_power(&self) {
         self.kill_process();
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         let odds_of_loss = [0.02, 0.5, 1.0][state.rng.usize(..3)];
         for change in state.unsynced_names.drain(..) {
             if state.rng.f32() >= odds_of_loss {
@@ -159,12 +181,12 @@ impl SimulatedDisk {
 
     /// Makes syncs of the files whose names start with `prefix` do nothing, to show that a test can fail.
     pub fn skip_file_syncs(&self, prefix: &str) {
-        self.0.lock().skip_file_syncs = Some(prefix.into());
+        self.state.lock().skip_file_syncs = Some(prefix.into());
     }
 
     /// Makes directory syncs do nothing, to show that a test can fail.
     pub fn skip_directory_syncs(&self) {
-        self.0.lock().skip_directory_syncs = true;
+        self.state.lock().skip_directory_syncs = true;
     }
 }
 
@@ -174,7 +196,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn open(&self, name: &str, create: bool) -> io::Result<Box<dyn File>> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if create && !state.names.contains_key(name) {
             let inode = state.next_inode;
             state.change_name(NameChange { remove: None, add: Some((name.into(), inode)) })?;
@@ -186,29 +208,29 @@ impl Disk for SimulatedDisk {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.inode_of(name)?;
         state.change_name(NameChange { remove: Some(name.into()), add: None })
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let add = Some((to.into(), state.inode_of(from)?));
         state.change_name(NameChange { remove: Some(from.into()), add })
     }
 
     fn create_directory(&self, _name: &str) -> io::Result<()> {
-        self.0.lock().step()
+        self.state.lock().step()
     }
 
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let entries = state.names.keys().map(|name| split(name));
         Ok(entries.filter(|(parent, _)| *parent == directory).map(|(_, file)| file.into()).collect())
     }
 
     fn sync_directory(&self, name: &str) -> io::Result<()> {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         state.step()?;
         if !state.skip_directory_syncs {
             for change in state.unsynced_names.extract_if(.., |change| change.is_in(name)) {
@@ -232,8 +254,8 @@ struct SimulatedFile {
 
 impl SimulatedFile {
     fn state(&self) -> io::Result<MutexGuard<'_, State>> {
-        self.disk.1();
-        let state = self.disk.0.lock();
+        (self.disk.meanwhile)();
+        let state = self.disk.state.lock();
         if state.boot == self.boot { Ok(state) } else { Err(io::Error::other("the process is dead")) }
     }
 
@@ -260,7 +282,8 @@ impl File for SimulatedFile {
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.step(|inode, failing| {
             let written = failing.map_or(bytes.len(), |rng| rng.usize(..=bytes.len()));
-            let (start, end) = (offset as usize, offset as usize + written);
+            let start = offset as usize;
+            let end = start + written;
             inode.will_change(start, end);
             if inode.cached.len() < end {
                 inode.cached.extend_from_slice(&vec![0; end - inode.cached.len()]);
@@ -289,12 +312,12 @@ impl File for SimulatedFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let halting = matches!(self.state()?.fuse, Some((0, Fault::Halt)));
+        let halting = matches!(self.state()?.armed, Some(ArmedFault { steps_left: 0, fault: Fault::Halt }));
         self.step(|inode, failing| match failing {
             _ if self.skip_syncs || halting => {}
-            Some(_) => inode.stale.values_mut().for_each(|(_, dirty)| *dirty = false),
+            Some(_) => inode.stale.values_mut().for_each(|sector| sector.dirty = false),
             None => {
-                inode.stale.retain(|_, (_, dirty)| !*dirty);
+                inode.stale.retain(|_, sector| !sector.dirty);
                 inode.durable_len = inode.cached.len();
             }
         })

@@ -28,7 +28,38 @@ pub(crate) const BLOCK_BYTES: u64 = 4096;
 pub(crate) const HEADER_BYTES: usize = 44;
 /// A file grows by some batches' worth at a time. The batch that has to wait for that waits in proportion.
 const GROWTH_BATCHES: u64 = 8;
-const GROWTH_BYTES: (u64, u64) = (256 << 10, 4 << 20);
+const LEAST_GROWTH_BYTES: u64 = 256 << 10;
+const MOST_GROWTH_BYTES: u64 = 4 << 20;
+
+/// A place in the journal's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(crate) generation: u64,
+    pub(crate) offset: u64,
+}
+
+impl Place {
+    pub(crate) fn start_of(generation: u64) -> Self {
+        Self { generation, offset: 0 }
+    }
+
+    pub(crate) fn file_index(self) -> usize {
+        (self.generation % 2) as usize
+    }
+
+    /// The file of the generations before and after this one.
+    pub(crate) fn other_file_index(self) -> usize {
+        1 - self.file_index()
+    }
+
+    /// Where the next batch goes, after one that starts here.
+    pub(super) fn after(self, batch: &Header) -> Self {
+        match batch.kind {
+            Kind::Closing => Self::start_of(self.generation + 1),
+            Kind::Ordinary | Kind::Stopped => Self { offset: self.offset + batch.batch_len(), ..self },
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -64,7 +95,7 @@ impl Header {
         let bytes = block.get(..HEADER_BYTES)?;
         let long = |at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().expect("eight bytes"));
         let word = |at: usize| u32::from_le_bytes(bytes[at..at + 4].try_into().expect("four bytes"));
-        if (long(0), long(8)) != (salt, generation) {
+        if long(0) != salt || long(8) != generation {
             return None;
         }
         let kind = *[Kind::Ordinary, Kind::Closing, Kind::Stopped].get(word(32) as usize)?;
@@ -86,7 +117,7 @@ pub(crate) fn reset(batch: &mut Gather) {
 
 pub(crate) fn create(directory: &Directory, salt: u64) -> Result<()> {
     JOURNALS.iter().try_for_each(|name| directory.write_file(name, &[0; BLOCK_BYTES as usize]))?;
-    Writer::open(directory, salt, 0, 0, BLOCK_BYTES)?.write_empty(0, Kind::Ordinary)
+    Writer::open(directory, salt, Place::start_of(0), BLOCK_BYTES)?.write_empty(0, Kind::Ordinary)
 }
 
 pub(crate) struct Writer {
@@ -96,16 +127,20 @@ pub(crate) struct Writer {
     /// A file that a huge batch has stretched is cut back to this when it is free.
     kept_len: u64,
     salt: u64,
-    pub(crate) generation: u64,
-    pub(super) offset: u64,
+    /// Where the next batch goes.
+    place: Place,
 }
 
 impl Writer {
-    pub(crate) fn open(directory: &Directory, salt: u64, generation: u64, offset: u64, kept_len: u64) -> Result<Self> {
+    pub(crate) fn open(directory: &Directory, salt: u64, place: Place, kept_len: u64) -> Result<Self> {
         let files = [directory.open_required(JOURNALS[0])?, directory.open_required(JOURNALS[1])?];
         files.iter().try_for_each(Handle::sync)?;
         let file_lens = [files[0].size()?, files[1].size()?];
-        Ok(Self { files, file_lens, kept_len, salt, generation, offset })
+        Ok(Self { files, file_lens, kept_len, salt, place })
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        self.place
     }
 
     /// Writes an empty batch that takes up at least `len` bytes, and syncs it.
@@ -118,37 +153,43 @@ impl Writer {
     /// Writes a batch that began with [`reset`], and syncs it.
     pub(crate) fn write(&mut self, batch: &mut Gather, kind: Kind) -> Result<()> {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        // The first piece starts with the room for the header.
         let mut skip = HEADER_BYTES;
-        batch.pieces().for_each(|piece| digest.update(&piece[std::mem::take(&mut skip)..]));
+        for piece in batch.pieces() {
+            digest.update(&piece[skip..]);
+            skip = 0;
+        }
         let records_len = (batch.len() - HEADER_BYTES) as u64;
         let padding = batch.len().next_multiple_of(BLOCK_BYTES as usize) - batch.len();
         batch.bytes.resize(batch.bytes.len() + padding, 0);
 
-        let (index, end) = ((self.generation % 2) as usize, self.offset + batch.len() as u64);
+        let index = self.place.file_index();
+        let end = self.place.offset + batch.len() as u64;
         self.make_room(index, end)?;
-        // The other file may be trimmed before another batch is written, and this one must claim more than the batch.
+        // The header claims no more of a file than trimming would leave, because the other file may be trimmed before
+        // the next batch. Of this file it claims a block beyond the batch, so that a cut at the batch's end shows.
         let mut claimed = [self.kept_len; 2];
         claimed[index] = self.kept_len.max(end + BLOCK_BYTES);
         let header = Header {
-            generation: self.generation,
+            generation: self.place.generation,
             records_len,
             file_blocks: [0, 1].map(|file| (self.file_lens[file].min(claimed[file]) / BLOCK_BYTES) as u32),
             kind,
             records_crc: digest.finalize() as u32,
         };
-        batch.bytes[..HEADER_BYTES].copy_from_slice(&header.encode(self.salt, self.offset));
-        self.files[index].write_gathered(batch, self.offset)?;
+        batch.bytes[..HEADER_BYTES].copy_from_slice(&header.encode(self.salt, self.place.offset));
+        self.files[index].write_gathered(batch, self.place.offset)?;
         self.files[index].sync()?;
 
-        (self.generation, self.offset) =
-            if kind == Kind::Closing { (self.generation + 1, 0) } else { (self.generation, end) };
+        self.place = self.place.after(&header);
         Ok(())
     }
 
     /// Growth is synced before a batch relies on it, so a file that is too short has been truncated, not torn.
     fn make_room(&mut self, index: usize, end: u64) -> Result<()> {
         if end >= self.file_lens[index] {
-            let growth = (GROWTH_BATCHES * (end - self.offset)).clamp(GROWTH_BYTES.0, GROWTH_BYTES.1).min(end);
+            let growth =
+                (GROWTH_BATCHES * (end - self.place.offset)).clamp(LEAST_GROWTH_BYTES, MOST_GROWTH_BYTES).min(end);
             self.files[index].write_zeros(end..end + growth)?;
             self.files[index].sync()?;
             self.file_lens[index] = end + growth;
@@ -158,7 +199,7 @@ impl Writer {
 
     /// Call only when a checkpoint has made the previous generation unnecessary.
     pub(crate) fn trim_free_file(&mut self) -> Result<()> {
-        let index = ((self.generation + 1) % 2) as usize;
+        let index = self.place.other_file_index();
         if self.file_lens[index] > self.kept_len {
             self.files[index].resize(self.kept_len)?;
             self.files[index].sync()?;

@@ -1,222 +1,165 @@
 //! A log: payloads in order, which are taken from the front and later settled or put back.
 //!
 //! ```text
-//!   taken              head           gap             tail
-//!   held, or put back  read ahead     on disk only    newest
+//!   taken                | fresh
+//!   unacked, or aside    | head           gap             tail
+//!                        | read ahead     on disk only    newest
 //! ```
 //!
-//! Sequence numbers ascend from left to right and are never reused. Usually there is only a tail. Under memory pressure
-//! the tail is written to segments and dropped, which opens the gap, and taken entries keep just their place on disk.
+//! Sequence numbers ascend from left to right. An entry is *ready* unless it is unacked. Usually all fresh entries are
+//! in the tail. Under memory pressure the tail is written to segments and dropped, which opens the gap, and taken
+//! entries keep just their place on disk.
 //!
-//! A log does no I/O and has no lock. Its [`Host`] guards it, and the store's workers visit it there.
+//! A log does no I/O and has no lock. Its [`LogOwner`] guards it, and the store's workers visit it there.
 
+mod account;
 mod chain;
+mod changes;
+mod counts;
+mod entries;
 mod entry;
-mod paging;
-mod removal;
+mod fresh;
+mod link;
+mod loader;
+mod pager;
 mod replay;
+mod run;
 mod scan;
 mod snapshot;
+mod taken;
+#[cfg(test)]
+mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
-use self::chain::{Chain, Cursor};
-pub use self::entry::Tally;
-use self::entry::{Entry, State, TakenEntries};
+use self::account::MemoryAccount;
+use self::chain::Chain;
+pub(crate) use self::chain::CheckpointFiles;
+use self::changes::Changes;
+pub use self::counts::DeliveryCount;
+use self::counts::DeliveryCounts;
+use self::entries::Entries;
+use self::entry::Entry;
+pub use self::link::{LogId, LogOwner};
+pub(crate) use self::link::{LogRef, StoreLink};
+use self::loader::Loader;
+pub(crate) use self::pager::{Pager, Replacement};
 pub(crate) use self::replay::Replay;
 pub use self::scan::{Scanned, Scanner};
-pub(crate) use self::snapshot::Snapshot;
-use crate::journal::record::Record;
+pub(crate) use self::snapshot::{Preparation, Snapshot};
+use crate::error::Result;
 use crate::memory::Pool;
-use crate::seq_set::SeqSet;
-use crate::store::Shared;
-use crate::{BodyId, Load, Payload, Position};
+use crate::{Backpressure, BodyId, Payload, Position, Sequence, Tally, Timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LogId(pub u64);
+/// Without a lower bound, a client could have a file made for each message.
+const SMALLEST_SEGMENT_BYTES: u64 = 64 * 1024;
+/// A debug build checks the totals of a log this small after each change, and those of any log at each checkpoint.
+const MOST_TO_RECOUNT_EACH_TIME: usize = 32;
 
-/// The owner of some logs.
-pub trait Host: Send + Sync {
-    /// Runs `visit` on the log, if it still exists. Then uses any entries that this has loaded, and commits.
-    fn with_log(&self, id: LogId, visit: &mut dyn FnMut(&mut Log));
-}
-
-#[derive(Clone)]
-pub(crate) struct LogRef {
-    pub(crate) id: LogId,
-    pub(crate) host: Weak<dyn Host>,
-}
-
-impl LogRef {
-    pub(crate) fn visit<T>(&self, visit: impl FnOnce(&mut Log) -> T) -> Option<T> {
-        let (mut visit, mut result) = (Some(visit), None);
-        self.host.upgrade()?.with_log(self.id, &mut |log| result = visit.take().map(|visit| visit(log)));
-        result
-    }
-}
-
-/// Durable notes on an entry that has been put back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
-    pub returns: u32,
-    pub not_before: u64,
-}
-
+/// The answer to a request that may need the disk.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Next<T> {
+    /// Here it is.
     Ready(T),
-    /// It is being read from disk. The host is visited when it has arrived.
+    /// It is being read from disk. The log's owner is visited when it has arrived.
     Loading,
+    /// There is no such entry.
     Nothing,
 }
 
+/// An entry that has just been taken.
 #[derive(Debug)]
 pub struct Taken {
+    /// Its contents.
     pub payload: Payload,
     /// False only if this entry has surely never been taken before.
-    pub again: bool,
+    pub redelivered: bool,
 }
 
+/// Payloads in order, which are taken from the front and later settled or put back. Memory does not limit its length.
+///
+/// Open one with [`Store::open_log`](crate::Store::open_log), and call [`Log::journal_changes`] after changing it.
 pub struct Log {
-    shared: Arc<Shared>,
-    this: LogRef,
-    durable: bool,
-    next_seq: u64,
-
-    taken: TakenEntries,
-    /// The entries in `taken` that are ready: put back, or set aside.
-    returned: BTreeSet<u64>,
-    head: VecDeque<Entry>,
-    gap: Option<Cursor>,
-    tail: VecDeque<Entry>,
-    /// Everything but the entries that are held.
-    ready: Tally,
-    marks: BTreeMap<u64, Mark>,
-
+    link: StoreLink,
+    entries: Entries,
     chain: Chain,
-    /// Records in the gap that were settled out of turn.
-    skipped: SeqSet,
-    /// Transient records below this are from before a restart, and are dead.
-    restart_seq: u64,
-    /// Entries below this may have been taken before a restart.
-    taken_before: u64,
-
-    /// The journal generation of this log's latest record, and its first sequence number in that generation.
-    generation: (u64, u64),
-    unjournalled: Unjournalled,
-    is_dirty: bool,
-
-    /// What the entries in memory cost, and how much of that the head is.
-    resident: usize,
-    head_bytes: usize,
-    /// What the budget has been told: `resident`, less a discount for payloads that other logs share.
-    charged: (Pool, usize),
-    /// Added to `resident` since the last commit.
-    added: usize,
-    is_listed_resident: bool,
-    /// No taken entry below this has a payload to evict.
-    evicted_below: u64,
-    is_loading: bool,
-    last_read_bytes: usize,
-    /// A taken entry whose payload is needed again.
-    wanted: Option<u64>,
-}
-
-/// Changes that wait for [`Log::commit`], so that each kind makes one record.
-#[derive(Default)]
-struct Unjournalled {
-    appended: Vec<(u64, BodyId)>,
-    marks: Vec<(u64, Mark)>,
-    settled: Vec<(u64, u32)>,
+    counts: DeliveryCounts,
+    changes: Changes,
+    account: MemoryAccount,
+    loader: Loader,
 }
 
 impl Log {
-    pub(crate) fn new(shared: Arc<Shared>, this: LogRef, durable: bool) -> Self {
+    pub(crate) fn new(link: StoreLink) -> Self {
         Self {
-            chain: Chain::new(shared.config.segment_bytes),
-            shared,
-            this,
-            durable,
-            next_seq: 0,
-            taken: TakenEntries::default(),
-            returned: BTreeSet::new(),
-            head: VecDeque::new(),
-            gap: None,
-            tail: VecDeque::new(),
-            ready: Tally::default(),
-            marks: BTreeMap::new(),
-            skipped: SeqSet::default(),
-            restart_seq: 0,
-            taken_before: 0,
-            generation: (u64::MAX, 0),
-            unjournalled: Unjournalled::default(),
-            is_dirty: false,
-            resident: 0,
-            head_bytes: 0,
-            charged: (Pool::Waiting, 0),
-            added: 0,
-            is_listed_resident: false,
-            evicted_below: 0,
-            is_loading: false,
-            last_read_bytes: 0,
-            wanted: None,
+            chain: Chain::new(link.shared.config.segment_bytes),
+            link,
+            entries: Entries::default(),
+            counts: DeliveryCounts::default(),
+            changes: Changes::default(),
+            account: MemoryAccount::default(),
+            loader: Loader::default(),
         }
     }
 
+    /// The id that it was opened with.
     pub fn id(&self) -> LogId {
-        self.this.id
+        self.link.log.id
     }
 
-    pub fn next_seq(&self) -> u64 {
-        self.next_seq
+    /// The number that the next entry will have.
+    pub fn next_seq(&self) -> Sequence {
+        self.entries.fresh.next_seq()
     }
 
     /// The entries that can be taken.
     #[inline]
     pub fn ready(&self) -> Tally {
-        self.ready
+        self.entries.ready()
     }
 
     /// The entries that have been taken, and neither settled nor put back.
-    pub fn held(&self) -> Tally {
-        self.taken.held
+    pub fn unacked(&self) -> Tally {
+        self.entries.taken.unacked()
+    }
+
+    /// The ready entries that have been set aside or put back.
+    pub fn aside(&self) -> &BTreeSet<Sequence> {
+        self.entries.taken.aside()
     }
 
     /// What the entries in memory cost.
     pub fn resident_bytes(&self) -> usize {
-        self.resident
+        self.entries.resident_bytes()
     }
 
+    /// How many segment files it has.
     pub fn segment_count(&self) -> usize {
-        self.chain.segments.len()
+        self.chain.segments().len()
     }
 
-    /// The payload of the first taken entry, if it is held and in memory.
-    pub fn oldest_held(&self) -> Option<&Payload> {
-        self.taken.iter().next().filter(|entry| entry.state == State::Held)?.payload.as_ref()
+    /// The payload of the first taken entry, if it is unacked and in memory.
+    pub fn oldest_unacked(&self) -> Option<&Payload> {
+        self.entries.taken.front().filter(|entry| entry.is_unacked)?.payload.as_ref()
     }
 
-    /// Adds an entry. It is persistent if it comes with a `body`: that of `payload`, in a group that stays open until
-    /// after the next [`Log::commit`].
+    /// Adds an entry. It is persistent if it comes with a `body`: that of `payload`, from an atomic section that stays
+    /// open until after the next [`Log::journal_changes`].
     #[inline]
     pub fn push(&mut self, payload: Payload, body: Option<BodyId>) {
-        let body = body.filter(|_| self.durable);
-        let entry = Entry::new(self.next_seq, payload, body.is_some());
-        self.unjournalled.appended.extend(body.map(|body| (entry.seq, body)));
-        self.next_seq += 1;
-        self.ready += entry.tally();
-        self.grow(entry.cost());
-        self.tail.push_back(entry);
+        let body = body.filter(|_| self.link.durable);
+        let entry = Entry::new(self.next_seq(), payload, body.is_some());
+        if let Some(body) = body {
+            self.changes.note_append(entry.seq, body);
+        }
+        self.account.note_added(entry.resident_bytes());
+        self.entries.push(entry);
     }
 
     /// The sequence number and payload of the first ready entry.
     #[inline]
-    pub fn peek(&mut self) -> Next<(u64, &Payload)> {
-        let Some(&seq) = self.returned.first() else { return self.peek_fresh() };
+    pub fn peek(&mut self) -> Next<(Sequence, &Payload)> {
+        let Some(&seq) = self.aside().first() else { return self.peek_fresh() };
         match self.fetch(seq) {
             Next::Ready(payload) => Next::Ready((seq, payload)),
             Next::Loading | Next::Nothing => Next::Loading,
@@ -225,235 +168,229 @@ impl Log {
 
     /// The first entry that has been neither taken nor set aside.
     #[inline]
-    pub fn peek_fresh(&mut self) -> Next<(u64, &Payload)> {
-        if self.gap.is_some() && self.head_bytes * 2 <= self.last_read_bytes {
-            self.request_refill();
+    pub fn peek_fresh(&mut self) -> Next<(Sequence, &Payload)> {
+        let fresh = &self.entries.fresh;
+        if fresh.gap().is_some() {
+            self.loader.read_ahead(&self.link, fresh.head.resident_bytes());
         }
-        match self.head.front().or(self.tail.front().filter(|_| self.gap.is_none())) {
-            Some(entry) => Next::Ready((entry.seq, entry.payload.as_ref().expect("only taken entries are evicted"))),
-            None if self.gap.is_some() => Next::Loading,
-            None => Next::Nothing,
-        }
-    }
-
-    #[inline(always)]
-    fn pop_fresh(&mut self) -> Entry {
-        self.head_bytes -= self.head.front().map_or(0, Entry::cost);
-        let part = if self.head.is_empty() { &mut self.tail } else { &mut self.head };
-        let entry = part.pop_front().expect("peek found an entry");
-        Entry { was_taken: entry.seq < self.taken_before, ..entry }
+        fresh.peek()
     }
 
     /// Looks past the entry that [`Log::peek_fresh`] has just found. It stays ready, and can be taken out of turn.
     pub fn set_aside(&mut self) {
-        let entry = self.pop_fresh();
-        self.returned.insert(entry.seq);
-        self.taken.push(entry, State::Returned);
+        self.entries.set_aside();
     }
 
-    /// The ready entries that have been set aside or put back.
-    pub fn aside(&self) -> &BTreeSet<u64> {
-        &self.returned
-    }
-
-    /// Takes a ready entry whose payload has just been seen: to `hold` until it is settled, or else for good.
+    /// Takes a ready entry whose payload has just been seen. If it `needs_ack`, it stays unacked until it is settled or
+    /// put back. Otherwise it is settled at once.
     #[inline]
-    pub fn take(&mut self, seq: u64, hold: bool) -> Taken {
-        if !self.returned.is_empty() && self.returned.remove(&seq) {
-            return self.take_returned(seq, hold);
+    pub fn take(&mut self, seq: Sequence, needs_ack: bool) -> Taken {
+        if !self.aside().is_empty()
+            && let Some(taken) = self.take_aside(seq, needs_ack)
+        {
+            return taken;
         }
-        let mut entry = self.pop_fresh();
+        let mut entry = self.entries.pop_fresh();
         assert_eq!(entry.seq, seq);
-        self.ready -= entry.tally();
-        let again = std::mem::replace(&mut entry.was_taken, true);
-        let payload = if hold {
-            if entry.persistent {
-                // A clean stop must store that it was taken.
-                self.touch();
-            }
-            // Few entries come back, so a reader that holds many does not keep in memory what is on disk too.
-            let is_kept = seq >= self.chain.end || self.taken.held.weight < 2 * self.shared.config.chunk_bytes as u64;
-            if !is_kept {
-                self.resident -= entry.cost();
-            }
-            let payload = if is_kept { entry.payload.clone() } else { entry.payload.take() };
-            self.taken.push(entry, State::Held);
+        let redelivered = std::mem::replace(&mut entry.was_taken, true);
+        let payload = if needs_ack {
+            self.note_taken(entry.persistent);
+            // Few entries come back, so once many are unacked, those that are on disk give up their payloads.
+            let stays_resident =
+                seq >= self.chain.end() || self.unacked().body_bytes < 2 * self.link.shared.config.chunk_bytes as u64;
+            let payload = if stays_resident { entry.payload.clone() } else { entry.payload.take() };
+            self.entries.taken.push_unacked(entry);
             payload
         } else {
             self.forget(&entry);
-            entry.payload.take()
+            entry.payload
         };
-        Taken { payload: payload.expect("peek found a payload"), again }
+        Taken { payload: payload.expect("peek found a payload"), redelivered }
     }
 
-    fn take_returned(&mut self, seq: u64, hold: bool) -> Taken {
-        let entry = self.taken.change_state(seq, State::Returned, State::Held).expect("returned entries are taken");
+    fn take_aside(&mut self, seq: Sequence, needs_ack: bool) -> Option<Taken> {
+        let entry = self.entries.take_aside(seq)?;
         let payload = entry.payload.clone().expect("peek found a payload");
-        let again = std::mem::replace(&mut entry.was_taken, true);
-        self.ready -= entry.tally();
-        if entry.persistent {
-            self.touch();
-        }
-        if !hold {
+        let redelivered = std::mem::replace(&mut entry.was_taken, true);
+        let persistent = entry.persistent;
+        self.note_taken(persistent);
+        if !needs_ack {
             self.settle(seq);
         }
-        Taken { payload, again }
+        Some(Taken { payload, redelivered })
+    }
+
+    /// Taking is not journalled, but a clean stop must store which persistent entries have been taken.
+    #[inline]
+    fn note_taken(&mut self, persistent: bool) {
+        if persistent {
+            self.link.mark_dirty();
+        }
     }
 
     /// The payload of a taken entry, if it is in memory.
     #[inline]
-    pub fn resident(&self, seq: u64) -> Option<&Payload> {
-        self.taken.get(seq)?.payload.as_ref()
+    pub fn resident(&self, seq: Sequence) -> Option<&Payload> {
+        self.entries.taken.get(seq)?.payload.as_ref()
     }
 
     /// The payload of a taken entry.
-    pub fn fetch(&mut self, seq: u64) -> Next<&Payload> {
-        if self.taken.get(seq).is_some_and(|entry| entry.payload.is_none()) {
-            self.wanted.get_or_insert(seq);
-            self.request_refill();
-            return Next::Loading;
+    pub fn fetch(&mut self, seq: Sequence) -> Next<&Payload> {
+        let Some(entry) = self.entries.taken.get(seq) else { return Next::Nothing };
+        if entry.payload.is_none() {
+            self.loader.request_payload(&self.link, seq);
         }
-        self.resident(seq).map_or(Next::Nothing, Next::Ready)
+        entry.payload.as_ref().map_or(Next::Loading, Next::Ready)
     }
 
-    /// Removes a held entry for good.
+    /// Removes an unacked entry for good.
     #[inline]
-    pub fn settle(&mut self, seq: u64) {
-        if let Some(entry) = self.taken.remove(seq, State::Held) {
+    pub fn settle(&mut self, seq: Sequence) {
+        if let Some(entry) = self.entries.taken.remove_unacked(seq) {
             self.forget(&entry);
         }
     }
 
-    /// Makes a held entry ready again, in its original place.
-    pub fn put_back(&mut self, seq: u64) {
-        if let Some(entry) = self.taken.change_state(seq, State::Held, State::Returned) {
-            self.ready += entry.tally();
-            self.returned.insert(seq);
-        }
+    /// Makes an unacked entry ready again, in its original place.
+    pub fn put_back(&mut self, seq: Sequence) {
+        self.entries.put_back(seq);
     }
 
+    /// What was last set for the entry, or else zero.
     #[inline]
-    pub fn mark(&self, seq: u64) -> Mark {
-        self.marks.get(&seq).copied().unwrap_or_default()
+    pub fn delivery_count(&self, seq: Sequence) -> DeliveryCount {
+        self.counts.get(seq)
     }
 
-    /// Marks a taken entry.
-    pub fn set_mark(&mut self, seq: u64, mark: Mark) {
-        let Some(entry) = self.taken.get(seq) else { return };
-        self.unjournalled.marks.extend(entry.persistent.then_some((seq, mark)));
-        self.marks.insert(seq, mark);
+    /// Sets the count of a taken entry.
+    pub fn set_delivery_count(&mut self, seq: Sequence, count: DeliveryCount) {
+        let Some(entry) = self.entries.taken.get(seq) else { return };
+        if entry.persistent {
+            self.changes.note_count(seq, count);
+        }
+        self.counts.set(seq, count);
     }
 
-    /// Removes every ready entry, without reading any.
+    /// The first ready entry at or after `scanner.seq`. Nothing is taken.
+    pub fn scan<'a>(&'a self, scanner: &'a mut Scanner) -> Next<Scanned<'a>> {
+        scanner.peek(self)
+    }
+
+    /// Reads every entry of a log that has just been recovered, waiting for the disk. Damage is reported later, when
+    /// the entries are taken.
+    pub fn read_recovered(&self, visit: impl FnMut(&Payload)) -> Result<()> {
+        scan::read_recovered(self, visit)
+    }
+
+    /// A place at or shortly before the first entry that arrived at `time` or later.
+    pub fn seq_near_time(&self, time: Timestamp) -> Sequence {
+        let segment = self.chain.segments().iter().find(|segment| segment.newest >= time);
+        segment.map_or(self.chain.end(), |segment| segment.seqs.start)
+    }
+
+    /// Settles entries that a scanner has seen, given in order. Says for each whether it was still ready.
+    pub fn remove(&mut self, entries: &[Scanned<'_>]) -> Vec<bool> {
+        let gap = self.entries.gap_seqs(&self.chain);
+        let mut were_ready = Vec::with_capacity(entries.len());
+        for scanned in entries {
+            let removed = self.entries.remove_ready(scanned, gap.contains(&scanned.seq));
+            were_ready.push(removed.is_some());
+            if let Some(entry) = removed {
+                self.forget(&entry);
+                self.link.mark_dirty();
+            }
+        }
+        if let (Some(first), Some(last)) = (entries.first(), entries.last()) {
+            self.entries.fresh.sweep(first.seq..last.seq.next());
+        }
+        self.entries.close_gap_if_empty(&self.chain);
+        were_ready
+    }
+
+    /// Removes every ready entry, without reading any. Returns the position that makes this durable.
     pub fn purge(&mut self) -> Position {
-        self.journal_changes();
-        self.taken.retain(|entry| entry.state == State::Held);
-        (self.returned, self.head, self.gap, self.tail) = Default::default();
-        (self.ready, self.skipped, self.head_bytes) = Default::default();
-        self.resident = self.taken.iter().map(Entry::cost).sum();
-        self.marks.retain(|&seq, _| self.taken.get(seq).is_some());
-        self.chain.recount(0..u64::MAX, self.taken.iter());
-        self.touch();
-        if !self.durable {
+        let end = self.next_seq();
+        self.changes.journal(&mut self.link, end);
+        self.entries.remove_all_ready(&mut self.chain);
+        let unacked = &self.entries.taken;
+        self.counts.retain(|seq| unacked.get(seq).is_some());
+        self.link.mark_dirty();
+        if !self.link.durable {
             return Position::default();
         }
-        let held = self.taken.iter().filter(|entry| entry.persistent).map(|entry| (entry.seq, entry.weight)).collect();
-        self.journal(&Record::Purge { log: self.id(), end: self.next_seq, held }, self.next_seq)
+        let kept = unacked.iter().filter(|entry| entry.persistent).map(Entry::size).collect();
+        self.changes.journal_purge(&mut self.link, end, kept)
+    }
+
+    /// Makes segments smaller than usual, so that [`Log::trim`] works in finer steps.
+    pub fn limit_segment_bytes(&mut self, bytes: u64) {
+        let usual = self.link.shared.config.segment_bytes;
+        self.chain.segment_bytes = bytes.max(SMALLEST_SEGMENT_BYTES).min(usual.into()) as u32;
+    }
+
+    /// Drops whole segments from the front of a log that nothing is taken from, but never the last.
+    ///
+    /// `is_surplus` is given the latest arrival in the oldest segment, and what would be left without it. Trimming is
+    /// not journalled: after a crash the segment may be back, to be trimmed again.
+    pub fn trim(&mut self, is_surplus: impl Fn(Timestamp, Tally) -> bool) {
+        while self.entries.trim_oldest(&mut self.chain, &is_surplus) {
+            self.link.mark_dirty();
+        }
     }
 
     /// Frees the log's files at the next checkpoint. Remove whatever definition names it first.
     pub fn destroy(mut self) {
-        self.is_dirty = false;
-        let mut graveyard = self.shared.graveyard.lock();
-        graveyard.logs.extend(self.durable.then_some(self.id()));
-        graveyard.segments.extend(self.chain.all_files());
+        self.link.destroy(self.chain.all_files());
     }
 
-    /// Journals the changes since the last commit, and settles up with the memory budget. The host calls this before
-    /// it unlocks the log. Returns the position that makes the changes durable, and what the additions weigh on.
+    /// Journals the changes since the last call, and reports them to the memory budget. The owner calls this before
+    /// it unlocks the log. Returns the position that makes the changes durable, and what the new entries have added to.
     #[inline]
-    pub fn commit(&mut self, has_consumers: bool) -> (Position, Load) {
-        let mut load = Load { journal: !self.unjournalled.appended.is_empty(), ..Load::default() };
-        let position = self.journal_changes();
+    pub fn journal_changes(&mut self, has_consumers: bool) -> (Position, Backpressure) {
+        let mut backpressure = Backpressure { journal: self.changes.has_appends(), ..Backpressure::default() };
+        let position = self.changes.journal(&mut self.link, self.entries.fresh.next_seq());
         let pool = if has_consumers { Pool::Flowing } else { Pool::Waiting };
-        let charge = self.resident.min(self.charged.1 + std::mem::take(&mut self.added));
-        load.pools[pool as usize] = charge > self.charged.1;
-        if (pool, charge) != self.charged {
-            self.set_charge(pool, charge);
+        backpressure.pools[pool as usize] = self.account.report(&self.link, pool, self.entries.resident_bytes());
+        if cfg!(debug_assertions) {
+            self.account.assert_totals(&self.link, self.resident_bytes());
+            if self.entries.len_in_memory() + self.segment_count() <= MOST_TO_RECOUNT_EACH_TIME {
+                self.assert_totals();
+            }
         }
-        (position, load)
+        (position, backpressure)
     }
 
-    #[inline]
-    fn journal_changes(&mut self) -> Position {
-        let Unjournalled { appended, marks, settled } = &self.unjournalled;
-        if appended.is_empty() && marks.is_empty() && settled.is_empty() {
-            return Position::default();
-        }
-        let (log, mut changes) = (self.id(), std::mem::take(&mut self.unjournalled));
-        let first_seq = changes.appended.first().map_or(self.next_seq, |(seq, _)| *seq);
-        let records = [
-            Record::Append { log, entries: changes.appended.as_slice().into() },
-            Record::Mark { log, marks: changes.marks.as_slice().into() },
-            Record::Settle { log, entries: changes.settled.as_slice().into() },
-        ];
-        let written = records.iter().filter(|record| record.entry_count() > 0);
-        let position = written.fold(Position::default(), |_, record| self.journal(record, first_seq));
-        drop(records);
-        changes.appended.clear();
-        changes.settled.clear();
-        self.unjournalled = Unjournalled { marks: Vec::new(), ..changes };
-        position
+    pub(crate) fn pager(&mut self) -> Pager<'_> {
+        Pager(self)
     }
 
-    fn journal(&mut self, record: &Record<'_>, first_seq: u64) -> Position {
-        // In this order, a checkpoint that follows the record's generation cannot miss this log.
-        self.touch();
-        let (position, generation) = self.shared.journal.append(record);
-        if self.generation.0 != generation {
-            self.generation = (generation, first_seq);
-        }
-        position
-    }
-
-    /// Accounts for an entry that has left the log.
+    /// Tells the other parts that an entry has left for good.
     #[inline(always)]
     fn forget(&mut self, entry: &Entry) {
-        self.resident -= entry.cost();
         if entry.persistent {
-            self.unjournalled.settled.push((entry.seq, entry.weight));
+            self.changes.note_settlement(entry);
         }
-        if entry.seq < self.chain.end {
+        if entry.seq < self.chain.end() {
             self.chain.remove(entry.seq, entry.tally(), entry.persistent);
-            self.touch();
+            self.link.mark_dirty();
         }
-        if !self.marks.is_empty() {
-            self.marks.remove(&entry.seq);
-        }
+        self.counts.remove(entry.seq);
     }
 
-    #[inline]
-    fn grow(&mut self, bytes: usize) {
-        self.resident += bytes;
-        self.added += bytes;
+    /// Gives back the memory that a burst has left behind.
+    fn shrink(&mut self) {
+        self.entries.shrink();
+        self.changes.shrink();
     }
 
-    /// Asks the next checkpoint to visit.
-    #[inline]
-    fn touch(&mut self) {
-        if !self.is_dirty {
-            self.is_dirty = true;
-            self.shared.dirty.lock().push(self.this.clone());
-        }
+    fn assert_totals(&self) {
+        self.entries.assert_totals();
+        self.chain.assert_totals();
     }
 }
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.set_charge(self.charged.0, 0);
-        // A checkpoint could no longer visit this log, and would free journal records that nothing else holds.
-        if self.durable && self.is_dirty {
-            self.shared.failed.store(true, Relaxed);
-        }
+        self.account.close(&self.link);
     }
 }

@@ -1,23 +1,25 @@
 //! Rebuilds a log from its snapshot and the journal's records.
 
-use std::collections::VecDeque;
-
-use super::chain::{Segment, spanning};
-use super::entry::{Entry, State, position};
-use super::{Log, Snapshot, Tally};
-use crate::Payload;
-use crate::journal::record::Record;
+use super::chain::{Chain, Segment, spanning};
+use super::changes::{Changes, GenerationStart};
+use super::entries::Entries;
+use super::entry::Entry;
+use super::fresh::{DeadRecords, RecoveredEntries};
+use super::{Log, Snapshot};
+use crate::journal::record::{EntryBody, EntrySize, Record};
 use crate::seq_set::SeqSet;
+use crate::{Payload, Sequence, SparseDeque, Tally};
 
+/// A log that is being recovered.
 #[derive(Default)]
 pub(crate) struct Replay {
     snapshot: Snapshot,
     /// The entries from `snapshot.end` on.
-    appended: VecDeque<Entry>,
-    next_seq: u64,
-    /// As in [`Log`], if the journal has anything on this log.
-    generation: Option<(u64, u64)>,
-    /// Whether the catalog's snapshot would be wrong after a clean stop.
+    appended: SparseDeque<Entry>,
+    next_seq: Sequence,
+    /// The generation of the latest record, if the journal has anything on this log.
+    latest: Option<GenerationStart>,
+    /// Whether the snapshot in the catalog shows too few entries as taken, and so must be replaced before a clean stop.
     is_stale: bool,
 }
 
@@ -31,68 +33,72 @@ impl Replay {
     }
 
     pub(crate) fn live(&self) -> Tally {
-        let appended = self.appended.iter().filter(|entry| entry.state != State::Removed).map(Entry::tally);
-        self.segments().map(|segment| segment.durable).chain(appended).sum()
+        self.segments().map(|segment| segment.persistent).chain(self.appended.iter().map(Entry::tally)).sum()
     }
 
+    /// Applies a record of this log. `bodies` are those of the record's batch.
     pub(crate) fn apply(&mut self, generation: u64, record: &Record<'_>, bodies: &[Payload]) {
-        if self.generation.is_none_or(|(latest, _)| latest != generation) {
-            self.generation = Some((generation, self.next_seq));
+        if self.latest.is_none_or(|latest| latest.generation != generation) {
+            self.latest = Some(GenerationStart { generation, first_seq: self.next_seq });
         }
         match record {
             Record::Append { entries, .. } => {
-                for &(seq, body) in entries.iter() {
+                for &EntryBody { seq, body } in entries.iter() {
                     if seq >= self.next_seq {
                         self.appended.push_back(Entry::new(seq, bodies[body.index()].clone(), true));
-                        self.next_seq = seq + 1;
+                        self.next_seq = seq.next();
                     }
                 }
             }
-            Record::Settle { entries, .. } => entries.iter().for_each(|&(seq, weight)| self.settle(seq, weight)),
-            Record::Mark { marks, .. } => {
-                let live: Vec<_> = marks.iter().filter(|(seq, _)| self.is_live(*seq)).copied().collect();
-                self.snapshot.marks.extend(live);
+            Record::Settle { entries, .. } => {
+                for &entry in entries.iter() {
+                    self.settle(entry);
+                }
+            }
+            Record::Count { entries, .. } => {
+                for entry in entries.iter() {
+                    if self.is_live(entry.seq) {
+                        self.snapshot.counts.set(entry.seq, entry.count);
+                    }
+                }
             }
             // A snapshot that reaches beyond a purge was taken after it.
-            Record::Purge { end, held, .. } if *end >= self.next_seq => self.purge(*end, held),
+            Record::Purge { end, unacked, .. } if *end >= self.next_seq => self.purge(*end, unacked),
             _ => {}
         }
     }
 
-    fn appended_mut(&mut self, seq: u64) -> Option<&mut Entry> {
-        let index = position(&self.appended, seq);
-        self.appended.get_mut(index).filter(|entry| entry.seq == seq && entry.state != State::Removed)
-    }
-
-    fn segment_if_live(&mut self, seq: u64) -> Option<&mut Segment> {
+    /// The segment of an entry that is live in the snapshot.
+    fn segment_if_live(&mut self, seq: Sequence) -> Option<&mut Segment> {
         spanning(&mut self.snapshot.segments, seq).filter(|_| !self.snapshot.settled.contains(seq))
     }
 
-    fn is_live(&mut self, seq: u64) -> bool {
-        self.appended_mut(seq).is_some() || self.segment_if_live(seq).is_some()
+    fn is_live(&mut self, seq: Sequence) -> bool {
+        self.appended.get(seq.get()).is_some() || self.segment_if_live(seq).is_some()
     }
 
-    fn settle(&mut self, seq: u64, weight: u32) {
-        self.snapshot.marks.remove(&seq);
+    fn settle(&mut self, EntrySize { seq, body_bytes }: EntrySize) {
+        self.snapshot.counts.remove(seq);
         if seq >= self.snapshot.end {
-            self.appended_mut(seq).map(Entry::vacate);
-            while self.appended.pop_front_if(|entry| entry.state == State::Removed).is_some() {}
+            self.appended.remove(seq.get());
         } else if let Some(segment) = self.segment_if_live(seq) {
-            segment.durable -= Tally::one(weight);
-            self.snapshot.settled.insert(seq..seq + 1);
+            segment.persistent -= Tally::one(body_bytes);
+            self.snapshot.settled.insert(seq..seq.next());
         }
     }
 
-    fn purge(&mut self, end: u64, held: &[(u64, u32)]) {
-        let kept: Vec<_> = held.iter().copied().filter(|(seq, _)| self.is_live(*seq)).collect();
-        let is_kept = |seq: u64| kept.binary_search_by_key(&seq, |(seq, _)| *seq).is_ok();
+    fn purge(&mut self, end: Sequence, unacked: &[EntrySize]) {
+        let kept: Vec<_> = unacked.iter().filter(|entry| self.is_live(entry.seq)).collect();
+        let is_kept = |seq: Sequence| kept.binary_search_by_key(&seq, |entry| entry.seq).is_ok();
         self.appended.retain(|entry| is_kept(entry.seq));
-        self.snapshot.marks.retain(|&seq, _| is_kept(seq));
-        self.snapshot.settled = SeqSet::below(self.snapshot.end, kept.iter().map(|(seq, _)| *seq));
-        self.snapshot.segments.iter_mut().for_each(|segment| segment.durable = Tally::default());
-        for &(seq, weight) in &kept {
-            if let Some(segment) = spanning(&mut self.snapshot.segments, seq) {
-                segment.durable += Tally::one(weight);
+        self.snapshot.counts.retain(is_kept);
+        self.snapshot.settled = SeqSet::below(self.snapshot.end, kept.iter().map(|entry| entry.seq));
+        for segment in &mut self.snapshot.segments {
+            segment.persistent = Tally::default();
+        }
+        for entry in &kept {
+            if let Some(segment) = spanning(&mut self.snapshot.segments, entry.seq) {
+                segment.persistent += Tally::one(entry.body_bytes);
             }
         }
         self.next_seq = end;
@@ -104,31 +110,37 @@ impl Replay {
         self.snapshot.taken_before = self.next_seq;
     }
 
-    pub(crate) fn restore(mut self, log: &mut Log) {
-        log.ready = self.live();
-        self.appended.retain(|entry| entry.state != State::Removed);
-        // A segment may come to span the holes between these, and a later replay must not settle them a second time.
-        let mut next = self.snapshot.end;
+    /// Counts the numbers between the appended entries as settled. A segment may come to span them, and a later replay
+    /// must not settle them a second time.
+    fn settle_missing_numbers(&mut self) {
+        let mut expected = self.snapshot.end;
         for seq in self.appended.iter().map(|entry| entry.seq).chain([self.next_seq]) {
-            if next < seq {
-                self.snapshot.settled.insert(next..seq);
+            if expected < seq {
+                self.snapshot.settled.insert(expected..seq);
             }
-            next = seq + 1;
+            expected = seq.next();
         }
-        self.appended.shrink_to_fit();
-        log.grow(self.appended.iter().map(Entry::cost).sum());
-        log.tail = self.appended;
+    }
 
-        let Snapshot { end, mut segments, start, settled, marks, taken_before } = self.snapshot;
-        segments.iter_mut().for_each(|segment| segment.live = segment.durable);
-        let has_sparse_segments = segments.iter().any(Segment::is_sparse);
-        (log.chain.segments, log.chain.end, log.restart_seq) = (segments, end, end);
-        (log.gap, log.skipped, log.marks) = (Some(start), settled, marks);
-        (log.next_seq, log.taken_before) = (self.next_seq, taken_before);
-        log.close_gap_if_empty();
-        log.generation = self.generation.unwrap_or(log.generation);
-        if self.generation.is_some() || self.is_stale || has_sparse_segments {
-            log.touch();
+    /// Fills a log that is new.
+    pub(crate) fn restore(mut self, log: &mut Log) {
+        self.settle_missing_numbers();
+        let ready = self.live();
+        let Snapshot { end, segments, start, settled, counts, taken_before } = self.snapshot;
+        let fresh = RecoveredEntries {
+            gap: start,
+            tail: self.appended.into_vec(),
+            next_seq: self.next_seq,
+            dead: DeadRecords { settled, restart_seq: end },
+            taken_before,
+        };
+        log.chain = Chain::recovered(segments, end, log.chain.segment_bytes);
+        log.entries = Entries::recovered(fresh.into(), ready, &log.chain);
+        log.account.note_added(log.entries.resident_bytes());
+        log.counts = counts;
+        log.changes = Changes::resuming(self.latest);
+        if self.latest.is_some() || self.is_stale || log.chain.has_sparse_segments() {
+            log.link.mark_dirty();
         }
     }
 }

@@ -14,7 +14,8 @@ pub(crate) const FLOWING: &str = "flowing";
 pub(crate) const STUCK: &str = "stuck";
 
 fn pace(until: Instant, mut step: impl FnMut(u64) -> Result<()>) -> Result<u64> {
-    let (mut due, mut steps) = (Instant::now(), 0);
+    let mut due = Instant::now();
+    let mut steps = 0;
     while Instant::now() < until {
         step(steps)?;
         steps += 1;
@@ -26,13 +27,14 @@ fn pace(until: Instant, mut step: impl FnMut(u64) -> Result<()>) -> Result<u64> 
 
 /// Publishes with confirms, and checks each delivery. Returns the number of messages.
 pub(crate) fn traffic(port: u16, until: Instant, batch: u64, body_bytes: usize) -> Result<u64> {
-    let (mut publisher, mut consumer) = (Client::connect(port)?, Client::connect(port)?);
+    let mut publisher = Client::connect(port)?;
+    let mut consumer = Client::connect(port)?;
     consumer.consume(FLOWING, 1000)?;
     pace(until, |step| {
         let numbers = step * batch..(step + 1) * batch;
-        numbers
-            .clone()
-            .for_each(|number| publisher.publish(EXCHANGE, "", &PERSISTENT, &body::make(0, number, body_bytes)));
+        for number in numbers.clone() {
+            publisher.publish(EXCHANGE, "", &PERSISTENT, &body::make(0, number, body_bytes));
+        }
         publisher.await_confirms()?;
         consumer.expect(numbers)
     })?;
@@ -43,8 +45,10 @@ pub(crate) fn traffic(port: u16, until: Instant, batch: u64, body_bytes: usize) 
 /// Connects, uses a queue and a topic binding of its own, and leaves: politely, or by dropping the socket.
 pub(crate) fn churn(port: u16, until: Instant) -> Result<u64> {
     pace(until, |step| {
-        let (mut client, name) = (Client::connect(port)?, format!("churn.{step}"));
-        let (queue, exclusive) = (name.as_str().into(), step % 2 == 0);
+        let mut client = Client::connect(port)?;
+        let name = format!("churn.{step}");
+        let queue = name.as_str().into();
+        let exclusive = step % 2 == 0;
         client.call(method!(Queue, queue::Declare { queue, exclusive, auto_delete: true, ..Default::default() }))?;
         client.bind(&name, "amq.topic", &format!("{name}.#"))?;
         client.consume(&name, 1)?;
@@ -58,19 +62,19 @@ pub(crate) fn churn(port: u16, until: Instant) -> Result<u64> {
 pub(crate) fn broken_frames(port: u16, until: Instant) -> Result<u64> {
     pace(until, |step| {
         let mut client = Client::connect(port)?;
-        let mut frame = |kind, payload| encode::frame(&mut client.output, Frame { kind, channel: 1, payload });
+        let mut frame = |kind, payload| encode::frame(client.output(), Frame { kind, channel: 1, payload });
         match step % 6 {
             0 => frame(FrameKind::Body, b"a body without a publish"),
             1 => frame(FrameKind::Method, b"no such method"),
-            2 => client.output.extend([1, 0, 1, 255, 255, 255, 255]),
-            3 => client.output.extend(b"no such frame type"),
+            2 => client.output().extend([1, 0, 1, 255, 255, 255, 255]),
+            3 => client.output().extend(b"no such frame type"),
             cut_or_spoiled => {
                 client.publish(EXCHANGE, "", &PERSISTENT, &[0; 50_000]);
-                client.output.pop();
+                client.output().pop();
                 if cut_or_spoiled == 4 {
                     return client.flush();
                 }
-                client.output.push(0);
+                client.output().push(0);
             }
         }
         let refusal = client.event().expect_err("a broken frame was accepted");

@@ -64,7 +64,8 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
         client.bind(queue, EXCHANGE, "")?;
     }
     let connect = |count| (0..count).map(|_| Client::connect(broker.port)).collect::<Result<Vec<_>, _>>();
-    let (mut idle, mut stuck) = (connect(options.connections)?, connect(options.stuck_consumers)?);
+    let mut idle = connect(options.connections)?;
+    let mut stuck = connect(options.stuck_consumers)?;
     stuck.iter_mut().try_for_each(|consumer| consumer.consume(STUCK, 0))?;
 
     let (published, samples) = apply_load(&broker, &options)?;
@@ -93,8 +94,11 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
 
 /// Returns how many messages were confirmed, and the broker's memory over time.
 fn apply_load(broker: &Broker, options: &Options) -> std::io::Result<(u64, Vec<u64>)> {
-    let (port, start, duration) = (broker.port, Instant::now(), Duration::from_secs(options.seconds.into()));
-    let (until, batch) = (start + duration, options.rate.div_ceil(STEPS_PER_SECOND).into());
+    let port = broker.port;
+    let start = Instant::now();
+    let duration = Duration::from_secs(options.seconds.into());
+    let until = start + duration;
+    let batch = options.rate.div_ceil(STEPS_PER_SECOND).into();
     let body_bytes = options.body_bytes as usize;
     let threads = [
         thread::spawn(move || clients::traffic(port, until, batch, body_bytes)),
@@ -105,7 +109,9 @@ fn apply_load(broker: &Broker, options: &Options) -> std::io::Result<(u64, Vec<u
     let mut samples = Vec::new();
     for sample in 1..=SAMPLES {
         thread::sleep((duration * sample / SAMPLES).saturating_sub(start.elapsed()));
-        let (memory, disk, files) = (broker.memory_bytes(), broker.disk_bytes("") / MIB, broker.open_files());
+        let memory = broker.memory_bytes();
+        let disk = broker.disk_bytes("") / MIB;
+        let files = broker.open_files();
         println!("{:7}  {:10.1}  {disk:8}  {files:10}", start.elapsed().as_secs(), mebibytes(memory));
         samples.push(memory);
     }

@@ -1,6 +1,5 @@
 //! Random operations, each applied to the broker and to the model, and checked against each other as they go.
 
-mod fixtures;
 mod observing;
 mod publishing;
 mod taking;
@@ -9,14 +8,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
-use leveret_core::*;
-use leveret_store::{Store, StoreError};
+use leveret_core::inspect::browse::{Browser, Found};
+use leveret_core::model::exchange_spec::ExchangeSpec;
+use leveret_core::queue::Queue;
+use leveret_core::queue::report::QueueReport;
+use leveret_core::session::Session;
+use leveret_core::session::consuming::Consuming;
+use leveret_core::session::reconfigure::Reconfiguration;
+use leveret_store::{Position, Store, StoreError, Timestamp};
 
-use self::fixtures::{DEAD_LETTER_EXCHANGE, FAN, FLAVOURS, LATER, NAMES, arguments, binding, spec, text};
-use crate::model::{DEAD, DUE, Flavour, Model, State};
+use crate::fixtures::{DEAD_LETTER_EXCHANGE, FAN, FLAVOURS, LATER, NAMES, arguments, binding, spec, text};
+use crate::machine::{Life, Workload};
+use crate::model::{DEAD, DUE, Flavour, Model, State, Stop};
 
 pub(crate) struct Clients {
     session: Session,
+    channel: Consuming,
     time: Arc<AtomicU64>,
     rng: fastrand::Rng,
     next_id: u64,
@@ -27,14 +34,17 @@ pub(crate) struct Clients {
     found: Option<(&'static str, Browser, Vec<Found>)>,
 }
 
-impl Clients {
-    pub(crate) fn new(
-        broker: Arc<Broker>,
-        time: Arc<AtomicU64>,
-        rng: fastrand::Rng,
-        life: u64,
-    ) -> Result<Self, StoreError> {
-        let session = broker.session(None, "/").unwrap();
+impl Workload for Clients {
+    /// The states that a restart may find.
+    type Memory = Vec<Model>;
+
+    fn first_memory(_: &mut fastrand::Rng) -> Vec<Model> {
+        vec![Model::default().with_fixed_queues()]
+    }
+
+    fn start(life: Life, _: &Vec<Model>) -> Result<Self, StoreError> {
+        let Life { broker, time, rng, first_id } = life;
+        let session = Session::open(&broker, None, "/").unwrap();
         let (kind, arguments) = ("x-delayed-message".into(), arguments([("x-delayed-type", text("fanout"))]));
         let _ = session
             .declare_exchange(ExchangeSpec { name: LATER.into(), kind, durable: true, arguments, ..Default::default() })
@@ -45,40 +55,69 @@ impl Clients {
         let _ = session.bind(binding(LATER, DUE)).unwrap();
         broker.store().flush()?;
         Ok(Self {
+            channel: Consuming::open(&session, 1).unwrap(),
             session,
             time,
             rng,
-            next_id: life * 100_000,
+            next_id: first_id,
             model: Model::default(),
             history: Vec::new(),
             found: None,
         })
     }
 
-    pub(crate) fn store(&self) -> Store {
+    fn recover(&mut self, candidates: Vec<Model>, stop: Stop) -> Result<(), StoreError> {
+        self.recognise(candidates, stop);
+        Ok(())
+    }
+
+    fn maybe_act(&mut self) {
+        if self.rng.u8(..8) == 0 {
+            self.act();
+        }
+    }
+
+    fn act(&mut self) {
+        self.forget_confirmed();
+        let position = self.random_operation();
+        self.record(position);
+    }
+
+    fn check(&mut self) -> Result<(), StoreError> {
+        self.browse()
+    }
+
+    /// What they hold stays unacknowledged, which the store must remember.
+    fn prepare_to_stop(&mut self) {}
+
+    fn into_memory(self, has_stopped_cleanly: bool) -> Vec<Model> {
+        if has_stopped_cleanly { vec![self.model] } else { self.into_candidates() }
+    }
+}
+
+impl Clients {
+    fn store(&self) -> Store {
         self.session.broker().store().clone()
     }
 
-    fn now(&self) -> Millis {
-        self.time.load(Relaxed)
+    fn now(&self) -> Timestamp {
+        self.session.broker().now()
     }
 
     fn queue(&self, name: &str) -> Arc<Queue> {
         self.session.vhost().queue(name).unwrap()
     }
 
-    pub(crate) fn maybe_act(&mut self) {
-        if self.rng.u8(..8) == 0 {
-            self.act();
-        }
+    fn report(&self, name: &str) -> QueueReport {
+        QueueReport::brief(&self.queue(name)).unwrap()
     }
 
-    pub(crate) fn act(&mut self) {
-        self.forget_confirmed();
+    /// Returns when it is confirmed.
+    fn random_operation(&mut self) -> Position {
         let name = NAMES[self.rng.usize(..NAMES.len())];
         let flavour = self.model.queues.get(name).map(|queue| queue.flavour);
         let any = [name, name, name, DEAD, DUE][self.rng.usize(..5)];
-        let position = match (self.rng.u8(..100), flavour) {
+        match (self.rng.u8(..100), flavour) {
             (_, None) => self.declare(name),
             (0, _) => self.delete(name),
             (1..5, _) => self.toggle_binding(name),
@@ -87,14 +126,13 @@ impl Clients {
             (30..33, _) => self.publish_delayed(),
             (33..40, _) => self.pass_time(),
             (40..44, _) => self.remove_found(),
-            (_, Some(Flavour::Stream)) => return,
+            (_, Some(Flavour::Stream)) => Position::default(),
             (44..46, _) => self.purge(any),
             (46..48, _) => self.start_dead_lettering(name),
             (48..52, _) => self.transact(name),
             (52..80, _) => (0..self.rng.u8(1..6)).map(|_| self.get(any)).max().unwrap(),
             _ => self.settle(any),
-        };
-        self.record(position);
+        }
     }
 
     fn declare(&mut self, name: &'static str) -> Position {
@@ -127,10 +165,7 @@ impl Clients {
             ("x-dead-letter-routing-key", text(DEAD)),
             ("x-delivery-limit", (-1).into()),
         ];
-        self.session
-            .reconfigure(&leveret_core::Reconfiguration::of_queue(name, arguments(changes)), &[])
-            .unwrap()
-            .durable_at
+        self.session.reconfigure(&Reconfiguration::of_queue(name, arguments(changes)), &[]).unwrap().durable_at
     }
 
     fn purge(&mut self, name: &str) -> Position {

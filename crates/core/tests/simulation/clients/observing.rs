@@ -1,17 +1,16 @@
 //! Reading the broker's state, comparing it with the model, and keeping the states that a crash may bring back.
 
-use std::task::{Poll, Waker};
-
-use leveret_core::*;
-use leveret_store::StoreError;
+use leveret_core::model::names::Kind;
+use leveret_core::queue::report::remembered_ids;
+use leveret_store::{Position, StoreError};
 
 use super::Clients;
-use super::fixtures::{DEAD_LETTER_EXCHANGE, FAN, FLAVOURS, LATER, NAMES, body, id_of, spec};
+use crate::fixtures::{DEAD_LETTER_EXCHANGE, FAN, FLAVOURS, LATER, NAMES, body, id_of, read_all, spec};
 use crate::model::{DEAD, DUE, Model, QueueView, Sent, Stop, View};
 
 impl Clients {
     /// Finds which of the `candidates` the broker has come back as.
-    pub(crate) fn recognise(&mut self, candidates: Vec<Model>, stop: Stop) {
+    pub(super) fn recognise(&mut self, candidates: Vec<Model>, stop: Stop) {
         let view = self.view().unwrap();
         let candidates: Vec<_> = candidates.into_iter().map(|model| model.restarted(stop)).collect();
         let Some(model) = candidates.iter().find(|model| model.view() == view) else {
@@ -24,7 +23,7 @@ impl Clients {
     }
 
     /// The states that a restart may find: the last that was confirmed, and all after it.
-    pub(crate) fn into_candidates(mut self) -> Vec<Model> {
+    pub(super) fn into_candidates(mut self) -> Vec<Model> {
         self.forget_confirmed();
         self.history.into_iter().map(|(_, model)| model).collect()
     }
@@ -35,25 +34,14 @@ impl Clients {
         self.history.drain(..self.history.iter().rposition(is_confirmed).unwrap_or(0));
     }
 
-    fn read_all(&self, kind: Kind, name: &str) -> Result<(Browser, Vec<Found>), StoreError> {
-        let (mut browser, mut found) = (self.session.browse(kind, name, Place::default()).unwrap(), Vec::new());
-        loop {
-            match browser.poll_batch(&self.session, Waker::noop()) {
-                Poll::Ready(batch) if batch.is_empty() => return Ok((browser, found)),
-                Poll::Ready(batch) => found.extend(batch),
-                Poll::Pending => assert!(self.store().load()?, "a browser waits for a read that nobody has asked for"),
-            }
-        }
-    }
-
     fn view(&self) -> Result<View, StoreError> {
         let mut view = View::default();
         for name in NAMES.into_iter().chain([DEAD, DUE]) {
             let Some(queue) = self.session.vhost().queue(name) else { continue };
             let messages: Vec<_> =
-                self.read_all(Kind::Queue, name)?.1.iter().map(|found| id_of(&found.message)).collect();
+                read_all(&self.session, Kind::Queue, name)?.1.iter().map(|found| id_of(&found.message)).collect();
             assert!(
-                queue.report().unwrap().ready.count == messages.len() as u64,
+                self.report(name).ready.count == messages.len() as u64,
                 "data lost: {name} counts messages that it lacks"
             );
             let queue_view = QueueView {
@@ -66,12 +54,11 @@ impl Clients {
                     .iter()
                     .any(|binding| &*binding.source == FAN),
                 messages,
-                remembered_ids: queue.remembered_ids(),
+                remembered_ids: remembered_ids(&queue),
             };
             view.queues.insert(name, queue_view);
         }
-        view.delayed = self
-            .read_all(Kind::Exchange, LATER)?
+        view.delayed = read_all(&self.session, Kind::Exchange, LATER)?
             .1
             .iter()
             .map(|found| (found.due.unwrap(), id_of(&found.message)))
@@ -80,18 +67,18 @@ impl Clients {
     }
 
     /// Checks a whole queue, wherever its messages are.
-    pub(crate) fn browse(&mut self) -> Result<(), StoreError> {
+    pub(super) fn browse(&mut self) -> Result<(), StoreError> {
         let name = *self.rng.choice(self.model.queues.keys()).unwrap();
-        let (browser, found) = self.read_all(Kind::Queue, name)?;
+        let (browser, found) = read_all(&self.session, Kind::Queue, name)?;
         let expected: Vec<_> = self.model.queues[name].ready().map(|entry| entry.message).collect();
         assert!(
             found.iter().map(|found| id_of(&found.message)).eq(expected.iter().map(|sent| sent.id)),
             "data lost or invented in {name}: found {:?}, expected {expected:?}",
             found.iter().map(|found| (id_of(&found.message), found.place.to_string())).collect::<Vec<_>>()
         );
-        let ready = self.queue(name).report().unwrap().ready;
+        let ready = self.report(name).ready;
         assert_eq!(
-            (ready.count, ready.weight),
+            (ready.count, ready.body_bytes),
             (expected.len() as u64, expected.iter().map(|sent| body(sent.id).len() as u64).sum())
         );
         self.found = Some((name, browser, found));
@@ -101,8 +88,10 @@ impl Clients {
     /// Notes what the broker has moved by itself, and keeps the new state.
     pub(super) fn record(&mut self, position: Position) {
         for name in NAMES {
-            let Some(queue) = self.session.vhost().queue(name) else { continue };
-            while self.model.queue(name).dying.len() as u64 > queue.report().unwrap().dead_letters {
+            if self.session.vhost().queue(name).is_none() {
+                continue;
+            }
+            while self.model.queue(name).dying.len() as u64 > self.report(name).dead_letters {
                 let id = self.model.queue(name).dying.pop_front().unwrap();
                 let message = Sent { died_in: Some(name), ..self.model.queue(name).remove(id) };
                 self.model.queue(DEAD).push(message);
@@ -113,6 +102,11 @@ impl Clients {
             assert!(due <= self.now(), "a delayed message went out early");
             self.model.queue(DUE).push(message);
         }
+        self.keep_state(position);
+    }
+
+    /// Keeps the model as it is now, as a state that is confirmed at `position`.
+    pub(super) fn keep_state(&mut self, position: Position) {
         // An operation that stores nothing may wait for an earlier change, and then confirms nothing that came since.
         let stored = |model: &Model| model.clone().restarted(Stop::Clean).view();
         let is_open = position > self.store().synced()

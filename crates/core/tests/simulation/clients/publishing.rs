@@ -1,10 +1,11 @@
 //! The operations that add messages.
 
 use leveret_codec::{Properties, TableWriter, Value};
-use leveret_core::*;
+use leveret_core::model::publication::Publication;
+use leveret_store::{Millis, Position};
 
 use super::Clients;
-use super::fixtures::{FAN, LATER, body};
+use crate::fixtures::{FAN, LATER, publication};
 use crate::model::{Model, Sent};
 
 impl Clients {
@@ -14,24 +15,19 @@ impl Clients {
     }
 
     fn publication(&self, message: Sent, exchange: &str, key: &str, delay: Option<Millis>) -> Publication {
-        let (id, body, mut headers, mut encoded) =
-            (message.id.to_string(), body(message.id), TableWriter::default(), Vec::new());
-        delay.into_iter().for_each(|delay| _ = headers.put(b"x-delay", Value::Integer(delay as i64)));
-        let (delivery_mode, priority) = (Some(1 + u8::from(message.persistent)), Some(message.priority));
-        Properties {
-            delivery_mode,
-            priority,
+        let id = message.id.to_string();
+        let mut headers = TableWriter::default();
+        if let Some(delay) = delay {
+            headers.put(b"x-delay", Value::Integer(delay.get() as i64));
+        }
+        let properties = Properties {
+            delivery_mode: Some(1 + u8::from(message.persistent)),
+            priority: Some(message.priority),
             message_id: Some(id.as_bytes()),
             headers: Some(headers.as_table()),
             ..Default::default()
-        }
-        .encode(&mut encoded);
-        let mut draft = self
-            .session
-            .begin_message((exchange.as_bytes(), key.as_bytes()), &encoded, body.len() as u64, None)
-            .unwrap();
-        draft.put(&body);
-        Publication::new(draft.finish(self.now()))
+        };
+        publication(&self.session, message.id, exchange, key, &properties)
     }
 
     /// Some messages for the queue or the fanout.
@@ -74,7 +70,8 @@ impl Clients {
 
     pub(super) fn publish_delayed(&mut self) -> Position {
         let longest = [50, 5000, 500_000, 5_000_000_000][self.rng.usize(..4)];
-        let (message, delay) = (self.new_message(), self.rng.u64(1..longest));
+        let message = self.new_message();
+        let delay = Millis::new(self.rng.u64(1..longest));
         if *self.model.delayed.entry(self.now() + delay).or_insert(message) != message {
             return Position::default();
         }

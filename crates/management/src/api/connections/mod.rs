@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_core::{Client, ClientId, TlsDetails};
+use leveret_core::runtime::client::{Client, ClientId, TlsDetails};
 
 use crate::http::{Access, Call, Error, Reply, Result};
 use crate::json::{Row, Shown};
@@ -23,7 +23,7 @@ impl<'a> Clients<'a> {
     }
 
     pub(super) fn get(&self, id: ClientId) -> Option<&Client> {
-        let clients = self.1.get_or_init(|| self.0.broker().clients());
+        let clients = self.1.get_or_init(|| self.0.broker().clients.all());
         Some(&clients[clients.binary_search_by_key(&id, |client| client.id).ok()?])
     }
 }
@@ -61,8 +61,8 @@ fn write(call: &Call, client: &Client, row: &mut Row<'_>) {
     row.put("pid", format_args!("{}", pid(call, client)))
         .put("node", call.node_name())
         .put("vhost", &client.vhost)
-        .put("user", &client.user.name)
-        .put("user_who_performed_action", &client.user.name)
+        .put("user", &client.user)
+        .put("user_who_performed_action", &client.user)
         .put("state", state)
         .put("type", "network")
         .put("protocol", "AMQP 0-9-1")
@@ -83,14 +83,16 @@ fn write(call: &Call, client: &Client, row: &mut Row<'_>) {
 
 /// Those that the caller may see, of the vhost or user that the path names, if any.
 pub(super) fn visible(call: &Call) -> Result<Vec<Arc<Client>>> {
-    let (vhost, user, mut clients) = (call.optional("vhost"), call.optional("user"), call.broker().clients());
+    let vhost = call.optional("vhost");
+    let user = call.optional("user");
+    let mut clients = call.broker().clients.all();
     if let Some(user) = user {
         call.caller.require_is_or_has(user, Access::Monitoring)?;
     }
     clients.retain(|client| {
         vhost.is_none_or(|vhost| *client.vhost == *vhost)
-            && user.is_none_or(|user| *client.user.name == *user)
-            && call.caller.is_or_has(&client.user.name, Access::Monitoring)
+            && user.is_none_or(|user| *client.user == *user)
+            && call.caller.is_or_has(&client.user, Access::Monitoring)
     });
     Ok(clients)
 }
@@ -99,8 +101,8 @@ fn find(call: &Call, name: &str, access: Access) -> Result<Arc<Client>> {
     let peer = name.split(' ').next().and_then(|peer| peer.parse::<std::net::SocketAddr>().ok());
     let is_named =
         |client: &Client| peer.is_none_or(|peer| client.details.peer.port() == peer.port()) && client.name() == name;
-    let client = call.broker().find_client(is_named).ok_or_else(Error::not_found)?;
-    call.caller.require_is_or_has(&client.user.name, access).map(|()| client)
+    let client = call.broker().clients.find(is_named).ok_or_else(Error::not_found)?;
+    call.caller.require_is_or_has(&client.user, access).map(|()| client)
 }
 
 pub(crate) fn list(call: &Call) -> Result<Reply> {
@@ -115,8 +117,8 @@ pub(crate) fn show(call: &Call) -> Result<Reply> {
 fn close_chosen(call: &Call, is_chosen: impl Fn(&Client) -> bool) -> Result<Reply> {
     let reason = call.headers().get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
     let reason = reason.as_deref().unwrap_or("Closed via management plugin");
-    // A reply text holds no more, and each connection gets a copy.
-    call.broker().close_clients(&reason[..reason.floor_char_boundary(u8::MAX.into())], is_chosen);
+    // The reason is cut to what AMQP's reply text can hold, because each connection gets a copy of it.
+    call.broker().clients.close(&reason[..reason.floor_char_boundary(u8::MAX.into())], is_chosen);
     Ok(Reply::no_content())
 }
 
@@ -128,5 +130,5 @@ pub(crate) fn close(call: &Call) -> Result<Reply> {
 pub(crate) fn close_all_of_user(call: &Call) -> Result<Reply> {
     let user = call.parameter("user");
     call.caller.require_is_or_has(user, Access::Administrator)?;
-    close_chosen(call, |client| *client.user.name == *user)
+    close_chosen(call, |client| *client.user == *user)
 }

@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use leveret_codec::MAX_NESTING;
+use leveret_store::Millis;
 use serde::Deserialize;
 
 use crate::settings::values::{Bounded, FrameSize, MessageSize, Parsed, Size};
@@ -45,7 +46,10 @@ impl Limits {
         override_with(&mut broker.max_transaction_bytes, self.max_transaction_bytes.map(|size| size.0.0));
         override_with(&mut broker.max_header_nesting, self.max_header_nesting.map(|depth| depth.0.0 as usize));
         override_with(&mut broker.max_unacked, self.max_unacked.map(Into::into));
-        override_option(&mut broker.consumer_timeout, self.consumer_timeout_ms.map(Into::into));
+        override_option(
+            &mut broker.consumer_timeout,
+            self.consumer_timeout_ms.map(|timeout| Millis::new(timeout.get())),
+        );
         override_option(&mut broker.max_consumers_per_channel, self.max_consumers_per_channel);
         override_option(&mut broker.node_limits.max_channels, self.max_channels);
         override_option(&mut broker.node_limits.max_vhosts, self.max_vhosts);

@@ -1,6 +1,8 @@
 //! The table `[login]`.
 
-use leveret_core::{Hashing, PasswordRule, Pattern};
+use leveret_core::model::config::PasswordRule;
+use leveret_core::model::password::Hashing;
+use leveret_core::model::pattern::Pattern;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::settings::{CertificateName, GUEST, Settings, override_with};

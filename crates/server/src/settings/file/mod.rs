@@ -6,7 +6,8 @@ mod login;
 
 use std::path::{Path, PathBuf};
 
-use leveret_core::QueueType;
+use leveret_config::text_file;
+use leveret_core::model::queue_type::QueueType;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
@@ -14,7 +15,7 @@ use self::http::Http;
 use self::limits::Limits;
 use self::login::Login;
 use super::values::{Addresses, Parsed, PathPrefix};
-use super::{LogFormat, Settings, TlsSettings, override_option, override_with, read_text};
+use super::{LogFormat, Settings, TlsSettings, override_option, override_with};
 use crate::Failure;
 
 #[derive(Deserialize)]
@@ -71,7 +72,7 @@ enum QueueTypeName {
 struct DefaultQueueType(#[serde(with = "QueueTypeName")] QueueType);
 
 pub(super) fn read(path: &Path) -> Result<File, Failure> {
-    let text = read_text(path)?;
+    let text = text_file::read(path)?;
     let mut file: File = toml::from_str(&text).map_err(|error| {
         let before = &text[..error.span().map_or(0, |span| span.start)];
         // The key, but never the rest of the line, which may be a password.
@@ -80,7 +81,7 @@ pub(super) fn read(path: &Path) -> Result<File, Failure> {
             .next()
             .and_then(|line| line.split_once('='))
             .map(|(key, _)| format!(" ({})", key.trim()));
-        let line = before.matches('\n').count() + 1;
+        let line = text_file::line_after(before);
         format!("{}, line {line}{}: {}", path.display(), key.unwrap_or_default(), error.message())
     })?;
     if file.user.as_ref().is_some_and(|user| user.password.is_empty()) {
@@ -92,15 +93,15 @@ pub(super) fn read(path: &Path) -> Result<File, Failure> {
     // A path in the file means the same wherever the broker is started from.
     let tls_paths = file.tls.iter_mut().chain(&mut file.https).flat_map(TlsSettings::paths);
     let others = [&mut file.data_dir, &mut file.definitions, &mut file.log_file, &mut file.http.access_log_dir];
-    for own in tls_paths.chain(others.into_iter().flatten()) {
-        *own = std::path::absolute(path.parent().unwrap_or(path).join(&own))?;
+    for named in tls_paths.chain(others.into_iter().flatten()) {
+        *named = std::path::absolute(path.parent().unwrap_or(path).join(&named))?;
     }
     Ok(file)
 }
 
 impl File {
     pub(super) fn apply(self, settings: &mut Settings) {
-        override_option(&mut settings.placement.own, self.data_dir);
+        override_option(&mut settings.placement.named, self.data_dir);
 
         let listeners = &mut settings.listeners;
         override_with(&mut listeners.amqp, self.amqp_listen.map(|addresses| addresses.0));

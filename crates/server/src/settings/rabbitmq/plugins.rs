@@ -1,30 +1,20 @@
 //! What the list of RabbitMQ's enabled plugins means for a broker that loads none.
 
-use std::path::{Path, PathBuf};
+use leveret_config::Environment;
+use leveret_config::plugins::{self, CERTIFICATE_LOGINS, METRICS, needs_management};
+use leveret_management::BUILT_IN_PLUGINS;
 
-use super::{Environment, erlang};
 use crate::Failure;
-use crate::plugins::{BUILT_IN, CERTIFICATE_LOGINS, METRICS, needs_management};
-use crate::settings::{Settings, read_text, system_path};
+use crate::settings::Settings;
 
 /// By being enabled, this keeps out every TLS client that is not on its list.
 const TRUST_STORE: &str = "rabbitmq_trust_store";
-
-/// Where the list is looked for, whether or not it exists.
-pub(crate) fn enabled_plugins_file() -> PathBuf {
-    let named = Environment::read(None).ok().and_then(|own| own.variable("ENABLED_PLUGINS_FILE").map(PathBuf::from));
-    named.unwrap_or_else(|| system_path("/etc/rabbitmq/enabled_plugins"))
-}
-
-pub(crate) fn read_plugin_names(path: &Path) -> Result<Vec<String>, Failure> {
-    erlang::read_names(&read_text(path)?, &path.display().to_string())
-}
 
 pub(super) fn apply(environment: &Environment, settings: &mut Settings) -> Result<(), Failure> {
     let (origin, names) = if let Some(list) = environment.variable("ENABLED_PLUGINS") {
         ("RABBITMQ_ENABLED_PLUGINS".into(), list.split(',').map(|name| name.trim().into()).collect())
     } else if let Some(path) = environment.find("ENABLED_PLUGINS_FILE", "enabled_plugins") {
-        (path.display().to_string(), read_plugin_names(&path)?)
+        (path.display().to_string(), plugins::read_list(&path)?)
     } else {
         return Ok(());
     };
@@ -51,7 +41,7 @@ pub(super) fn apply(environment: &Environment, settings: &mut Settings) -> Resul
         listeners.secure_metrics.clear();
         settings.remarks.push(format!("{origin} lacks {METRICS}, so only metrics_listen opens the metrics port"));
     }
-    let lacking = names.into_iter().filter(|name| name != "ALL" && !BUILT_IN.contains(&name.as_str()));
+    let lacking = names.into_iter().filter(|name| name != "ALL" && !BUILT_IN_PLUGINS.contains(&name.as_str()));
     settings.ignored.extend(lacking.map(|name| format!("the plugin {name}")));
     Ok(())
 }

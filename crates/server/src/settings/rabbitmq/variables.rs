@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::source::{Entry, Source};
-use super::{Environment, PREFIX, encrypted, erlang, keys};
+use leveret_config::{Entry, Environment, Source, VARIABLE_PREFIX, encryption, erlang, host_name};
+
+use super::keys;
 use crate::Failure;
 use crate::settings::placement::Place;
-use crate::settings::{Address, Settings, host_name, override_option};
+use crate::settings::{Address, Settings, override_option};
 
 /// Variables that stand for a key.
 const KEYS: [(&str, &str); 9] = [
@@ -48,97 +49,101 @@ const REFUSED: [(&str, &str); 5] = [
 ];
 
 fn entry(variable: &str, key: &str, value: &str) -> Entry {
-    Entry { key: key.into(), value: value.into(), origin: format!("{PREFIX}{variable}"), has_schema: false }
+    Entry { key: key.into(), value: value.into(), origin: format!("{VARIABLE_PREFIX}{variable}"), has_schema: false }
 }
 
-impl Environment {
-    pub(in crate::settings) fn node_place(&self) -> Option<Place> {
-        let place = |name| Some(Place { path: self.variable(name)?.into(), setting: format!("{PREFIX}{name}") });
-        place("MNESIA_DIR").or_else(|| place("MNESIA_BASE"))
+pub(in crate::settings) fn node_place(environment: &Environment) -> Option<Place> {
+    let place =
+        |name| Some(Place { path: environment.variable(name)?.into(), setting: format!("{VARIABLE_PREFIX}{name}") });
+    place("MNESIA_DIR").or_else(|| place("MNESIA_BASE"))
+}
+
+pub(in crate::settings) fn apply_variables(environment: &Environment, settings: &mut Settings) -> Result<(), Failure> {
+    check_names(environment, settings)?;
+    let mut source = Source::default();
+    for name in ERLANG_ARGUMENTS {
+        erlang::read_arguments(
+            environment.variable(name).unwrap_or_default(),
+            &format!("{VARIABLE_PREFIX}{name}"),
+            &mut source,
+        )?;
     }
-
-    pub(in crate::settings) fn apply_variables(&self, settings: &mut Settings) -> Result<(), Failure> {
-        self.check_names(settings)?;
-        let mut source = Source::default();
-        for name in ERLANG_ARGUMENTS {
-            erlang::read_arguments(self.variable(name).unwrap_or_default(), &format!("{PREFIX}{name}"), &mut source)?;
-        }
-        encrypted::decrypt_all(&mut source)?;
-        for (name, key) in KEYS {
-            if let Some(value) = self.variable(name) {
-                source.set(entry(name, key, value));
-            }
-        }
-        self.log_keys(&mut source);
-        keys::apply(source, settings)?;
-
-        settings.users.is_named_by_variable = self.variables.contains_key("DEFAULT_USER");
-        settings.placement.node = self.node_place();
-        override_option(&mut settings.pid_file, self.variable("PID_FILE").map(Into::into));
-        let is_yes = |value| !matches!(value, "0" | "false" | "no" | "off");
-        settings.keeps_pid_file = self.variable("KEEP_PID_FILE_ON_EXIT").is_some_and(is_yes);
-        if let Some(name) = self.variable("NODENAME") {
-            settings.broker.node_name =
-                if name.contains('@') { name.into() } else { format!("{name}@{}", host_name()) };
-        }
-        self.move_listeners(&mut settings.listeners.amqp)
-    }
-
-    fn check_names(&self, settings: &mut Settings) -> Result<(), Failure> {
-        let names: BTreeSet<_> = self.variables.keys().chain(self.from_file.keys()).map(String::as_str).collect();
-        for name in names {
-            if let Some((_, key)) = REFUSED.iter().find(|(start, _)| name.starts_with(start)) {
-                return Err(format!("{PREFIX}{name} is not supported: set {key} in rabbitmq.conf instead").into());
-            }
-            let mut understood = KEYS.map(|(own, _)| own).into_iter().chain(ERLANG_ARGUMENTS).chain(OTHERS_UNDERSTOOD);
-            if !understood.any(|own| own == name) {
-                settings.ignored.push(format!("{PREFIX}{name}"));
-            }
-        }
-        Ok(())
-    }
-
-    /// `LOGS` is where the log goes. `LOG` is a list such as `warning,connection=debug,+json`.
-    fn log_keys(&self, source: &mut Source) {
-        let mut set = |variable, key: &str, value| source.set(entry(variable, key, value));
-        match self.variable("LOGS") {
-            None => {}
-            Some("-") => set("LOGS", "log.file", "false"),
-            Some("-stderr") => {
-                set("LOGS", "log.file", "false");
-                set("LOGS", "log.console.stdio", "stderr");
-            }
-            Some(place) if place.starts_with("syslog:") => set("LOGS", "log.syslog", "true"),
-            Some(place) if place.starts_with("exchange:") => set("LOGS", "log.exchange", "true"),
-            Some(path) => set("LOGS", "log.file", path),
-        }
-        for item in self.variable("LOG").into_iter().flat_map(|list| list.split(',')) {
-            match item.split_once('=') {
-                Some((category, level)) => set("LOG", &format!("log.{category}.level"), level),
-                None if item == "+json" => set("LOG", "log.console.formatter", "json"),
-                None if item == "-json" => set("LOG", "log.console.formatter", "plaintext"),
-                None if item == "+color" => set("LOG", "log.console.use_colors", "on"),
-                None if item == "-color" => set("LOG", "log.console.use_colors", "off"),
-                None if item.ends_with("single_line") => {}
-                None => set("LOG", "log.default.level", item),
-            }
+    encryption::decrypt_all(&mut source)?;
+    for (name, key) in KEYS {
+        if let Some(value) = environment.variable(name) {
+            source.set(entry(name, key, value));
         }
     }
+    log_keys(environment, &mut source);
+    keys::apply(source, settings)?;
 
-    fn move_listeners(&self, listeners: &mut Vec<Address>) -> Result<(), Failure> {
-        let ip = self.variable("NODE_IP_ADDRESS").filter(|ip| *ip != "auto");
-        let port = self.variable("NODE_PORT");
-        if ip.or(port).is_none() {
-            return Ok(());
-        }
-        let address = format!("{}:{}", ip.unwrap_or_default(), port.unwrap_or("5672"));
-        let address: Address =
-            address.parse().map_err(|error| format!("{PREFIX}NODE_IP_ADDRESS and {PREFIX}NODE_PORT: {error}"))?;
-        // A port alone moves the listeners. It must not open one on an interface that the files left out.
-        *listeners = match ip {
-            Some(_) => vec![address],
-            None => listeners.iter().map(|own| own.with_port(address.port())).collect(),
-        };
-        Ok(())
+    settings.users.is_named_by_variable = environment.process_variables.contains_key("DEFAULT_USER");
+    settings.placement.node = node_place(environment);
+    override_option(&mut settings.pid_file, environment.variable("PID_FILE").map(Into::into));
+    let is_yes = |value| !matches!(value, "0" | "false" | "no" | "off");
+    settings.keeps_pid_file = environment.variable("KEEP_PID_FILE_ON_EXIT").is_some_and(is_yes);
+    if let Some(name) = environment.variable("NODENAME") {
+        settings.broker.node_name = if name.contains('@') { name.into() } else { format!("{name}@{}", host_name()) };
     }
+    move_listeners(environment, &mut settings.listeners.amqp)
+}
+
+fn check_names(environment: &Environment, settings: &mut Settings) -> Result<(), Failure> {
+    let names: BTreeSet<_> =
+        environment.process_variables.keys().chain(environment.file_variables.keys()).map(String::as_str).collect();
+    for name in names {
+        if let Some((_, key)) = REFUSED.iter().find(|(start, _)| name.starts_with(start)) {
+            return Err(format!("{VARIABLE_PREFIX}{name} is not supported: set {key} in rabbitmq.conf instead").into());
+        }
+        let mut understood = KEYS.map(|(known, _)| known).into_iter().chain(ERLANG_ARGUMENTS).chain(OTHERS_UNDERSTOOD);
+        if !understood.any(|known| known == name) {
+            settings.ignored.push(format!("{VARIABLE_PREFIX}{name}"));
+        }
+    }
+    Ok(())
+}
+
+/// `LOGS` is where the log goes. `LOG` is a list such as `warning,connection=debug,+json`.
+fn log_keys(environment: &Environment, source: &mut Source) {
+    let mut set = |variable, key: &str, value| source.set(entry(variable, key, value));
+    match environment.variable("LOGS") {
+        None => {}
+        Some("-") => set("LOGS", "log.file", "false"),
+        Some("-stderr") => {
+            set("LOGS", "log.file", "false");
+            set("LOGS", "log.console.stdio", "stderr");
+        }
+        Some(place) if place.starts_with("syslog:") => set("LOGS", "log.syslog", "true"),
+        Some(place) if place.starts_with("exchange:") => set("LOGS", "log.exchange", "true"),
+        Some(path) => set("LOGS", "log.file", path),
+    }
+    for item in environment.variable("LOG").into_iter().flat_map(|list| list.split(',')) {
+        match item.split_once('=') {
+            Some((category, level)) => set("LOG", &format!("log.{category}.level"), level),
+            None if item == "+json" => set("LOG", "log.console.formatter", "json"),
+            None if item == "-json" => set("LOG", "log.console.formatter", "plaintext"),
+            None if item == "+color" => set("LOG", "log.console.use_colors", "on"),
+            None if item == "-color" => set("LOG", "log.console.use_colors", "off"),
+            None if item.ends_with("single_line") => {}
+            None => set("LOG", "log.default.level", item),
+        }
+    }
+}
+
+fn move_listeners(environment: &Environment, listeners: &mut Vec<Address>) -> Result<(), Failure> {
+    let ip = environment.variable("NODE_IP_ADDRESS").filter(|ip| *ip != "auto");
+    let port = environment.variable("NODE_PORT");
+    if ip.or(port).is_none() {
+        return Ok(());
+    }
+    let address = format!("{}:{}", ip.unwrap_or_default(), port.unwrap_or("5672"));
+    let address: Address = address
+        .parse()
+        .map_err(|error| format!("{VARIABLE_PREFIX}NODE_IP_ADDRESS and {VARIABLE_PREFIX}NODE_PORT: {error}"))?;
+    // A port alone moves the listeners. It must not open one on an interface that the files left out.
+    *listeners = match ip {
+        Some(_) => vec![address],
+        None => listeners.iter().map(|listener| listener.with_port(address.port())).collect(),
+    };
+    Ok(())
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use axum::http::header;
+use leveret_config::{Entry, Source};
 use leveret_management::Node;
 
-use super::super::source::{Entry, Source};
 use crate::Failure;
 use crate::settings::values::PathPrefix;
 use crate::settings::{Settings, override_option, override_with};
@@ -52,7 +52,7 @@ fn headers(source: &mut Source, node: &mut Node) -> Result<(), Failure> {
     Ok(())
 }
 
-/// RabbitMQ has three timeouts for each listener. Leveret has one for all, which breaks none of them.
+/// RabbitMQ has three timeouts for each listener. Leveret has one for all, and takes the shortest so that none is exceeded.
 fn shortest_timeout(source: &mut Source) -> Result<Option<Duration>, Failure> {
     let mut timeouts = Vec::<u32>::new();
     for group in ["management.tcp", "management.ssl", "management.listener.server", "prometheus.tcp", "prometheus.ssl"]

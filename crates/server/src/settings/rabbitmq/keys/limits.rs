@@ -3,12 +3,14 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use leveret_core::{Config, QueueType};
+use leveret_config::{Entry, Source, parse_size};
+use leveret_core::model::config::Config;
+use leveret_core::model::queue_type::QueueType;
+use leveret_store::Millis;
 
-use super::super::source::{Entry, Source};
 use crate::Failure;
 use crate::settings::values::{FrameSize, MessageSize};
-use crate::settings::{Amount, ConnectionLimits, Settings, override_option, override_with, rabbitmq_size};
+use crate::settings::{Amount, ConnectionLimits, Settings, override_option, override_with};
 
 /// What a timeout of `infinity` comes to, so that a socket which never speaks does not stay for good.
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -22,7 +24,7 @@ pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), 
 }
 
 fn resources(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
-    let size = |entry: &Entry| rabbitmq_size(&entry.value).map_err(|error| entry.error(error));
+    let size = |entry: &Entry| parse_size(&entry.value).map_err(|error| entry.error(error));
     let fraction = |entry: &Entry| match entry.parse()? {
         fraction @ 0.0..=1000.0 => Ok(Amount::OfMemory(fraction)),
         _ => Err(entry.error("expected a multiple of the memory, such as 0.6")),
@@ -68,8 +70,9 @@ fn counts(source: &mut Source, broker: &mut Config) -> Result<(), Failure> {
     ] {
         override_with(limit, source.read(key, Entry::limit)?);
     }
-    let consumer_timeout = source.read("consumer_timeout", Entry::limit)?;
-    override_with(&mut broker.consumer_timeout, consumer_timeout.map(|timeout| timeout.map(NonZeroU64::get)));
+    if let Some(timeout) = source.read("consumer_timeout", Entry::limit::<NonZeroU64>)? {
+        broker.consumer_timeout = timeout.map(|millis| Millis::new(millis.get()));
+    }
     override_with(&mut broker.max_message_bytes, source.parse::<MessageSize>("max_message_size")?.map(|size| size.0));
     Ok(())
 }
@@ -84,7 +87,7 @@ fn types(source: &mut Source, broker: &mut Config) -> Result<(), Failure> {
     override_with(&mut broker.default_queue_type, queue_type);
     for (name, queue_type) in QueueType::ALL {
         if let Some(is_enabled) = source.flag(&format!("queue_types.{name}.enabled"))? {
-            broker.disabled_queue_types.retain(|own| *own != queue_type);
+            broker.disabled_queue_types.retain(|disabled| *disabled != queue_type);
             broker.disabled_queue_types.extend((!is_enabled).then_some(queue_type));
         }
     }

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::super::source::{Entry, Source};
+use leveret_config::{Entry, Source};
+
 use super::tls;
 use crate::Failure;
 use crate::settings::{Address, Listeners, Settings, TcpOptions, override_option, override_with};

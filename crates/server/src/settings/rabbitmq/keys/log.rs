@@ -1,8 +1,8 @@
 //! The keys for the log. It has one level and one format, wherever it goes.
 
+use leveret_config::{Entry, Source};
 use tracing::level_filters::LevelFilter;
 
-use super::super::source::{Entry, Source};
 use crate::Failure;
 use crate::settings::{LEVELS, Log, LogFormat, Period, Settings, override_option, override_with};
 
@@ -31,11 +31,11 @@ pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), 
     let mut formats = Vec::new();
     for output in outputs {
         let level = source.choice(&format!("log.{output}.level"), &[&LEVELS[..], &FILTERS].concat())?;
-        // To silence the file is not to silence the console.
+        // The level `none` of the second output must not silence the first.
         levels.extend(level.filter(|level| *level != LevelFilter::OFF || output == outputs[0]));
         formats.extend(source.choice(&format!("log.{output}.formatter"), &FORMATS)?);
     }
-    // To silence one output is not to silence the other.
+    // Nor must the first output's silence the second, so `none` counts only if no other level is set.
     levels.sort_by_key(|level| *level == LevelFilter::OFF);
     levels.extend(source.choice("log.default.level", &LEVELS)?);
     override_with(&mut log.level, levels.first().copied());

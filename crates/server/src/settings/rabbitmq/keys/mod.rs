@@ -14,7 +14,9 @@ mod vhost_defaults;
 #[cfg(test)]
 mod tests;
 
-use super::source::Source;
+use leveret_config::{Entry, Source};
+use leveret_core::model::pattern::Pattern;
+
 use crate::Failure;
 use crate::settings::Settings;
 
@@ -25,4 +27,8 @@ pub(super) fn apply(mut source: Source, settings: &mut Settings) -> Result<(), F
         apply(&mut source, settings)?;
     }
     rest::judge(source, settings)
+}
+
+fn read_pattern(entry: &Entry) -> Result<Pattern, Failure> {
+    Pattern::new(&entry.value).map_err(|exception| entry.error(exception.detail))
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::super::source::Source;
+use leveret_config::{Source, text_file};
+
 use crate::Failure;
 use crate::settings::placement::Place;
-use crate::settings::{Boot, Download, Settings, override_option, override_with, read_text};
+use crate::settings::{Boot, Download, Settings, override_option, override_with};
 
 pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
     definitions(source, &mut settings.boot)?;
@@ -29,7 +30,7 @@ pub(super) fn apply(source: &mut Source, settings: &mut Settings) -> Result<(), 
     properties.extend(table(source, "server_properties"));
     if let Some(path) = source.parse::<PathBuf>("motd_file")? {
         // RabbitMQ starts without its message of the day too.
-        settings.message_of_the_day = read_text(&path).ok().map(|text| text.trim().into());
+        settings.message_of_the_day = text_file::read(&path).ok().map(|text| text.trim().into());
     }
     Ok(())
 }

@@ -4,14 +4,16 @@
 
 use std::collections::BTreeSet;
 
-use super::super::source::{Entry, Source, is_within, parts};
+use leveret_config::{Entry, Source, Unread, is_within, key_parts};
+
 use crate::Failure;
 use crate::settings::Settings;
 
 const OWN_USERS: &[&str] = &["internal", "rabbit_auth_backend_internal"];
 const ONE_LOG: &str = "it has one log, for the console and a file";
 
-/// Keys that ask for what Leveret lacks, the values that ask for nothing, and what it does instead.
+/// Each row has a pattern of keys that ask for a feature that Leveret lacks, the values that are harmless because they
+/// leave the feature off, and what Leveret does instead.
 const LACKING: &[(&str, &[&str], &str)] = &[
     ("auth_backends.**", OWN_USERS, "only its own users can log in"),
     ("http_dispatch.auth_backends.**", OWN_USERS, "only its own users can log in"),
@@ -30,7 +32,7 @@ const HARMLESS_TLS_OPTIONS: &str = "backlog|bypass_pem_cache|client_renegotiatio
     honor_ecc_order|log_alert|log_level|max_keepalive|psk_identity|reuse_sessions|secure_renegotiate|shutdown_timeout";
 const TLS_GROUPS: [&str; 3] = ["ssl_options", "management.ssl", "prometheus.ssl"];
 
-/// As Erlang terms, these have no part that can safely be passed over.
+/// These restrict access, so an Erlang term in them that is not understood stops the start.
 const RESTRICTING_GROUPS: [&str; 9] = [
     "credential_validator",
     "default_limits",
@@ -98,12 +100,12 @@ const WITHOUT_EFFECT: &[&str] = &[
 ];
 
 fn matches(pattern: &str, key: &str) -> bool {
-    let mut parts = parts(key);
+    let mut parts = key_parts(key);
     for wanted in pattern.split('.') {
         if wanted == "**" {
             return true;
         }
-        if !parts.next().is_some_and(|part| wanted == "*" || wanted.split('|').any(|own| own == part)) {
+        if !parts.next().is_some_and(|part| wanted == "*" || wanted.split('|').any(|choice| choice == part)) {
             return false;
         }
     }
@@ -111,7 +113,7 @@ fn matches(pattern: &str, key: &str) -> bool {
 }
 
 pub(super) fn judge(source: Source, settings: &mut Settings) -> Result<(), Failure> {
-    let (entries, understood) = source.into_rest();
+    let Unread { entries, understood } = source.into_unread();
     for (key, entry) in entries {
         if let Some((_, harmless, reason)) = LACKING.iter().find(|(pattern, ..)| matches(pattern, &key)) {
             if !harmless.contains(&entry.value.as_str()) {
@@ -140,7 +142,7 @@ fn check_harmless(key: &str, entry: &Entry, understood: &BTreeSet<String>) -> Re
         return Err(entry.error(format!("RabbitMQ has no setting of this name{}", suggestion(key, understood))));
     }
     // RabbitMQ passes over any term that it does not know. But this may be a form of a setting that it does know.
-    let is_part = |own: &String| is_within(key, own) && !is_within(key, "log");
+    let is_part = |known: &String| is_within(key, known) && !is_within(key, "log");
     let is_restriction = RESTRICTING_GROUPS.iter().any(|group| is_within(key, group));
     if understood.iter().any(is_part) || is_restriction && entry.value != "none" {
         return Err(entry.cannot_honour("it does not understand this form of it"));
@@ -149,10 +151,11 @@ fn check_harmless(key: &str, entry: &Entry, understood: &BTreeSet<String>) -> Re
 }
 
 fn suggestion(key: &str, understood: &BTreeSet<String>) -> String {
-    let distance = |own: &String| {
-        let start: Vec<_> = parts(key).take(parts(own).count()).collect();
-        strsim::damerau_levenshtein(own, key).min(1 + strsim::damerau_levenshtein(own, &start.join(".")))
+    let distance = |known: &String| {
+        // A misspelt group is found by comparing only as many parts of the key as the group has.
+        let start: Vec<_> = key_parts(key).take(key_parts(known).count()).collect();
+        strsim::damerau_levenshtein(known, key).min(1 + strsim::damerau_levenshtein(known, &start.join(".")))
     };
-    let nearest = understood.iter().map(|own| (distance(own), own)).filter(|(distance, _)| *distance <= 2).min();
-    nearest.map(|(_, own)| format!("; did you mean {own}?")).unwrap_or_default()
+    let nearest = understood.iter().map(|known| (distance(known), known)).filter(|(edits, _)| *edits <= 2).min();
+    nearest.map(|(_, known)| format!("; did you mean {known}?")).unwrap_or_default()
 }

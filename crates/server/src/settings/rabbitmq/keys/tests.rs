@@ -1,9 +1,12 @@
 use std::time::Duration;
 
-use leveret_core::{Hashing, PasswordRule, QueueType};
+use leveret_config::Environment;
+use leveret_core::model::config::PasswordRule;
+use leveret_core::model::password::Hashing;
+use leveret_core::model::queue_type::QueueType;
 use tracing::level_filters::LevelFilter;
 
-use super::super::Environment;
+use crate::settings::rabbitmq::{apply_files, apply_variables};
 use crate::settings::{Address, Amount, CertificateName, Period, RevocationCheck, Rotation, Settings};
 
 fn load(files: &[(&str, &str)]) -> Result<Settings, String> {
@@ -11,14 +14,9 @@ fn load(files: &[(&str, &str)]) -> Result<Settings, String> {
     for (name, text) in files {
         std::fs::write(folder.path().join(name), text.replace("HERE", folder.path().to_str().unwrap())).unwrap();
     }
-    let environment = Environment {
-        variables: Default::default(),
-        from_file: Default::default(),
-        folder: Some(folder.path().into()),
-        config: None,
-    };
+    let environment = Environment { folder: Some(folder.path().into()), ..Environment::default() };
     let mut settings = Settings::default();
-    environment.apply_files(&mut settings).map(|()| settings).map_err(|error| error.to_string())
+    apply_files(&environment, &mut settings).map(|()| settings).map_err(|error| error.to_string())
 }
 
 fn conf(text: &str) -> Settings {
@@ -278,8 +276,8 @@ fn a_variable_is_read_together_with_the_keys_of_the_files() {
     let mut settings = conf("anonymous_login_user = none\nssl_cert_login_from = subject_alternative_name");
     let arguments = "-rabbit auth_mechanisms ['PLAIN','ANONYMOUS'] -rabbit ssl_cert_login_san_type email";
     let variables = [("SERVER_ADDITIONAL_ERL_ARGS".into(), arguments.into())].into();
-    let environment = Environment { variables, from_file: Default::default(), folder: None, config: None };
-    environment.apply_variables(&mut settings).unwrap();
+    let environment = Environment { process_variables: variables, ..Environment::default() };
+    apply_variables(&environment, &mut settings).unwrap();
     assert_eq!(Vec::from_iter(settings.connection.mechanism_names()), ["PLAIN"]);
     assert!(matches!(settings.connection.mechanisms.certificate_name, CertificateName::Email));
 }

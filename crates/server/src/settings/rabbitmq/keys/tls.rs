@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::super::source::{Entry, Source};
+use leveret_config::{Entry, Source};
+
 use crate::Failure;
 use crate::settings::{ClientCertificates, RevocationCheck, TlsSettings, TlsVersion};
 

@@ -1,8 +1,11 @@
 //! The keys for the first user, for passwords, and for the ways to log in.
 
-use leveret_core::{Hashing, PasswordRule, Permission};
+use leveret_config::{Entry, Source};
+use leveret_core::model::config::PasswordRule;
+use leveret_core::model::password::Hashing;
+use leveret_core::model::permission::Permission;
 
-use super::super::source::{Entry, Source};
+use super::read_pattern;
 use crate::Failure;
 use crate::settings::{CertificateName, GUEST, Settings, override_option, override_with};
 
@@ -22,7 +25,7 @@ fn first_user(source: &mut Source, settings: &mut Settings) -> Result<(), Failur
     if source.has_any("default_permissions") {
         users.permission = Some(permission(source, "default_permissions")?);
     }
-    // To name any tag is to name them all: the user is then no administrator unless that is among them.
+    // Tags that are set replace the default ones, so the user is an administrator only if that tag is among them.
     let entries = source.take_all("default_user_tags");
     let mut tags = Vec::new();
     for entry in &entries {
@@ -36,12 +39,12 @@ fn first_user(source: &mut Source, settings: &mut Settings) -> Result<(), Failur
     Ok(())
 }
 
-/// A right that is not named is full.
+/// A right that the settings leave out allows everything.
 pub(super) fn permission(source: &mut Source, group: &str) -> Result<Permission, Failure> {
     let mut permission = Permission::full();
     let Permission { configure, write, read } = &mut permission;
     for (right, pattern) in [("configure", configure), ("write", write), ("read", read)] {
-        override_with(pattern, source.read(&format!("{group}.{right}"), Entry::pattern)?);
+        override_with(pattern, source.read(&format!("{group}.{right}"), read_pattern)?);
     }
     Ok(permission)
 }
@@ -49,14 +52,16 @@ pub(super) fn permission(source: &mut Source, group: &str) -> Result<Permission,
 fn loopback_users(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
     let entries = source.take_all("loopback_users");
     let loopback = &mut settings.users.loopback;
-    // A list of Erlang terms is whole, so leaving guest out of it is meant.
+    // An Erlang list replaces the default list, so guest is opened to other hosts unless the list names it.
     if entries.iter().any(|entry| !entry.has_schema) {
         *loopback = [(GUEST.into(), false)].into();
     }
     for entry in entries {
         match (entry.name_in("loopback_users"), entry.flag()) {
             (None, _) => *loopback = [(GUEST.into(), entry.choice(&[("none", false)])?)].into(),
-            (Some(name), Ok(is_only)) => _ = loopback.insert(name, is_only),
+            (Some(name), Ok(is_only)) => {
+                loopback.insert(name, is_only);
+            }
             (Some(_), Err(_)) => {
                 let remark = entry.error("this changes nothing; only `true` keeps a user to loopback, as in RabbitMQ");
                 settings.remarks.push(remark.to_string());
@@ -75,7 +80,7 @@ fn passwords(source: &mut Source, settings: &mut Settings) -> Result<(), Failure
     override_with(&mut settings.broker.hashing, source.choice("password_hashing_module", &hashings)?);
 
     let min_length = source.parse("credential_validator.min_length")?;
-    let pattern = source.read("credential_validator.regexp", Entry::pattern)?;
+    let pattern = source.read("credential_validator.regexp", read_pattern)?;
     let Some(backend) = source.take("credential_validator.validation_backend") else {
         if min_length.is_some() || pattern.is_some() {
             return Err("credential_validator.validation_backend is not set, so the rule would check nothing".into());
@@ -92,7 +97,8 @@ fn passwords(source: &mut Source, settings: &mut Settings) -> Result<(), Failure
 }
 
 fn mechanisms(source: &mut Source, settings: &mut Settings) -> Result<(), Failure> {
-    let (connection, users) = (&mut settings.connection, &mut settings.users);
+    let connection = &mut settings.connection;
+    let users = &mut settings.users;
     if let Some(name) = source.parse::<String>("anonymous_login_user")? {
         users.has_no_anonymous_user = name == "none";
         connection.anonymous_user = (name != "none").then_some(name);
@@ -100,15 +106,15 @@ fn mechanisms(source: &mut Source, settings: &mut Settings) -> Result<(), Failur
     let listed = source.take_all("auth_mechanisms");
     if let Some(first) = listed.first() {
         let is_listed = |name| listed.iter().any(|entry| entry.value.eq_ignore_ascii_case(name));
-        let own = &mut connection.mechanisms;
-        own.plain = is_listed("PLAIN");
-        own.amqplain = is_listed("AMQPLAIN");
-        own.external = is_listed("EXTERNAL");
-        own.anonymous = is_listed("ANONYMOUS");
-        if !(own.plain || own.amqplain || own.external || own.anonymous) {
+        let mechanisms = &mut connection.mechanisms;
+        mechanisms.plain = is_listed("PLAIN");
+        mechanisms.amqplain = is_listed("AMQPLAIN");
+        mechanisms.external = is_listed("EXTERNAL");
+        mechanisms.anonymous = is_listed("ANONYMOUS");
+        if !(mechanisms.plain || mechanisms.amqplain || mechanisms.external || mechanisms.anonymous) {
             return Err(first.cannot_honour("it has PLAIN, AMQPLAIN, EXTERNAL and ANONYMOUS"));
         }
-        if own.anonymous && !users.has_no_anonymous_user {
+        if mechanisms.anonymous && !users.has_no_anonymous_user {
             connection.anonymous_user.get_or_insert_with(|| GUEST.into());
         }
     }

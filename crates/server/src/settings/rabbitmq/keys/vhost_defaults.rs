@@ -1,9 +1,14 @@
 //! The keys for what a new vhost is given: limits, operator policies and users.
 
 use leveret_codec::{FieldTable, FieldValue};
-use leveret_core::{AppliesTo, Arguments, DefaultUser, Pattern, Policy, PolicyKind, VhostLimits};
+use leveret_config::{Entry, Source};
+use leveret_core::model::arguments::Arguments;
+use leveret_core::model::config::DefaultUser;
+use leveret_core::model::pattern::Pattern;
+use leveret_core::model::policy::{AppliesTo, Policy, PolicyKind};
+use leveret_core::model::vhost_spec::VhostLimits;
 
-use super::super::source::{Entry, Source};
+use super::read_pattern;
 use super::users::permission;
 use crate::Failure;
 use crate::settings::Settings;
@@ -42,9 +47,9 @@ fn members(source: &Source, group: &str) -> Vec<(String, String)> {
     source.names_in(group).into_iter().map(|name| (name.replace("\\.", "."), format!("{group}.{name}"))).collect()
 }
 
-/// One that is not set matches everything.
+/// A pattern that is not set matches everything.
 fn pattern(source: &mut Source, group: &str, name: &str) -> Result<Pattern, Failure> {
-    match source.read(&format!("{group}.{name}"), Entry::pattern)? {
+    match source.read(&format!("{group}.{name}"), read_pattern)? {
         Some(pattern) => Ok(pattern),
         None => Ok(Pattern::new(".*")?),
     }

@@ -1,0 +1,55 @@
+//! What a work queue and a stream both have.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use leveret_store::{Log, LogId, LogOwner, Store, Timestamp};
+
+use crate::model::death::DeathReason;
+use crate::model::message::MessageParts;
+use crate::model::names::Name;
+use crate::model::queue_settings::QueueSettings;
+use crate::model::queue_type::QueueType;
+use crate::queue::consumers::Consumers;
+use crate::runtime::counters::QueueCounters;
+use crate::runtime::drops::{DropReason, Drops};
+use crate::runtime::totals::Deaths;
+
+pub(super) struct QueueBase {
+    pub(super) name: Name,
+    pub(super) queue_type: QueueType,
+    pub(super) settings: QueueSettings,
+    pub(super) consumers: Consumers,
+    pub(super) counters: QueueCounters,
+    pub(super) drops: Arc<Drops>,
+    pub(super) deaths: Arc<Deaths>,
+}
+
+impl QueueBase {
+    pub(super) fn has_dead_letter_exchange(&self) -> bool {
+        self.settings.dead_letter_exchange.is_some()
+    }
+
+    /// For a message that dies here, whether it is dead-lettered or dropped.
+    pub(super) fn count_death(&mut self, reason: DeathReason) {
+        self.counters.died[reason as usize] += 1;
+        self.deaths.total(self.queue_type, self.settings.dead_letter_strategy(), reason).fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn record_drop(&self, reason: DropReason, message: Option<MessageParts<'_>>, now: Timestamp) {
+        self.drops.record(reason, Some(&self.name), message, now);
+    }
+}
+
+/// Opens a queue's logs, some of which are needed only later.
+pub(super) struct LogOpener {
+    pub(super) store: Store,
+    pub(super) is_stored: bool,
+    pub(super) owner: Weak<dyn LogOwner>,
+}
+
+impl LogOpener {
+    pub(super) fn open(&self, id: LogId) -> Log {
+        self.store.open_log(id, self.is_stored, self.owner.clone())
+    }
+}

@@ -1,0 +1,30 @@
+//! How many messages are read or moved in one go, so that no lock is held for long.
+
+use leveret_store::Millis;
+
+/// How long a mover stands back when the disk is behind with its last batch.
+pub(crate) const CONGESTION_PAUSE: Millis = Millis::new(5);
+
+/// What is left of a batch's allowance. The message that passes the limit on bytes is still part of the batch.
+pub(crate) struct BatchLimit {
+    messages: usize,
+    bytes: usize,
+}
+
+impl BatchLimit {
+    pub(crate) const USUAL_MESSAGES: usize = 1024;
+    const BYTES: usize = 1 << 20;
+
+    pub(crate) fn of_messages(messages: usize) -> Self {
+        Self { messages, bytes: Self::BYTES }
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.messages > 0 && self.bytes > 0
+    }
+
+    pub(crate) fn count(&mut self, bytes: usize) {
+        self.messages -= 1;
+        self.bytes = self.bytes.saturating_sub(bytes);
+    }
+}

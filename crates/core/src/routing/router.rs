@@ -1,0 +1,237 @@
+//! Exchange types: from a message to the bindings that it matches. Matching allocates nothing,
+//! unless a filter reads the body or builds a value, or a headers exchange meets dozens of headers.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use foldhash::HashMap;
+use leveret_codec::{Exception, Value};
+use leveret_filter::{Filter, Subject};
+
+use crate::model::arguments::Arguments;
+use crate::model::binding::Binding;
+use crate::model::exchange_spec::{DELAYED_TYPE, FILTER_ARGUMENT, RANDOM_TYPE};
+use crate::model::message::MessageParts;
+use crate::model::names::{Kind, Resource, refusal};
+use crate::model::queue_type::QueueType;
+use crate::routing::hash::HashRouter;
+use crate::routing::headers::HeadersRouter;
+use crate::routing::topic::{TopicTrie, TrieScratch};
+
+/// A queue or exchange, by its slot in the vhost's topology.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub(crate) kind: Kind,
+    pub(crate) slot: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    /// Ascends as routes are added, so lists of routes stay sorted.
+    pub(crate) id: u64,
+    pub(crate) target: Target,
+    pub(crate) binding: Arc<Binding>,
+    pub(crate) filter: Option<Arc<Filter>>,
+}
+
+impl Route {
+    pub(crate) fn new(id: u64, target: Target, binding: Arc<Binding>) -> Result<Self, Exception> {
+        Ok(Self { id, target, filter: Self::filter_of(&binding)?, binding })
+    }
+
+    /// Compiling can take milliseconds, so it is not for under a lock.
+    pub(crate) fn filter_of(binding: &Binding) -> Result<Option<Arc<Filter>>, Exception> {
+        // No names are quoted: the reply holds only 255 bytes, and the position and reason must fit.
+        let compile = |source: Value<'_>| {
+            let text = source.as_string().and_then(|text| str::from_utf8(text).ok()).ok_or_else(|| {
+                refusal(format!("invalid {FILTER_ARGUMENT}: expected a UTF-8 string, got {}", source.type_name()))
+            })?;
+            Filter::compile(text).map(Arc::new).map_err(|error| refusal(format!("invalid {FILTER_ARGUMENT} {error}")))
+        };
+        binding.arguments.get(FILTER_ARGUMENT).map(compile).transpose()
+    }
+}
+
+/// Removes `route` from a list in the order of ids. Returns whether the list is now empty.
+pub(super) fn remove_from<T>(list: &mut Vec<T>, route: &Route, id_of: impl Fn(&T) -> u64) -> bool {
+    if let Ok(index) = list.binary_search_by_key(&route.id, id_of) {
+        list.remove(index);
+    }
+    list.is_empty()
+}
+
+/// How an exchange matches. A delayed exchange has the style of its `x-delayed-type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+    Hash,
+    Random,
+}
+
+pub(crate) struct Router {
+    index: Index,
+    /// Stored bindings that the index refuses. Nobody can say which messages they are meant for.
+    unusable: Vec<Route>,
+    /// How often a binding's filter could not be evaluated for a message.
+    pub(crate) filter_errors: AtomicU64,
+}
+
+enum Index {
+    Direct(HashMap<Box<[u8]>, Vec<Route>>),
+    Fanout(Vec<Route>),
+    Topic(TopicTrie<Route>),
+    Headers(HeadersRouter),
+    Hash(HashRouter),
+    Random(Vec<Route>),
+    /// For a stored exchange that this version would refuse. No binding suits it.
+    Unusable,
+}
+
+/// Each route that is admitted is as likely as the others.
+fn pick_at_random(routes: &[Route], mut is_admitted: impl FnMut(&Route) -> bool) -> Option<&Route> {
+    let mut picked = None;
+    for (earlier, route) in routes.iter().filter(|route| is_admitted(route)).enumerate() {
+        // The nth route takes the place of the pick so far with a chance of one in n.
+        if fastrand::usize(..=earlier) == 0 {
+            picked = Some(route);
+        }
+    }
+    picked
+}
+
+impl Router {
+    pub(crate) fn new(kind: &str, arguments: &Arguments, exchange: Resource<'_>) -> Result<Self, Exception> {
+        let kind = if kind == DELAYED_TYPE { arguments.text("x-delayed-type").unwrap_or_default() } else { kind };
+        let index = match kind {
+            "direct" => Index::Direct(HashMap::default()),
+            "fanout" => Index::Fanout(Vec::new()),
+            "topic" => Index::Topic(TopicTrie::default()),
+            "headers" => Index::Headers(HeadersRouter::default()),
+            RANDOM_TYPE => Index::Random(Vec::new()),
+            "x-consistent-hash" => Index::Hash(HashRouter::new(arguments, exchange)?),
+            _ => return Err(refusal("Invalid argument, 'x-delayed-type' must be an existing exchange type")),
+        };
+        Ok(Self::with(index))
+    }
+
+    pub(crate) fn unusable() -> Self {
+        Self::with(Index::Unusable)
+    }
+
+    fn with(index: Index) -> Self {
+        Self { index, unusable: Vec::new(), filter_errors: 0.into() }
+    }
+
+    #[inline]
+    pub(crate) fn style(&self) -> Style {
+        match self.index {
+            Index::Direct(_) => Style::Direct,
+            Index::Fanout(_) | Index::Unusable => Style::Fanout,
+            Index::Random(_) => Style::Random,
+            Index::Topic(_) => Style::Topic,
+            Index::Headers(_) => Style::Headers,
+            Index::Hash(_) => Style::Hash,
+        }
+    }
+
+    /// Changes nothing if the binding does not suit this type of exchange.
+    pub(crate) fn add(&mut self, route: Route) -> Result<(), Exception> {
+        let key = route.binding.routing_key.clone();
+        match &mut self.index {
+            Index::Direct(routes) => routes.entry(key.as_bytes().into()).or_default().push(route),
+            Index::Fanout(routes) => routes.push(route),
+            Index::Topic(trie) => trie.insert(key.as_bytes(), route),
+            Index::Headers(router) => router.add(route)?,
+            Index::Hash(router) => router.add(route)?,
+            Index::Random(routes) if key.is_empty() => routes.push(route),
+            Index::Random(_) => return Err(refusal(format!("Non empty binding '{key}' key not permitted"))),
+            Index::Unusable => return Err(refusal("this version cannot use the stored exchange")),
+        }
+        Ok(())
+    }
+
+    /// Keeps a stored route that [`Self::add`] refuses.
+    pub(crate) fn add_unusable(&mut self, route: Route) {
+        self.unusable.push(Route { filter: Some(Arc::new(Filter::unusable())), ..route });
+    }
+
+    /// Refuses a destination that does not suit this type of exchange. `None` stands for an exchange.
+    pub(crate) fn require_destination(&self, queue_type: Option<QueueType>) -> Result<(), Exception> {
+        match (self.style(), queue_type) {
+            (Style::Random, None) => Err(refusal("Destination not found")),
+            (Style::Random, Some(other @ (QueueType::Quorum | QueueType::Stream))) => {
+                Err(refusal(format!("Queue type rabbit_{}_queue not valid for this exchange type", other.as_str())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn remove(&mut self, route: &Route) {
+        let key = route.binding.routing_key.as_bytes();
+        let remove = |routes: &mut Vec<Route>| remove_from(routes, route, |other| other.id);
+        remove(&mut self.unusable);
+        match &mut self.index {
+            Index::Direct(routes) => {
+                if routes.get_mut(key).is_some_and(remove) {
+                    routes.remove(key);
+                }
+            }
+            Index::Fanout(routes) | Index::Random(routes) => _ = remove(routes),
+            Index::Unusable => {}
+            Index::Topic(trie) => {
+                trie.remove(key, |routes| routes.binary_search_by_key(&route.id, |other| other.id).ok())
+            }
+            Index::Headers(router) => router.remove(route),
+            Index::Hash(router) => router.remove(route),
+        }
+    }
+
+    /// Whether [`Self::route`] may come to the same route more than once.
+    #[inline]
+    pub(crate) fn may_repeat(&self, message: &MessageParts<'_>) -> bool {
+        message.has_more_keys() || self.style() == Style::Headers
+    }
+
+    /// Calls `found` with each route that matches, and perhaps more than once with some. `passes` is asked about the
+    /// filter of each route that would match without it.
+    #[inline]
+    pub(crate) fn route(
+        &self,
+        message: &MessageParts<'_>,
+        subject: &Subject<'_>,
+        scratch: &mut TrieScratch,
+        mut passes: impl FnMut(&Route, &Filter) -> bool,
+        mut found: impl FnMut(&Route),
+    ) {
+        let mut is_admitted = |route: &Route| route.filter.as_deref().is_none_or(|filter| passes(route, filter));
+        self.unusable.iter().filter(|route| is_admitted(route)).for_each(&mut found);
+        let picked = match &self.index {
+            Index::Hash(router) => router.pick(message, &mut is_admitted),
+            Index::Random(routes) => pick_at_random(routes, &mut is_admitted),
+            _ => None,
+        };
+        if let Some(route) = picked {
+            return found(route);
+        }
+        let mut offer = |route: &Route| {
+            if is_admitted(route) {
+                found(route);
+            }
+        };
+        let mut by_key = |key: &[u8]| match &self.index {
+            Index::Direct(routes) => routes.get(key).into_iter().flatten().for_each(&mut offer),
+            Index::Fanout(routes) => routes.iter().for_each(&mut offer),
+            Index::Topic(trie) => trie.matches(key, scratch, &mut offer),
+            Index::Headers(router) => router.matches(subject.headers(), &mut offer),
+            Index::Hash(_) | Index::Random(_) | Index::Unusable => {}
+        };
+        if message.has_more_keys() && matches!(self.style(), Style::Direct | Style::Topic) {
+            message.keys().for_each(by_key);
+        } else {
+            by_key(message.routing_key);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What queues and the HTTP API see of a channel.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use crate::model::config::Config;
+use crate::runtime::client::Client;
+use crate::runtime::counters::Counters;
+use crate::runtime::mailbox::Mailbox;
+
+/// A channel's credit, which all its consumers' queues draw on, and its figures.
+pub struct ChannelHandle {
+    /// `None` for a channel that the broker has opened for itself, with no connection.
+    pub client: Option<Arc<Client>>,
+    pub(crate) mailbox: Arc<Mailbox>,
+    /// As its client numbers it.
+    pub number: u16,
+    /// The messages that have passed through it.
+    pub counters: Counters,
+    /// The limit that its next consumer will get. Zero means none.
+    pub prefetch_count: AtomicU32,
+    /// How many deliveries it has sent that are not settled, those of `basic.get` included.
+    pub unacked: AtomicU32,
+    /// How many publishes wait for their confirm.
+    pub unconfirmed: AtomicU32,
+    /// What the open transaction holds.
+    pub uncommitted_publishes: AtomicU32,
+    /// How many acks and rejects the open transaction holds.
+    pub uncommitted_settlements: AtomicU32,
+    /// How many it has that are not cancelled.
+    pub consumers: AtomicU32,
+    /// Whether it has sent `confirm.select`.
+    pub confirms: AtomicBool,
+    /// Whether it has sent `tx.select`.
+    pub is_transactional: AtomicBool,
+    /// Deliveries to consumers that have not been settled.
+    in_flight: AtomicU32,
+    global_prefetch_count: AtomicU32,
+    max_unacked: u32,
+}
+
+impl ChannelHandle {
+    pub(crate) fn new(client: Option<Arc<Client>>, mailbox: Arc<Mailbox>, number: u16, config: &Config) -> Self {
+        Self {
+            client,
+            mailbox,
+            number,
+            counters: Counters::default(),
+            prefetch_count: u32::from(config.default_prefetch).into(),
+            unacked: 0.into(),
+            unconfirmed: 0.into(),
+            uncommitted_publishes: 0.into(),
+            uncommitted_settlements: 0.into(),
+            consumers: 0.into(),
+            confirms: false.into(),
+            is_transactional: false.into(),
+            in_flight: 0.into(),
+            global_prefetch_count: 0.into(),
+            max_unacked: config.max_unacked,
+        }
+    }
+
+    /// The limit that its consumers share. Zero means none.
+    pub fn global_prefetch_count(&self) -> u32 {
+        self.global_prefetch_count.load(Relaxed)
+    }
+
+    /// The channel's consumers must be resumed afterwards.
+    pub(crate) fn set_global_prefetch_count(&self, count: u16) {
+        self.global_prefetch_count.store(count.into(), Relaxed);
+    }
+
+    pub(crate) fn in_flight(&self) -> u32 {
+        self.in_flight.load(Relaxed)
+    }
+
+    #[inline]
+    fn limit(&self) -> u32 {
+        match self.global_prefetch_count() {
+            0 => self.max_unacked,
+            count => count.min(self.max_unacked),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_credit(&self) -> bool {
+        self.in_flight.load(Relaxed) < self.limit()
+    }
+
+    #[inline]
+    pub(crate) fn take_credit(&self) -> bool {
+        self.in_flight.fetch_update(Relaxed, Relaxed, |count| (count < self.limit()).then_some(count + 1)).is_ok()
+    }
+
+    /// Returns whether credit had run out, in which case the channel's consumers must be resumed.
+    #[inline]
+    pub(crate) fn return_credit(&self, count: u32) -> bool {
+        if count == 0 {
+            return false;
+        }
+        let in_flight_before = self.in_flight.fetch_sub(count, Relaxed);
+        debug_assert!(in_flight_before >= count, "no more credit comes back than was taken");
+        in_flight_before >= self.limit()
+    }
+}

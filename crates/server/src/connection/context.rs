@@ -1,0 +1,134 @@
+//! What the channels of one connection share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Waker;
+
+use leveret_codec::{Control, Deliver, encode};
+use leveret_core::model::delivery::{Delivery, DeliveryTag};
+use leveret_core::runtime::client::Client;
+use leveret_core::session::Session;
+use leveret_core::session::consuming::Turn;
+use leveret_core::session::inbox::Inbox;
+use leveret_store::{Backpressure, Position, Timestamp};
+
+use super::buffers::Output;
+use super::handshake::has_capability;
+use super::narration;
+use crate::settings::ConnectionLimits;
+
+/// With this much in replies unsent, no further request is read. Deliveries do not count: they have their own bound.
+const MOST_UNSENT_REPLY_BYTES: usize = 4 << 20;
+const UNFINISHED_MESSAGES: u64 = 4;
+const LEAST_UNFINISHED_BYTES: u64 = 64 << 20;
+/// Where frames have no limit, one may be as large as this or as the largest message.
+const LARGE_FRAME_BYTES: u32 = 16 << 20;
+
+pub(crate) struct ConnectionContext {
+    pub(crate) session: Session,
+    pub(crate) client: Arc<Client>,
+    pub(crate) inbox: Inbox,
+    pub(crate) output: Output,
+    pub(crate) waker: Waker,
+    /// Read once for each turn.
+    pub(crate) now: Timestamp,
+    pub(crate) frame_max: u32,
+    pub(crate) wants_cancel_notices: bool,
+    /// What this connection's latest publishes have added to in the store.
+    pub(crate) backpressure: Backpressure,
+    /// The bodies that have been begun and not finished, on all channels.
+    pub(crate) unfinished_bytes: u64,
+    pub(crate) max_unfinished_bytes: u64,
+    /// The frames that waiting channels have put off.
+    pub(crate) deferred_bytes: usize,
+    /// The channels that are waiting for something, or have confirms to send.
+    pub(crate) waiting_channels: Vec<u16>,
+    /// How much of the output is deliveries.
+    pub(super) delivery_bytes: usize,
+    /// The position that the store will wake us for.
+    awaited: Position,
+}
+
+impl ConnectionContext {
+    pub(super) fn new(session: Session, limits: &ConnectionLimits, waker: Waker) -> Self {
+        let client = session.client().expect("it is a connection's session").clone();
+        let max_message_bytes = session.broker().config().max_message_bytes;
+        let usual_unfinished = LEAST_UNFINISHED_BYTES.max(UNFINISHED_MESSAGES * max_message_bytes);
+        let largest_frame = LARGE_FRAME_BYTES.max(max_message_bytes as u32);
+        Self {
+            inbox: Inbox::new(&session, waker.clone()),
+            output: Output::default(),
+            waker,
+            now: session.broker().now(),
+            frame_max: match client.details.frame_max {
+                0 => largest_frame,
+                agreed => agreed.min(largest_frame),
+            },
+            wants_cancel_notices: has_capability(&client.details.properties, "consumer_cancel_notify"),
+            backpressure: Backpressure::default(),
+            unfinished_bytes: 0,
+            max_unfinished_bytes: limits.max_unfinished_bytes.unwrap_or(usual_unfinished),
+            deferred_bytes: 0,
+            waiting_channels: Vec::new(),
+            delivery_bytes: 0,
+            awaited: Position::default(),
+            client,
+            session,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn peer(&self) -> SocketAddr {
+        self.client.details.peer
+    }
+
+    /// Where frames are encoded.
+    #[inline]
+    pub(crate) fn out(&mut self) -> &mut Vec<u8> {
+        &mut self.output.frames.bytes
+    }
+
+    pub(crate) fn send(&mut self, channel: u16, method: &Control) {
+        narration::sent(self.peer(), channel, method);
+        encode::control(self.out(), channel, method);
+    }
+
+    /// What a channel needs to deliver, or to end a consumer. Each delivery is encoded as `basic.deliver`.
+    #[inline(always)]
+    pub(crate) fn turn(&mut self) -> Turn<'_, impl FnMut(&str, DeliveryTag, &Delivery)> {
+        let Self { session, inbox, output, now, frame_max, .. } = self;
+        let send = |consumer_tag: &str, tag: DeliveryTag, delivery: &Delivery| {
+            let channel = delivery.consumer.channel;
+            let parts = delivery.message.parts();
+            let method = Deliver {
+                consumer_tag: consumer_tag.as_bytes(),
+                delivery_tag: tag.0,
+                redelivered: delivery.redelivered,
+                exchange: parts.exchange,
+                routing_key: parts.routing_key,
+            };
+            encode::deliver(&mut output.frames.bytes, channel, &method);
+            output.put_content(channel, &delivery.message, &parts, delivery.added_header(), *frame_max);
+        };
+        Turn { session, inbox, now: *now, send }
+    }
+
+    /// Whether the client has stopped reading its replies.
+    #[inline]
+    pub(crate) fn has_unread_replies(&self) -> bool {
+        self.output.frames.len().saturating_sub(self.delivery_bytes) > MOST_UNSENT_REPLY_BYTES
+    }
+
+    #[inline]
+    pub(crate) fn synced(&self) -> Position {
+        self.session.broker().store().synced()
+    }
+
+    /// Has the connection woken when `position` is durable.
+    pub(crate) fn await_sync(&mut self, position: Position) {
+        let is_new = std::mem::replace(&mut self.awaited, position) != position;
+        if is_new || position <= self.synced() {
+            self.session.broker().store().wake_when_synced(position, &self.waker);
+        }
+    }
+}

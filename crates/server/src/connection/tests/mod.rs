@@ -1,0 +1,6 @@
+//! The channel protocol, frame by frame.
+
+mod channels;
+mod consuming;
+mod harness;
+mod publishing;

@@ -1,0 +1,40 @@
+//! The sizes that a store works with.
+
+/// The sizes that a store works with. They may differ from one start to the next.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// A checkpoint starts when the journal has grown by this much. A start replays at most about twice this.
+    pub generation_bytes: u64,
+    /// A segment file that has reached this size takes no more records.
+    pub segment_bytes: u32,
+    /// Memory for the payloads of all logs that have no consumer.
+    pub waiting_bytes: usize,
+    /// Memory for the payloads of all logs that have one.
+    pub flowing_bytes: usize,
+    /// The most that is read from or written to a segment in one step.
+    pub chunk_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            generation_bytes: 32 << 20,
+            segment_bytes: 8 << 20,
+            waiting_bytes: 4 << 20,
+            flowing_bytes: 64 << 20,
+            chunk_bytes: 512 << 10,
+        }
+    }
+}
+
+impl Config {
+    /// The size of a log's first read from a segment, and of its reads when memory is short.
+    pub(crate) fn smallest_read_bytes(&self) -> usize {
+        self.chunk_bytes / 64
+    }
+
+    /// A checkpoint that has begun waits no longer for entries to be settled once the new generation has this size.
+    pub(crate) fn checkpoint_grace_bytes(&self) -> u64 {
+        self.generation_bytes / 4
+    }
+}

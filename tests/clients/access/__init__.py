@@ -1,0 +1,1 @@
+"""Who may log in, and what each user may do."""

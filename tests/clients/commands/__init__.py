@@ -1,0 +1,1 @@
+"""`leveret ctl`, and the commands that explain and repair."""

@@ -1,0 +1,1 @@
+"""What a restart, a kill and a backup keep."""

@@ -1,0 +1,1 @@
+"""The management HTTP API's routes, sessions and definitions."""

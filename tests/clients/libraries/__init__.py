@@ -1,0 +1,1 @@
+"""Whole applications on stock libraries: the Java client, Celery and pika."""

@@ -1,0 +1,1 @@
+"""Alarms and limits, and how one client is kept from harming the others."""

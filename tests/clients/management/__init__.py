@@ -1,1 +1,0 @@
-"""The management HTTP API and the metrics."""

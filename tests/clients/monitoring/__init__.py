@@ -1,0 +1,1 @@
+"""Metrics, figures, health checks and the log."""

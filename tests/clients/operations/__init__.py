@@ -1,1 +1,0 @@
-"""What operators use: settings, TLS, commands and the sockets behind them."""

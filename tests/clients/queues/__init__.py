@@ -1,0 +1,1 @@
+"""Queue types, their arguments and policies: what becomes of a message in a queue."""

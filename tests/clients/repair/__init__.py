@@ -1,1 +1,0 @@
-"""Order per key, deduplication, and the commands that explain and repair."""

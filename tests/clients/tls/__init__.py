@@ -1,0 +1,1 @@
+"""TLS: the broker's certificates and those of its clients."""
