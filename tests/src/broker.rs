@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Output};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Client, wait_until};
+use crate::{Client, ProcessorClock, wait_until};
 
 const FREE_PORT: &str = "127.0.0.1:0";
 
@@ -22,6 +22,8 @@ pub struct Broker {
     pub data_dir: PathBuf,
     /// The AMQP port of its latest start.
     pub port: u16,
+    /// The HTTP port of its latest start.
+    pub http_port: u16,
     /// The text of `leveret.toml`.
     pub config: String,
     /// Variables for its process.
@@ -42,6 +44,7 @@ impl Broker {
             process: None,
             data_dir,
             port: 0,
+            http_port: 0,
             config: String::new(),
             environment: Vec::new(),
             launcher: Vec::new(),
@@ -74,9 +77,15 @@ impl Broker {
         if !log.contains("startup complete") {
             return Err(self.wait());
         }
-        let address = log.split_once(r#"protocol="amqp" address=127.0.0.1:"#).expect("the port is logged").1;
-        self.port = address.split_whitespace().next().and_then(|port| port.parse().ok()).expect("a port");
+        [self.port, self.http_port] =
+            ["amqp", "http"].map(|protocol| Self::port_in(&log, protocol).expect("it is logged"));
         Ok(())
+    }
+
+    /// The port that a log says a protocol is served on.
+    pub fn port_in(log: &str, protocol: &str) -> Option<u16> {
+        let address = log.split_once(&format!(r#"protocol="{protocol}" address=127.0.0.1:"#))?.1;
+        address.split_whitespace().next()?.parse().ok()
     }
 
     /// Starts the broker and connects to it.
@@ -94,6 +103,19 @@ impl Broker {
 
     fn pid(&self) -> Pid {
         Pid::from_child(self.process.as_ref().expect("the broker is running"))
+    }
+
+    /// Tells how much processor time its process has used.
+    pub fn processor_clock(&self) -> ProcessorClock {
+        ProcessorClock::of(self.pid())
+    }
+
+    /// Has its next starts use a single core.
+    pub fn confine_to_one_core(&mut self) {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let allowed = status.split_once("Cpus_allowed_list:").expect("Linux says which").1.trim_start();
+        let first = allowed.split(|character: char| !character.is_ascii_digit()).next().expect("a core");
+        self.launcher.extend(["taskset", "--cpu-list", first].map(Into::into));
     }
 
     /// Whether no process is running.
@@ -132,6 +154,12 @@ impl Broker {
 
     /// What the latest run has written to standard output and error.
     pub fn log(&self) -> String {
+        if self.process.is_some() {
+            let is_writing = |status: String| status.contains("(log) R") || status.contains("(log) D");
+            let threads = || fs::read_dir(self.proc("task")).into_iter().flatten().flatten();
+            let statuses = || threads().flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
+            wait_until("the log's thread has nothing left to write", || !statuses().any(is_writing));
+        }
         String::from_utf8_lossy(&fs::read(self.scratch("log")).unwrap_or_default()).into()
     }
 

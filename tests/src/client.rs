@@ -58,6 +58,13 @@ impl Client {
 
     /// Logs in to a port on loopback.
     pub fn log_in(port: u16, user: &str, password: &str, vhost: &str) -> Result<Self> {
+        let mut client = Self::without_confirms(port, user, password, vhost)?;
+        client.call(method!(Confirm, confirm::Select { nowait: false }))?;
+        Ok(client)
+    }
+
+    /// Like [`Self::log_in`], but its publishes stay unconfirmed.
+    pub fn without_confirms(port: u16, user: &str, password: &str, vhost: &str) -> Result<Self> {
         let options = Options {
             user: user.into(),
             password: password.into(),
@@ -66,16 +73,14 @@ impl Client {
             ..Options::default()
         };
         let target = Target { host: "127.0.0.1".into(), port, uses_tls: false, options };
-        let mut client = Self {
+        Ok(Self {
             amqp: Dialer::new(target, None, PATIENCE).and_then(|dialer| dialer.connect()).map_err(io_error)?,
             patience: PATIENCE,
             deliveries: VecDeque::new(),
             published: 0,
             unconfirmed: BTreeSet::new(),
             blocked: None,
-        };
-        client.call(method!(Confirm, confirm::Select { nowait: false }))?;
-        Ok(client)
+        })
     }
 
     /// Sets how long [`Self::event`] waits before it fails with `WouldBlock`.

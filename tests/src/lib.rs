@@ -4,17 +4,24 @@
 
 pub mod body;
 mod broker;
+mod bystander;
 mod client;
 mod commands;
+pub mod loads;
+mod processor;
+mod site;
 
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, files_under};
+pub use bystander::{Bystander, Delays};
 pub use client::{Client, Event};
 pub use commands::{PERSISTENT, TRANSIENT};
 pub use leveret_client::amqp::{Message, long_string, table};
 pub use leveret_client::method;
 pub use leveret_codec as codec;
+pub use processor::ProcessorClock;
+pub use site::Site;
 
 /// The bytes in a mebibyte.
 pub const MIB: u64 = 1 << 20;

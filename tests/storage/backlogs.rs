@@ -7,17 +7,23 @@ use std::time::{Duration, Instant};
 use leveret_tests::codec::Properties;
 use leveret_tests::{Broker, MIB, PERSISTENT, TRANSIENT, body, method, wait_until};
 
-use crate::{broker, setting};
+use crate::setting;
 
 const QUEUE: &str = "orders";
 const BODY_BYTES: usize = 32 << 10;
-/// The broker's budgets for the bodies of queues without and with consumers.
+/// The budgets of a broker with 1 GiB, for the bodies of queues without and with consumers.
 const WAITING_BYTES: u64 = 4 * MIB;
 const FLOWING_BYTES: u64 = 64 * MIB;
 /// The program's own data, buffers, and what the allocator has not yet given back.
 const OVERHEAD_BYTES: u64 = 48 * MIB;
 /// Far below the time that visiting every message would take in the long form, and above a busy machine's hiccups.
 const AT_ONCE: Duration = Duration::from_secs(2);
+
+fn broker() -> Broker {
+    let mut broker = crate::broker();
+    broker.config = "[limits]\nmemory_total = '1GiB'\n".into();
+    broker
+}
 
 /// How many messages make this many MiB, times `LEVERET_BACKLOG_SCALE`.
 fn messages(mebibytes: u64) -> u64 {
@@ -59,7 +65,7 @@ fn transient_backlog_stays_on_disk_and_drains_in_order() {
 fn consumer_that_never_acks_holds_no_bodies_and_stops_at_max_unacked() {
     let mut broker = broker();
     let limit = messages(256);
-    broker.config = format!("[limits]\nmax_unacked = {limit}");
+    broker.config += &format!("max_unacked = {limit}");
     let mut client = broker.start();
     client.declare(QUEUE).unwrap();
     client.fill(QUEUE, &PERSISTENT, 0..limit + 100, BODY_BYTES).unwrap();

@@ -46,6 +46,12 @@ impl<'a> Frame<'a> {
         Self::split(input, frame_max).map_err(|fault| fault.into_exception(input[0], frame_max))
     }
 
+    /// The size on the wire of the frame that `input` begins with, once its header is there.
+    pub fn announced_len(input: &[u8]) -> Option<usize> {
+        let &[_, _, _, s0, s1, s2, s3] = input.first_chunk()?;
+        Some(u32::from_be_bytes([s0, s1, s2, s3]) as usize + crate::FRAME_OVERHEAD_BYTES)
+    }
+
     /// Like [`Self::parse`], without saying why there is none. This result fits in registers.
     #[inline(always)]
     pub fn first(input: &'a [u8], frame_max: u32) -> Option<Self> {

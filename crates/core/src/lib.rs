@@ -11,6 +11,8 @@
 #![warn(missing_docs)]
 
 // The blank lines keep rustfmt from sorting these.
+pub mod turn;
+
 pub mod model;
 
 pub mod stored;

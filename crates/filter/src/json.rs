@@ -15,6 +15,11 @@ use super::value::{List, Map, Value};
 const MOST_VALUES: usize = 512 * 1024;
 const MOST_LEVELS: usize = 127;
 
+/// A value takes at least two bytes of the body. It is held twice, while its list is open and in the arena.
+pub(super) fn most_memory_bytes(body_bytes: usize) -> usize {
+    (body_bytes / 2).min(MOST_VALUES * 3 / 2) * 2 * size_of::<Value<'_>>() + body_bytes
+}
+
 pub(super) fn parse<'a>(body: &'a [u8], arena: &'a Bump) -> Outcome<'a> {
     let mut json = serde_json::Deserializer::from_slice(body);
     // The builder has a limit of its own, and skipping does not recurse.

@@ -38,6 +38,8 @@ pub struct Filter {
     source: Box<str>,
     /// `None` for a stored filter that is not valid today.
     root: Option<Expression>,
+    reads_body: bool,
+    patterns: usize,
 }
 
 /// What a filter makes of a message.
@@ -85,17 +87,28 @@ impl Filter {
             let reason = format!("the expression is longer than {MAX_SOURCE_BYTES} bytes");
             return Err(FilterError::at(source, MAX_SOURCE_BYTES, reason));
         }
-        Ok(Self { root: Some(parser::parse(source)?), source: source.into() })
+        let parser::Program { root, reads_body, patterns } = parser::parse(source)?;
+        Ok(Self { root: Some(root), source: source.into(), reads_body, patterns })
     }
 
     /// Stands in for a stored binding that this version cannot use. It never finishes.
     pub fn unusable() -> Self {
-        Self { root: None, source: Box::default() }
+        Self { root: None, source: Box::default(), reads_body: false, patterns: 0 }
     }
 
     /// The expression as it was written.
     pub fn as_str(&self) -> &str {
         &self.source
+    }
+
+    /// Whether evaluating it may parse the body.
+    pub fn reads_body(&self) -> bool {
+        self.reads_body
+    }
+
+    /// About what it takes, with the caches that its patterns fill.
+    pub fn memory_bytes(&self) -> usize {
+        48 * self.source.len() + self.patterns * (64 << 10)
     }
 
     /// For one message on its own, with the reason if there is no answer.

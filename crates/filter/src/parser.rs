@@ -25,19 +25,28 @@ struct Parser<'a> {
     end: usize,
     depth: usize,
     locals: Vec<&'a str>,
+    reads_body: bool,
     patterns: usize,
 }
 
-pub(super) fn parse(source: &str) -> Parsed {
+/// A whole expression, and what it will cost.
+pub(super) struct Program {
+    pub(super) root: Expression,
+    pub(super) reads_body: bool,
+    pub(super) patterns: usize,
+}
+
+pub(super) fn parse(source: &str) -> Parsed<Program> {
     let mut lexer = Lexer::new(source);
     let (token, span) = lexer.next_token()?;
-    let mut parser = Parser { source, lexer, token, span, end: 0, depth: 0, locals: Vec::new(), patterns: 0 };
+    let mut parser =
+        Parser { source, lexer, token, span, end: 0, depth: 0, locals: Vec::new(), patterns: 0, reads_body: false };
     let root = parser.expression()?;
     if parser.token != Token::End {
         return Err(parser.expected("an operator"));
     }
     parser.require_condition(&root)?;
-    Ok(root)
+    Ok(Program { root, reads_body: parser.reads_body, patterns: parser.patterns })
 }
 
 fn is_property(name: &str) -> bool {
@@ -309,7 +318,7 @@ impl<'a> Parser<'a> {
         self.finish(start, node)
     }
 
-    fn variable(&self, start: usize, name: &str) -> Parsed<Node> {
+    fn variable(&mut self, start: usize, name: &str) -> Parsed<Node> {
         Ok(match (name, self.locals.iter().rev().position(|local| *local == name)) {
             ("true" | "false", _) => Node::Constant(Value::Bool(name == "true")),
             ("null", _) => Node::Constant(Value::Null),
@@ -317,7 +326,10 @@ impl<'a> Parser<'a> {
             ("routing_key", _) => Node::RoutingKey,
             ("headers", _) => Node::Headers,
             ("properties", _) => Node::Properties,
-            ("body", _) => Node::Body,
+            ("body", _) => {
+                self.reads_body = true;
+                Node::Body
+            }
             _ => {
                 let hint = if self.source[..start].ends_with('-') {
                     r#"a name with a hyphen is written as in headers["x-name"]"#

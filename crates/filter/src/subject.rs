@@ -36,6 +36,7 @@ pub struct Subject<'a> {
     headers: OnceCell<Table<'a>>,
     body: OnceCell<Outcome<'a>>,
     shared_steps: Cell<usize>,
+    steps_taken: Cell<usize>,
 }
 
 impl<'a> Subject<'a> {
@@ -43,7 +44,14 @@ impl<'a> Subject<'a> {
     #[inline]
     pub fn new(message: MessageView<'a>, arena: &'a Bump) -> Self {
         let shared_steps = SHARED_STEPS + message.body.len() / BODY_BYTES_PER_STEP;
-        Self { message, arena, headers: OnceCell::new(), body: OnceCell::new(), shared_steps: shared_steps.into() }
+        Self {
+            message,
+            arena,
+            headers: OnceCell::new(),
+            body: OnceCell::new(),
+            shared_steps: shared_steps.into(),
+            steps_taken: 0.into(),
+        }
     }
 
     /// Empty if the message has none.
@@ -53,8 +61,28 @@ impl<'a> Subject<'a> {
         *self.headers.get_or_init(|| read().unwrap_or_default())
     }
 
+    /// The steps that its filters have taken since the last call. Parsing the body counts as a step for each byte.
+    #[inline]
+    pub fn take_steps(&self) -> usize {
+        self.steps_taken.take()
+    }
+
+    /// The size of the body.
+    #[inline]
+    pub fn body_bytes(&self) -> usize {
+        self.message.body.len()
+    }
+
+    /// The most memory that parsing the body can take.
+    pub fn parsing_bytes(&self) -> usize {
+        json::most_memory_bytes(self.body_bytes())
+    }
+
     pub(super) fn body(&self) -> Outcome<'a> {
-        *self.body.get_or_init(|| json::parse(self.message.body, self.arena))
+        *self.body.get_or_init(|| {
+            self.steps_taken.update(|steps| steps + self.body_bytes());
+            json::parse(self.message.body, self.arena)
+        })
     }
 
     /// How many steps the next filter may take.
@@ -63,6 +91,7 @@ impl<'a> Subject<'a> {
     }
 
     pub(super) fn record_steps(&self, taken: usize) {
+        self.steps_taken.update(|steps| steps + taken);
         self.shared_steps.update(|shared| shared.saturating_sub(taken.saturating_sub(ASSURED_STEPS)));
     }
 }

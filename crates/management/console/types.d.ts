@@ -36,6 +36,7 @@ type BrokerNode = {
   uptime: number;
   mem_used: number;
   mem_limit: number;
+  memory?: Record<string, number>;
   disk_free: number;
   disk_free_limit: number;
 };

@@ -31,7 +31,9 @@ pub use crate::node::{Certificate, Certificates, Node, SetLogLevel};
 use crate::stats::{History, Traffic};
 
 /// How many requests are worked on at once, each on a thread of its own. The rest wait their turn.
-const WORKERS: usize = 8;
+const MOST_WORKERS: usize = 8;
+/// A worker may copy a list of all objects, so a small machine has fewer.
+const MEMORY_PER_WORKER_BYTES: usize = 64 << 20;
 
 /// Where a request came from. The caller adds one to each request's extensions.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +64,7 @@ pub struct Management {
 impl Management {
     /// Rates stay at zero unless the caller also runs [`Management::sample`].
     pub fn new(broker: Arc<Broker>, node: Node) -> Arc<Self> {
+        let workers = (broker.store().account().total_bytes() / MEMORY_PER_WORKER_BYTES).clamp(2, MOST_WORKERS);
         Arc::new(Self {
             started_at: broker.now(),
             broker,
@@ -70,7 +73,7 @@ impl Management {
             traffic: Traffic::default(),
             highest_deliveries: Highest::default(),
             history: RwLock::default(),
-            workers: Arc::new(Semaphore::new(WORKERS)),
+            workers: Arc::new(Semaphore::new(workers)),
         })
     }
 

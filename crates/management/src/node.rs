@@ -29,6 +29,8 @@ pub struct Node {
     pub tags: BTreeMap<String, String>,
     /// `None` if the level cannot be changed while the broker runs.
     pub set_log_level: Option<SetLogLevel>,
+    /// Gives the number of lines that the logs have lost.
+    pub dropped_log_lines: fn() -> u64,
     /// Where definitions and messages are stored.
     pub data_dir: PathBuf,
     /// The files that settings were read from.
@@ -70,6 +72,7 @@ impl Default for Node {
             max_connections: None,
             tags: BTreeMap::new(),
             set_log_level: None,
+            dropped_log_lines: || 0,
             data_dir: PathBuf::new(),
             config_files: Vec::new(),
             log_files: Vec::new(),

@@ -1,8 +1,8 @@
 //! A line for each request to the HTTP API.
 
-use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,11 +11,12 @@ use hyper::{Request, StatusCode};
 
 use crate::Failure;
 use crate::log_file::LogFile;
+use crate::log_writer::LogWriter;
 use crate::settings::{Period, Rotation};
 
 const ROTATION: Rotation = Rotation { size_bytes: Some(256 << 20), period: Some(Period::Day), count: 30 };
 
-pub(crate) struct AccessLog(LogFile);
+pub(crate) struct AccessLog(Arc<LogWriter>);
 
 /// What is logged of a request, kept until its status is known.
 pub(crate) struct RequestSummary {
@@ -37,7 +38,7 @@ impl RequestSummary {
 
 impl AccessLog {
     pub(crate) fn open(folder: &Path) -> Result<Self, Failure> {
-        LogFile::open(folder.join("access.log"), ROTATION).map(Self)
+        Ok(Self(LogWriter::start("access", LogFile::open(folder.join("access.log"), ROTATION)?)?))
     }
 
     pub(crate) fn record(&self, RequestSummary { peer, user, request }: RequestSummary, status: StatusCode) {
@@ -45,6 +46,6 @@ impl AccessLog {
         let user = user.filter(|_| status != StatusCode::UNAUTHORIZED).unwrap_or_else(|| "-".into());
         let time = humantime::format_rfc3339_millis(SystemTime::now());
         let line = format!("{time} {} {user:?} {request:?} {}\n", peer.ip(), status.as_u16());
-        let _ = (&self.0).write_all(line.as_bytes());
+        self.0.add(line.as_bytes());
     }
 }

@@ -26,7 +26,7 @@ use crate::operator_socket::OperatorListener;
 use crate::tls;
 
 /// Bounds a request's head, and what a connection buffers.
-const BUFFER_BYTES: usize = 64 << 10;
+pub(crate) const BUFFER_BYTES: usize = 64 << 10;
 /// How many connections the operator's socket serves at once. They use reserved file descriptors, so commands still
 /// work when clients have taken all the others.
 const OPERATOR_CONNECTIONS: usize = 8;
@@ -55,7 +55,7 @@ impl Server {
 
     pub(crate) async fn serve_network(self, mut listener: Listener, router: Router) {
         loop {
-            let Accepted { stream, tls, peer, permit, .. } = listener.accept().await;
+            let Accepted { stream, tls, peer, permit, charge, .. } = listener.accept().await;
             let server = self.clone();
             let router = router.clone();
             self.connections.spawn(async move {
@@ -65,7 +65,7 @@ impl Server {
                     Ok(None) => {}
                     Err(error) => tracing::warn!(%peer, reason = error.to_string(), "TLS handshake failed"),
                 }
-                drop(permit);
+                drop((permit, charge));
             });
         }
     }

@@ -14,10 +14,12 @@ mod foreign_data;
 mod http;
 mod listener;
 mod log_file;
+mod log_writer;
 mod logging;
 mod operator_socket;
 mod resources;
 mod settings;
+mod spooling;
 mod tls;
 
 pub use command_line::main;

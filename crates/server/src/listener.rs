@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use leveret_store::{Account, Charge, MemoryUse};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -14,6 +15,8 @@ use crate::settings::{Address, TcpOptions};
 use crate::tls::Tls;
 
 pub(crate) const ACCEPT_BACK_OFF: Duration = Duration::from_millis(50);
+/// About the most that TLS buffers during its handshake.
+const TLS_BYTES: usize = 48 << 10;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the listeners of one protocol have in common.
@@ -24,6 +27,9 @@ pub(crate) struct Service {
     pub(crate) tcp: TcpOptions,
     /// One for each socket that may be open.
     pub(crate) permits: Arc<Semaphore>,
+    pub(crate) account: Arc<Account>,
+    /// What a new connection is charged as, and about the most that it takes without TLS.
+    pub(crate) memory: (MemoryUse, usize),
 }
 
 pub(crate) struct Listener {
@@ -41,6 +47,7 @@ pub(crate) struct Accepted {
     pub(crate) peer: SocketAddr,
     pub(crate) local: SocketAddr,
     pub(crate) permit: OwnedSemaphorePermit,
+    pub(crate) charge: Charge,
 }
 
 fn listen(address: SocketAddr, options: &TcpOptions) -> io::Result<TcpListener> {
@@ -124,7 +131,10 @@ impl Listener {
             };
             if let (Ok(()), Ok(local)) = (configure(&stream, &self.service.tcp), stream.local_addr()) {
                 let tls = self.service.tls.clone();
-                return Accepted { stream, tls, peer: canonical(peer), local: canonical(local), permit };
+                let (purpose, bytes) = self.service.memory;
+                // Further clients wait in the system's backlog meanwhile.
+                let charge = self.service.account.claim(purpose, bytes + tls.as_ref().map_or(0, |_| TLS_BYTES)).await;
+                return Accepted { stream, tls, peer: canonical(peer), local: canonical(local), permit, charge };
             }
         }
     }

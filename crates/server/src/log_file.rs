@@ -6,8 +6,6 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
-
 use crate::Failure;
 use crate::settings::{Period, Rotation};
 
@@ -17,7 +15,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct LogFile {
     pub(crate) path: PathBuf,
     rotation: Rotation,
-    current: Mutex<Current>,
+    current: Current,
 }
 
 struct Current {
@@ -54,46 +52,45 @@ impl LogFile {
     pub(crate) fn open(path: PathBuf, rotation: Rotation) -> Result<Self, Failure> {
         let current = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| Current::open(&path));
         let current = current.map_err(|error| format!("cannot write the log {}: {error}", path.display()))?;
-        Ok(Self { path: std::path::absolute(path)?, rotation, current: current.into() })
+        Ok(Self { path: std::path::absolute(path)?, rotation, current })
     }
 
-    fn append(&self, line: &[u8], now: SystemTime) -> io::Result<()> {
-        let mut current = self.current.lock();
-        let mut is_due = self.rotation.size_bytes.is_some_and(|most| current.len + line.len() as u64 > most);
+    fn append(&mut self, line: &[u8], now: SystemTime) -> io::Result<()> {
+        let Self { path, rotation, current } = self;
+        let mut is_due = rotation.size_bytes.is_some_and(|most| current.len + line.len() as u64 > most);
         let mut has_moved = false;
         let was_checked_lately = now.duration_since(current.checked_at).is_ok_and(|passed| passed < CHECK_INTERVAL);
         if !was_checked_lately {
-            is_due |=
-                self.rotation.period.is_some_and(|period| name_of(period, now) != name_of(period, current.checked_at));
-            has_moved = !self.path.metadata().is_ok_and(|metadata| metadata.ino() == current.inode);
+            is_due |= rotation.period.is_some_and(|period| name_of(period, now) != name_of(period, current.checked_at));
+            has_moved = !path.metadata().is_ok_and(|metadata| metadata.ino() == current.inode);
             current.checked_at = now;
         }
         // If either step fails, the line is better in the old file than lost.
-        let needs_new_file = has_moved || (is_due && current.len > 0 && self.set_aside().is_ok());
-        if needs_new_file && let Ok(next) = Current::open(&self.path) {
+        let needs_new_file = has_moved || (is_due && current.len > 0 && set_aside(path, rotation.count).is_ok());
+        if needs_new_file && let Ok(next) = Current::open(path) {
             *current = Current { checked_at: now, ..next };
         }
         current.len += line.len() as u64;
         current.file.write_all(line)
     }
+}
 
-    fn set_aside(&self) -> io::Result<()> {
-        if !self.path.symlink_metadata()?.is_file() {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
-        let earlier = |number: u16| self.path.with_added_extension(number.to_string());
-        for number in (1..self.rotation.count).rev() {
-            let _ = fs::rename(earlier(number - 1), earlier(number));
-        }
-        match self.rotation.count {
-            0 => fs::remove_file(&self.path),
-            _ => fs::rename(&self.path, earlier(0)),
-        }
+fn set_aside(path: &Path, count: u16) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_file() {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    let earlier = |number: u16| path.with_added_extension(number.to_string());
+    for number in (1..count).rev() {
+        let _ = fs::rename(earlier(number - 1), earlier(number));
+    }
+    match count {
+        0 => fs::remove_file(path),
+        _ => fs::rename(path, earlier(0)),
     }
 }
 
 /// Each call takes whole lines.
-impl Write for &LogFile {
+impl Write for LogFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.append(line, SystemTime::now()).map(|()| line.len())
     }
@@ -110,7 +107,7 @@ mod tests {
     /// Writes each line `gap` after the last, and gives what the files hold in the order of their names.
     fn files_after(rotation: Rotation, gap: Duration, between: impl Fn(&Path)) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
-        let log = LogFile::open(folder.path().join("a.log"), rotation).unwrap();
+        let mut log = LogFile::open(folder.path().join("a.log"), rotation).unwrap();
         for (line, number) in ["a", "b", "c", "d", "e"].into_iter().zip(1..) {
             between(&log.path);
             log.append(line.as_bytes(), SystemTime::now() + gap * number).unwrap();

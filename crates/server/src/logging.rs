@@ -3,8 +3,8 @@
 //! Text that comes from a client is always logged with `?`, which quotes and escapes it, so it cannot forge a line.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
@@ -14,32 +14,35 @@ use tracing_subscriber::{Registry, fmt, reload};
 
 use crate::Failure;
 use crate::log_file::LogFile;
+use crate::log_writer::LogWriter;
 use crate::settings::{LEVELS, Log, LogFormat};
 
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
-static FILE: OnceLock<Arc<LogFile>> = OnceLock::new();
+static FILE: OnceLock<PathBuf> = OnceLock::new();
 
 /// If it fails, nothing has been set up.
 pub(crate) fn start(log: &Log, node_name: &str) -> Result<(), Failure> {
     let file = log.path(node_name).map(|path| LogFile::open(path, log.rotation)).transpose()?;
     let (console, is_terminal) = if log.uses_standard_error {
-        (BoxMakeWriter::new(io::stderr), io::stderr().is_terminal())
+        (LogWriter::start("console", io::stderr())?, io::stderr().is_terminal())
     } else {
-        (BoxMakeWriter::new(io::stdout), io::stdout().is_terminal())
+        (LogWriter::start("console", io::stdout())?, io::stdout().is_terminal())
     };
     let uses_colours = file.is_none() && is_terminal && log.uses_colours;
-    let writer = match file.map(|file| FILE.get_or_init(|| file.into()).clone()) {
+    if let Some(file) = &file {
+        FILE.get_or_init(|| file.path.clone());
+    }
+    let writer = match file.map(|file| LogWriter::start("file", file)).transpose()? {
         Some(file) if log.wants_console => BoxMakeWriter::new(console.and(file)),
         Some(file) => BoxMakeWriter::new(file),
-        None => console,
+        None => BoxMakeWriter::new(console),
     };
 
     let parts = [("leveret::connection", log.connection_level), ("leveret::channel", log.channel_level)];
     let parts = parts.into_iter().filter_map(|(module, level)| Some((module, level?)));
     let (filter, handle) = reload::Layer::new(Targets::new().with_default(log.level).with_targets(parts));
     FILTER.get_or_init(|| handle);
-    // To report a failed write would panic if the terminal has gone, as it has after a hangup.
-    let lines = fmt::layer().with_target(false).with_writer(writer).log_internal_errors(false);
+    let lines = fmt::layer().with_target(false).with_writer(writer);
     let logger = tracing_subscriber::registry().with(filter);
     match log.format {
         LogFormat::Text => logger.with(lines.with_ansi(uses_colours)).init(),
@@ -58,5 +61,5 @@ pub(crate) fn set_level(name: &str) -> Result<(), String> {
 }
 
 pub(crate) fn file() -> Option<&'static Path> {
-    FILE.get().map(|file| file.path.as_path())
+    FILE.get().map(PathBuf::as_path)
 }

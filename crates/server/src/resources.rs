@@ -1,14 +1,20 @@
 //! What the process has and uses: memory, disk and file descriptors.
 
+use std::ffi::c_long;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use leveret_core::broker::Broker;
+use leveret_core::runtime::alarms::Resources;
+use leveret_store::MemoryUse;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// At a gigabyte a second, the default disk limit is not used up between two looks.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
+/// A block that takes this part of the memory goes back to the system as soon as it is freed.
+const LARGE_BLOCKS: u64 = 256;
 /// File descriptors that connections may not take: the store must never fail to open a segment.
 const RESERVED_DESCRIPTORS: u64 = 32;
 
@@ -45,19 +51,49 @@ pub(crate) fn room_for_connections() -> usize {
         .map_or(usize::MAX, |limit| limit.saturating_sub(RESERVED_DESCRIPTORS).max(1) as usize)
 }
 
-pub(crate) fn sample(broker: &Broker) {
-    let resident = read_number("/proc/self/statm", 1).map(|pages| pages * rustix::param::page_size() as u64);
+fn resident_bytes() -> Option<u64> {
+    read_number("/proc/self/statm", 1).map(|pages| pages * rustix::param::page_size() as u64)
+}
+
+/// The allocator keeps freed memory for a while, and gives it back only when it is called. So this calls it, and makes
+/// it give back all that it can before that could raise the alarm.
+fn memory_in_use(broker: &Broker) -> u64 {
+    let Resources { memory_total, memory_limit, .. } = broker.alarms.resources();
+    let is_high = resident_bytes() > Some(memory_limit.min(memory_total) / 4 * 3);
+    mimalloc::collect(is_high);
+    let charged = || MemoryUse::ALL.iter().map(|(purpose, _)| broker.store().account().used(*purpose) as u64).sum();
+    resident_bytes().unwrap_or_else(charged)
+}
+
+fn sample(broker: &Broker) {
+    let memory_used = memory_in_use(broker);
     let disk_free = broker.store().free_disk_bytes().inspect_err(|error| tracing::debug!(%error));
     broker.update_resources(|resources| {
-        resources.memory_used = resident.unwrap_or_else(|| broker.store().resident_bytes() as u64);
+        resources.memory_used = memory_used;
         resources.disk_free = disk_free.unwrap_or(resources.disk_free);
     });
 }
 
-pub(crate) async fn watch(broker: Arc<Broker>) {
-    loop {
-        tokio::time::sleep(SAMPLE_INTERVAL).await;
+/// Samples memory and disk until it is dropped. It has a thread of its own, so that no load can delay an alarm.
+pub(crate) struct Watch {
+    _stop: mpsc::Sender<()>,
+}
+
+impl Watch {
+    pub(crate) fn start(broker: Arc<Broker>) -> std::io::Result<Self> {
+        let memory_total = broker.alarms.resources().memory_total;
+        // On a small machine, a few large blocks that are freed and not yet given back would matter.
+        let option = mimalloc::sys::mi_option_arena_purge_immediate_size;
+        let kibibytes = (memory_total / LARGE_BLOCKS / 1024).try_into().unwrap_or(c_long::MAX);
+        mimalloc::option_set(option, mimalloc::option_get(option).min(kibibytes));
         sample(&broker);
+        let (stop, stopped) = mpsc::channel();
+        std::thread::Builder::new().name("resources".into()).spawn(move || {
+            while stopped.recv_timeout(SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                sample(&broker);
+            }
+        })?;
+        Ok(Self { _stop: stop })
     }
 }
 

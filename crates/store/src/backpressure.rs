@@ -1,6 +1,7 @@
 //! Holding publishers while the disk is behind.
 
 use std::ops::BitOrAssign;
+use std::sync::atomic::AtomicUsize;
 use std::task::Waker;
 
 use parking_lot::Mutex;
@@ -12,11 +13,20 @@ use crate::memory::Pool;
 pub struct Backpressure {
     /// Whether it has added to the journal.
     pub journal: bool,
+    /// Whether it has put messages straight into a client's mailbox.
+    pub replies: bool,
     /// Whether it has added to each [`Pool`] of memory.
     pub(crate) pools: [bool; 2],
 }
 
 impl Backpressure {
+    /// Every part of the store.
+    pub const ALL: Self = Self { journal: true, replies: true, pools: [true; 2] };
+    /// What a change of definitions adds to.
+    pub const JOURNAL: Self = Self { journal: true, replies: false, pools: [false; 2] };
+    /// What pushing to a [`Spool`](crate::Spool) adds to.
+    pub const SPOOL: Self = Self { journal: false, replies: false, pools: [true, false] };
+
     pub(crate) fn includes(self, pool: Pool) -> bool {
         self.pools[pool as usize]
     }
@@ -25,6 +35,7 @@ impl Backpressure {
 impl BitOrAssign for Backpressure {
     fn bitor_assign(&mut self, other: Self) {
         self.journal |= other.journal;
+        self.replies |= other.replies;
         for pool in Pool::ALL {
             self.pools[pool as usize] |= other.includes(pool);
         }
@@ -33,16 +44,20 @@ impl BitOrAssign for Backpressure {
 
 /// Publishers that are waiting for congestion to pass.
 #[derive(Default)]
-pub(crate) struct HeldPublishers(Mutex<Vec<Waker>>);
+pub(crate) struct HeldPublishers {
+    wakers: Mutex<Vec<Waker>>,
+    /// What publishers have added since the store was last free of congestion.
+    pub(crate) overrun_bytes: AtomicUsize,
+}
 
 impl HeldPublishers {
     pub(crate) fn hold(&self, waker: &Waker) {
-        self.0.lock().push(waker.clone());
+        self.wakers.lock().push(waker.clone());
     }
 
     /// Wakes them all, to look again.
     pub(crate) fn release(&self) {
-        let wakers = std::mem::take(&mut *self.0.lock());
+        let wakers = std::mem::take(&mut *self.wakers.lock());
         for waker in wakers {
             waker.wake();
         }

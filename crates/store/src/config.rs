@@ -3,6 +3,8 @@
 /// The sizes that a store works with. They may differ from one start to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
+    /// The memory of the machine or the container, which the [`Account`](crate::Account) shares out.
+    pub memory_bytes: usize,
     /// A checkpoint starts when the journal has grown by this much. A start replays at most about twice this.
     pub generation_bytes: u64,
     /// A segment file that has reached this size takes no more records.
@@ -17,17 +19,25 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self {
-            generation_bytes: 32 << 20,
-            segment_bytes: 8 << 20,
-            waiting_bytes: 4 << 20,
-            flowing_bytes: 64 << 20,
-            chunk_bytes: 512 << 10,
-        }
+        Self::for_memory(1 << 30)
     }
 }
 
 impl Config {
+    /// The sizes that suit a machine or a container with this much memory.
+    pub fn for_memory(memory_bytes: usize) -> Self {
+        // Beyond a gibibyte, more messages in memory spare the disk little.
+        let beyond_first_gibibyte = memory_bytes.saturating_sub(1 << 30);
+        Self {
+            memory_bytes,
+            generation_bytes: 32 << 20,
+            segment_bytes: 8 << 20,
+            waiting_bytes: (memory_bytes / 4096).max(4 << 20).min(memory_bytes / 32),
+            flowing_bytes: (memory_bytes - beyond_first_gibibyte) / 16 + beyond_first_gibibyte / 128,
+            chunk_bytes: 512 << 10,
+        }
+    }
+
     /// The size of a log's first read from a segment, and of its reads when memory is short.
     pub(crate) fn smallest_read_bytes(&self) -> usize {
         self.chunk_bytes / 64

@@ -9,6 +9,7 @@
 
 #![warn(missing_docs)]
 
+mod account;
 mod agenda;
 mod backpressure;
 mod backup;
@@ -35,11 +36,13 @@ mod sequence;
 mod shared;
 mod signal;
 mod sparse_deque;
+mod spool;
 mod store;
 mod tally;
 mod time;
 mod workers;
 
+pub use account::{Account, Charge, Claim, LARGE_MESSAGE_BYTES, MemoryUse, OutOfMemory};
 pub use backpressure::Backpressure;
 pub use check::{Report, check, salvage};
 pub use config::Config;
@@ -51,11 +54,12 @@ pub use gather::Gather;
 pub use journal::record::{BodyId, Change, parse_for_fuzzing};
 pub use journal::{AtomicSection, Position, SyncTimes};
 pub use layout::erase;
-pub use log::{DeliveryCount, Log, LogId, LogOwner, Next, Scanned, Scanner, Taken};
+pub use log::{DeliveryCount, Log, LogId, LogOwner, Next, Purged, Scanned, Scanner, Taken};
 pub use payload::{Payload, PayloadBuilder};
 pub use scheduling::give_way;
 pub use sequence::Sequence;
 pub use sparse_deque::{Keyed, SparseDeque};
+pub use spool::{Spool, SpoolDamaged};
 pub use store::{Definitions, Store};
 pub use tally::Tally;
 pub use time::{Millis, Timestamp};

@@ -1,12 +1,12 @@
-//! The budget for payloads in memory, which all logs share.
+//! The budgets for payloads in memory, which all logs share. What passes a budget is spilled.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::Config;
 use crate::log::LogRef;
 use crate::signal::Signal;
+use crate::{Account, Config, MemoryUse};
 
 /// Entries that are about to be delivered are worth keeping in memory; those that just wait are not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,47 +20,58 @@ pub(crate) enum Pool {
 
 impl Pool {
     pub(crate) const ALL: [Self; 2] = [Self::Waiting, Self::Flowing];
+
+    #[inline]
+    fn purpose(self) -> MemoryUse {
+        match self {
+            Self::Waiting => MemoryUse::Backlogs,
+            Self::Flowing => MemoryUse::Queues,
+        }
+    }
 }
 
 /// What one log counts for in a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Charge {
+pub(crate) struct PoolCharge {
     pub(crate) pool: Pool,
     pub(crate) bytes: usize,
 }
 
 /// A budget for each pool, and the logs that draw on them.
 pub(crate) struct Memory {
-    budgets: [Budget; 2],
+    pub(crate) account: Arc<Account>,
+    limits: [usize; 2],
     /// Logs that may have payloads in memory.
     listed: Mutex<Vec<LogRef>>,
     pub(crate) spill_wanted: Signal,
 }
 
 impl Memory {
-    pub(crate) fn new(config: &Config) -> Self {
+    pub(crate) fn new(account: Arc<Account>, config: &Config) -> Self {
         Self {
-            budgets: [config.waiting_bytes, config.flowing_bytes].map(Budget::new),
+            account,
+            limits: [config.waiting_bytes, config.flowing_bytes],
             listed: Mutex::default(),
             spill_wanted: Signal::default(),
         }
     }
 
-    pub(crate) fn budget(&self, pool: Pool) -> &Budget {
-        &self.budgets[pool as usize]
-    }
-
-    pub(crate) fn used(&self) -> usize {
-        self.budgets.iter().map(Budget::used).sum()
+    /// During a memory alarm both pools have the smaller budget, so that no backlog can keep the alarm raised.
+    #[inline]
+    pub(crate) fn budget(&self, pool: Pool) -> Budget {
+        let [waiting, flowing] = self.limits;
+        let limit = if self.account.is_alarmed() { waiting.min(flowing) } else { self.limits[pool as usize] };
+        Budget { used: self.account.used(pool.purpose()), limit }
     }
 
     /// Replaces a log's charge.
-    pub(crate) fn recharge(&self, old: Charge, new: Charge) {
+    #[inline]
+    pub(crate) fn recharge(&self, old: PoolCharge, new: PoolCharge) {
         if old.pool == new.pool {
-            self.budget(new.pool).add(new.bytes as i64 - old.bytes as i64);
+            self.account.replace(new.pool.purpose(), old.bytes, new.bytes);
         } else {
-            self.budget(old.pool).add(-(old.bytes as i64));
-            self.budget(new.pool).add(new.bytes as i64);
+            self.account.replace(new.pool.purpose(), 0, new.bytes);
+            self.account.replace(old.pool.purpose(), old.bytes, 0);
         }
     }
 
@@ -80,50 +91,38 @@ impl Memory {
     }
 }
 
-/// The sum of the charges in one pool, and its limit.
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // Each log keeps the store alive, so all of them have gone by now.
+        let is_empty = || Pool::ALL.into_iter().all(|pool| self.budget(pool).used == 0);
+        debug_assert!(std::thread::panicking() || is_empty(), "a log has left its charge behind");
+    }
+}
+
+/// The sum of the charges in one pool at one moment, and its limit.
+#[derive(Clone, Copy)]
 pub(crate) struct Budget {
-    used: AtomicI64,
-    limit: i64,
+    pub(crate) used: usize,
+    limit: usize,
 }
 
 impl Budget {
-    fn new(limit: usize) -> Self {
-        Self { used: AtomicI64::new(0), limit: limit as i64 }
-    }
-
-    fn add(&self, bytes: i64) {
-        let before = self.used.fetch_add(bytes, Relaxed);
-        debug_assert!(before + bytes >= 0, "a log has given back more than it was charged");
-    }
-
-    pub(crate) fn used(&self) -> usize {
-        self.used.load(Relaxed).max(0) as usize
-    }
-
-    /// What is left, which may be less than nothing.
-    pub(crate) fn room(&self) -> i64 {
-        self.limit - self.used.load(Relaxed)
+    pub(crate) fn room(self) -> usize {
+        self.limit.saturating_sub(self.used)
     }
 
     /// Spilling starts at this.
-    pub(crate) fn is_exceeded(&self) -> bool {
-        self.room() < 0
+    pub(crate) fn is_exceeded(self) -> bool {
+        self.used > self.limit
     }
 
     /// Spilling stops at this, so that it works in large steps.
-    pub(crate) fn is_comfortable(&self) -> bool {
-        self.room() >= self.limit / 4
+    pub(crate) fn is_comfortable(self) -> bool {
+        self.used <= self.limit - self.limit / 4
     }
 
     /// Publishers are held at this, until the disk has caught up.
-    pub(crate) fn is_congested(&self) -> bool {
-        self.room() < -self.limit / 2
-    }
-}
-
-impl Drop for Budget {
-    fn drop(&mut self) {
-        // Each log keeps the store alive, so all of them have gone by now.
-        debug_assert!(std::thread::panicking() || self.used() == 0, "a log has left its charge behind");
+    pub(crate) fn is_congested(self) -> bool {
+        self.used > self.limit + self.limit / 2
     }
 }

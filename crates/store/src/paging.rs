@@ -5,16 +5,16 @@ use std::cmp::Reverse;
 use crate::error::Result;
 use crate::layout::keep_damaged;
 use crate::log::LogRef;
-use crate::memory::{Charge, Pool};
-use crate::reads::ReadJob;
-use crate::segment::{Chunk, ReadPlan};
+use crate::memory::{Pool, PoolCharge};
+use crate::reads::{Read, ReadJob, ReadPurpose};
+use crate::segment::{Chunk, ReadPlan, TooLarge};
 use crate::shared::Shared;
-use crate::{Sequence, give_way};
+use crate::{Charge, LARGE_MESSAGE_BYTES, MemoryUse, Sequence, give_way};
 
 /// A log that has payloads in memory.
 struct Candidate {
     log: LogRef,
-    charge: Charge,
+    charge: PoolCharge,
 }
 
 /// See [`Store::spill`](crate::Store::spill).
@@ -42,21 +42,21 @@ pub(crate) fn spill(shared: &Shared) -> Result<()> {
 }
 
 fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<()> {
-    let budget = shared.memory.budget(pool);
+    let budget = || shared.memory.budget(pool);
     let in_pool = || candidates.iter().filter(|candidate| candidate.charge.pool == pool);
-    for Candidate { log, charge } in in_pool().take_while(|_| !budget.is_comfortable()) {
+    for Candidate { log, charge } in in_pool().take_while(|_| !budget().is_comfortable()) {
         // Bounded, or one busy log would keep the others waiting for ever.
         for _ in 0..=charge.bytes / shared.config.chunk_bytes {
             let wrote = write_chunk(shared, log, Sequence::MAX)?;
             log.visit(|log| log.pager().evict_written());
             shared.publishers.release();
-            if !wrote || budget.is_comfortable() {
+            if !wrote || budget().is_comfortable() {
                 break;
             }
         }
     }
     // What has been read ahead goes last, because it is about to be needed.
-    for candidate in in_pool().take_while(|_| budget.is_exceeded()) {
+    for candidate in in_pool().take_while(|_| budget().is_exceeded()) {
         candidate.log.visit(|log| log.pager().evict_head());
     }
     shared.memory.request_spill_if_exceeded(pool);
@@ -82,28 +82,51 @@ pub(crate) fn write_chunk(shared: &Shared, log: &LogRef, end: Sequence) -> Resul
 
 /// See [`Store::load`](crate::Store::load).
 pub(crate) fn load(shared: &Shared) -> Result<bool> {
-    let Some(job) = shared.reads.pop() else { return Ok(false) };
-    match job {
-        ReadJob::Refill(log) => {
-            if let Some(refill) = log.visit(|log| log.pager().plan_refill()).flatten() {
-                let chunk = read_chunk(shared, &log, &refill.plan)?;
-                log.visit(|log| log.pager().record_refill(&refill, chunk));
-            }
-        }
-        ReadJob::Scan { log, plan, slot } => {
-            let chunk = read_chunk(shared, &log, &plan)?;
-            *slot.lock() = Some(chunk);
-            // The visit alone tells the owner that its scanner can go on.
-            log.visit(|_| ());
-        }
+    let account = &shared.memory.account;
+    if let Some((read, charge)) = shared.reads.pop_postponed(account) {
+        return carry_out(shared, read, Some(charge)).map(|()| true);
     }
-    Ok(true)
+    let read = match shared.reads.pop() {
+        None => return Ok(false),
+        Some(ReadJob::Planned(read)) => read,
+        Some(ReadJob::Refill(log)) => match log.visit(|log| log.pager().plan_refill()).flatten() {
+            Some(refill) => Read { log, purpose: ReadPurpose::Refill(refill) },
+            None => return Ok(true),
+        },
+    };
+    carry_out(shared, read, account.try_charge(MemoryUse::LargeMessages, 0).ok()).map(|()| true)
 }
 
-fn read_chunk(shared: &Shared, log: &LogRef, plan: &ReadPlan) -> Result<Chunk> {
-    let chunk = shared.segments.reader.lock().read(plan)?;
-    report_damage(shared, log, plan, &chunk)?;
-    Ok(chunk)
+/// Without a `charge` there is no memory for a large record, and a read that begins with one is postponed.
+fn carry_out(shared: &Shared, read: Read, charge: Option<Charge>) -> Result<()> {
+    let account = &shared.memory.account;
+    let plan = match &read.purpose {
+        ReadPurpose::Refill(refill) => refill.plan.clone(),
+        ReadPurpose::Scan(plan, _) => {
+            let affordable = (account.room(MemoryUse::ReadAhead) / 16).max(shared.config.smallest_read_bytes() / 4);
+            ReadPlan { len: plan.len.min(affordable), ..plan.clone() }
+        }
+    };
+    let largest_bytes = if charge.is_some() { usize::MAX } else { LARGE_MESSAGE_BYTES };
+    let chunk = match shared.segments.reader.lock().read_within(&plan, largest_bytes)? {
+        Ok(chunk) => chunk,
+        Err(TooLarge { record_bytes }) => {
+            shared.reads.postpone(read, record_bytes);
+            return Ok(());
+        }
+    };
+    let mut charge = charge.unwrap_or_else(|| account.open(MemoryUse::LargeMessages));
+    charge.resize(chunk.memory_bytes());
+    report_damage(shared, &read.log, &plan, &chunk)?;
+    match read.purpose {
+        ReadPurpose::Refill(refill) => _ = read.log.visit(|log| log.pager().record_refill(&refill, chunk)),
+        ReadPurpose::Scan(_, slot) => {
+            *slot.lock() = Some((chunk, charge));
+            // The visit alone tells the owner that its scanner can go on.
+            read.log.visit(|_| ());
+        }
+    }
+    Ok(())
 }
 
 /// Logs any damage in the chunk, and keeps a copy of its file.

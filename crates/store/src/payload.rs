@@ -58,7 +58,9 @@ impl Payload {
 /// Fills a payload's allocation as its parts arrive, so that a body is copied once on its way in.
 pub struct PayloadBuilder {
     bytes: Arc<[MaybeUninit<u8>]>,
+    /// The bytes from `start` up to this have been written.
     filled: usize,
+    start: usize,
 }
 
 #[expect(unsafe_code, reason = "safe code would clear or copy every body once more")]
@@ -66,7 +68,19 @@ impl PayloadBuilder {
     /// Allocates a payload for this many bytes of contents.
     #[inline]
     pub fn new(contents_len: usize) -> Self {
-        Self { bytes: Arc::new_uninit_slice(PREFIX_BYTES + contents_len), filled: PREFIX_BYTES }
+        Self { bytes: Arc::new_uninit_slice(PREFIX_BYTES + contents_len), filled: PREFIX_BYTES, start: PREFIX_BYTES }
+    }
+
+    /// For a payload in its stored form, which has the prefix already. `None` if `len` is too short for that.
+    pub(crate) fn for_stored(len: usize) -> Option<Self> {
+        (len >= PREFIX_BYTES).then(|| Self { bytes: Arc::new_uninit_slice(len), filled: 0, start: 0 })
+    }
+
+    /// What has been put so far.
+    #[inline]
+    pub fn received(&self) -> &[u8] {
+        // SAFETY: `put` has written these bytes.
+        unsafe { self.bytes[self.start..self.filled].assume_init_ref() }
     }
 
     /// How many bytes have yet to be put.
@@ -95,7 +109,16 @@ impl PayloadBuilder {
         self.filled = 0;
         self.put(&arrived_at.as_millis().to_le_bytes());
         self.put(&body_bytes.to_le_bytes());
-        // SAFETY: `put` has written the prefix just now, and everything after it before.
+        self.filled = self.bytes.len();
+        self.start = 0;
+        self.finish_stored()
+    }
+
+    /// Panics if any of the stored form is missing.
+    #[inline]
+    pub(crate) fn finish_stored(self) -> Payload {
+        assert!(self.start == 0 && self.missing() == 0);
+        // SAFETY: `put` has written every byte.
         Payload(unsafe { self.bytes.assume_init() })
     }
 }

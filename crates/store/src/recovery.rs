@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::Account;
 use crate::agenda::CheckpointAgenda;
 use crate::backpressure::HeldPublishers;
 use crate::catalog::{Catalog, Checkpoint, Meta};
@@ -99,18 +100,20 @@ pub(crate) fn open(disk: Arc<dyn Disk>, config: Config) -> Result<(Shared, Defin
     let agenda = CheckpointAgenda::default();
     agenda.discard(None, found.into_iter().filter(|id| !needed.contains(id)));
 
+    let account = Account::new(config.memory_bytes);
     let shared = Shared {
         config,
-        journal: Journal::new(writer, journal.end.offset, changes),
+        journal: Journal::new(writer, journal.end.offset, changes, account.clone()),
         segments: Segments::new(&directory, meta.salt, &config, next_segment_id),
         directory,
         checkpointer: Mutex::new(Checkpointer { catalog, meta }),
         agenda,
         logs: LogRegistry::new(logs, meta.next_log_id),
-        memory: Memory::new(&config),
+        memory: Memory::new(account, &config),
         reads: ReadQueue::default(),
         publishers: HeldPublishers::default(),
         failure: FailureLatch::default(),
+        has_workers: false.into(),
     };
     Ok((shared, definitions))
 }

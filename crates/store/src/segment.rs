@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk::{Directory, Handle};
 use crate::error::Result;
 use crate::layout::SEGMENTS;
-use crate::{Config, Damage, Gather, Payload, Sequence};
+use crate::{Config, Damage, Gather, Payload, PayloadBuilder, Sequence};
 
 const RECORD_HEADER_BYTES: usize = 16;
 const PERSISTENT_BIT: u32 = 1 << 31;
@@ -84,6 +84,17 @@ pub(crate) struct Chunk {
     pub(crate) damage: Vec<Damage>,
 }
 
+impl Chunk {
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.records.iter().map(|record| record.payload.stored().len() + 2 * size_of::<SegmentRecord>()).sum()
+    }
+}
+
+/// The first record of a read is larger than its reader has memory for.
+pub(crate) struct TooLarge {
+    pub(crate) record_bytes: usize,
+}
+
 /// The store's segment files, as its workers share them.
 pub(crate) struct Segments {
     /// Stays locked while a change to a segment is planned, written and recorded.
@@ -138,17 +149,34 @@ pub(crate) struct OpenSegment {
     file: Handle,
 }
 
-enum Parsed {
-    Record(SegmentRecord),
-    /// The record is this long, and there are fewer bytes than that.
-    Needs(usize),
-    Invalid,
+/// A header that could be that of a record. Its checksum is still to be checked.
+#[derive(Clone, Copy)]
+struct RecordHeader {
+    masked_crc: u32,
+    /// Of the whole record.
+    len: usize,
+    seq: Sequence,
+    persistent: bool,
+}
+
+impl RecordHeader {
+    /// `room` is what is left of the file from the header's start.
+    fn parse(bytes: &[u8; RECORD_HEADER_BYTES], plan: &ReadPlan, room: u32) -> Option<Self> {
+        let word = |at: usize| u32::from_le_bytes(bytes[at..at + 4].try_into().expect("four bytes"));
+        let seq = Sequence::new(u64::from_le_bytes(bytes[8..].try_into().expect("eight bytes")));
+        let len = RECORD_HEADER_BYTES + (word(4) & !PERSISTENT_BIT) as usize;
+        let header = Self { masked_crc: word(0), len, seq, persistent: word(4) & PERSISTENT_BIT != 0 };
+        (plan.seqs.contains(&seq) && len <= room as usize).then_some(header)
+    }
+
+    /// The payload of a record that is all in `bytes`, if it has the checksum `crc`.
+    fn payload_in(self, bytes: &[u8], crc: u32) -> Option<Payload> {
+        let record = &bytes[..self.len];
+        (crc32_iscsi(&record[4..]) == crc).then(|| Payload::from_stored(&record[RECORD_HEADER_BYTES..]))?
+    }
 }
 
 impl SegmentFiles {
-    /// Buffers that a large record has stretched beyond this are given back.
-    const KEPT_BUFFER_BYTES: usize = 2 << 20;
-
     const MOST_SYNCING_FILES: usize = 4;
 
     pub(crate) fn new(directory: Directory, salt: u64, config: &Config) -> Self {
@@ -216,11 +244,16 @@ impl SegmentFiles {
     }
 
     pub(crate) fn read(&mut self, plan: &ReadPlan) -> Result<Chunk> {
+        Ok(self.read_within(plan, usize::MAX)?.unwrap_or_else(|_| unreachable!("no record is that large")))
+    }
+
+    /// Stops before a record of more than `largest_bytes`.
+    pub(crate) fn read_within(&mut self, plan: &ReadPlan, largest_bytes: usize) -> Result<Result<Chunk, TooLarge>> {
         let name = plan.segment.path();
         let mut chunk = Chunk { next_offset: plan.segment_len, next_seq: plan.seqs.end, ..Chunk::default() };
         let Some(file) = self.directory.open_if_present(&name)? else {
             chunk.damage.push(self.directory.damage(&name, 0, "the file is missing"));
-            return Ok(chunk);
+            return Ok(Ok(chunk));
         };
         let end = file.size()?.min(plan.segment_len.into()) as u32;
         let pieces = plan.len.div_ceil(self.piece_bytes).max(1);
@@ -230,29 +263,45 @@ impl SegmentFiles {
         // Set from a damaged record until the next good one.
         let mut searching = false;
         let has_room = |offset: u32| (offset - plan.offset) as usize + piece_len <= plan.len;
-        while offset < end && (chunk.records.is_empty() || searching || has_room(offset)) {
+        'pieces: while offset < end && (chunk.records.is_empty() || searching || has_room(offset)) {
             let mut bytes = file.read(&mut self.buffer.bytes, offset.into(), wanted.min((end - offset) as usize))?;
-            while offset < end {
-                let skip = match parse(bytes, plan, self.salt, offset, end) {
-                    Parsed::Record(record) => {
-                        let len = record.end() - offset;
-                        chunk.records.push(record);
+            wanted = piece_len;
+            while offset < end && (bytes.len() >= RECORD_HEADER_BYTES || bytes.len() == (end - offset) as usize) {
+                let header = bytes.first_chunk().and_then(|header| RecordHeader::parse(header, plan, end - offset));
+                let crc = |header: RecordHeader| header.masked_crc ^ plan.segment.mask(self.salt, offset);
+                let payload = match header {
+                    None => None,
+                    Some(header) if header.len > largest_bytes && (chunk.records.is_empty() || searching) => {
+                        return Ok(Err(TooLarge { record_bytes: header.len }));
+                    }
+                    Some(header) if header.len > largest_bytes => break 'pieces,
+                    Some(header) if header.len <= bytes.len() => header.payload_in(bytes, crc(header)),
+                    Some(header) if header.len <= self.piece_bytes => {
+                        wanted = header.len.max(piece_len);
+                        break;
+                    }
+                    Some(_) if !chunk.records.is_empty() && !searching && !has_room(offset) => break 'pieces,
+                    Some(header) => {
+                        bytes = &[];
+                        let record = offset..offset + header.len as u32;
+                        read_in_pieces(&file, record, crc(header), &mut self.buffer.bytes, self.piece_bytes)?
+                    }
+                };
+                let skip = match header.zip(payload) {
+                    Some((RecordHeader { seq, persistent, len, .. }, payload)) => {
+                        chunk.records.push(SegmentRecord { seq, offset, persistent, payload });
                         searching = false;
                         len
                     }
-                    Parsed::Needs(len) => {
-                        wanted = len.max(piece_len);
-                        break;
-                    }
-                    Parsed::Invalid => {
+                    None => {
                         if !std::mem::replace(&mut searching, true) {
                             chunk.damage.push(file.damage(offset.into(), "a record fails its checksum"));
                         }
                         1
                     }
                 };
-                bytes = &bytes[skip as usize..];
-                offset += skip;
+                bytes = bytes.get(skip..).unwrap_or_default();
+                offset += skip as u32;
             }
         }
         match chunk.records.last() {
@@ -265,30 +314,28 @@ impl SegmentFiles {
             }
             _ => {}
         }
-        if self.buffer.bytes.capacity() > Self::KEPT_BUFFER_BYTES {
-            self.buffer = Gather::default();
-        }
-        Ok(chunk)
+        Ok(Ok(chunk))
     }
 }
 
-/// The record at the start of `bytes`, which were read from `offset` of a file that is good up to `end`.
-fn parse(bytes: &[u8], plan: &ReadPlan, salt: u64, offset: u32, end: u32) -> Parsed {
-    let needs = |len: usize| if len <= (end - offset) as usize { Parsed::Needs(len) } else { Parsed::Invalid };
-    let Some(header) = bytes.first_chunk::<RECORD_HEADER_BYTES>() else { return needs(RECORD_HEADER_BYTES) };
-    let word = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().expect("four bytes"));
-    let seq = Sequence::new(u64::from_le_bytes(header[8..].try_into().expect("eight bytes")));
-    if !plan.seqs.contains(&seq) {
-        return Parsed::Invalid;
+/// The payload of a large record, if it has the checksum `crc`. It is never in memory twice.
+fn read_in_pieces(
+    file: &Handle,
+    record: Range<u32>,
+    crc: u32,
+    buffer: &mut Vec<u8>,
+    piece_bytes: usize,
+) -> Result<Option<Payload>> {
+    let Some(mut payload) = PayloadBuilder::for_stored(record.len() - RECORD_HEADER_BYTES) else { return Ok(None) };
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    digest.update(&file.read(buffer, record.start.into(), RECORD_HEADER_BYTES)?[4..]);
+    while payload.missing() > 0 {
+        let offset = u64::from(record.end) - payload.missing() as u64;
+        let piece = file.read(buffer, offset, piece_bytes.min(payload.missing()))?;
+        digest.update(piece);
+        payload.put(piece);
     }
-    let len = RECORD_HEADER_BYTES + (word(4) & !PERSISTENT_BIT) as usize;
-    let Some(record) = bytes.get(..len) else { return needs(len) };
-    if crc32_iscsi(&record[4..]) ^ plan.segment.mask(salt, offset) != word(0) {
-        return Parsed::Invalid;
-    }
-    let persistent = word(4) & PERSISTENT_BIT != 0;
-    Payload::from_stored(&record[RECORD_HEADER_BYTES..])
-        .map_or(Parsed::Invalid, |payload| Parsed::Record(SegmentRecord { seq, offset, persistent, payload }))
+    Ok((digest.finalize() as u32 == crc).then(|| payload.finish_stored()))
 }
 
 pub(crate) fn parse_for_fuzzing(bytes: &[u8]) {
@@ -300,5 +347,7 @@ pub(crate) fn parse_for_fuzzing(bytes: &[u8]) {
         offset: 0,
         len: bytes.len(),
     };
-    parse(bytes, &plan, 0, 0, segment_len);
+    if let Some(header) = bytes.first_chunk().and_then(|header| RecordHeader::parse(header, &plan, segment_len)) {
+        header.payload_in(bytes, header.masked_crc);
+    }
 }

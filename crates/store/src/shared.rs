@@ -15,7 +15,7 @@ use crate::memory::{Memory, Pool};
 use crate::reads::ReadQueue;
 use crate::registry::LogRegistry;
 use crate::segment::Segments;
-use crate::{Backpressure, Config, StoreError};
+use crate::{Backpressure, Config, MemoryUse, StoreError};
 
 /// Spilling this many generations' worth brings on a checkpoint, to delete the segments that have drained.
 const GENERATIONS_SPILLED_PER_CHECKPOINT: u64 = 4;
@@ -33,12 +33,18 @@ pub(crate) struct Shared {
     pub(crate) reads: ReadQueue,
     pub(crate) publishers: HeldPublishers,
     pub(crate) failure: FailureLatch,
+    /// If not, the steps are called by hand, and nothing may wait for them.
+    pub(crate) has_workers: AtomicBool,
 }
 
 impl Shared {
     pub(crate) fn is_congested(&self, backpressure: Backpressure) -> bool {
         let checkpoint_lags = || self.journal.generation_bytes() > self.config.generation_bytes * 5 / 4;
         if backpressure.journal && (self.journal.is_congested() || checkpoint_lags()) {
+            return true;
+        }
+        let account = &self.memory.account;
+        if backpressure.replies && account.used(MemoryUse::Deliveries) > account.limit(MemoryUse::Deliveries) / 2 {
             return true;
         }
         Pool::ALL.into_iter().any(|pool| backpressure.includes(pool) && self.memory.budget(pool).is_congested())

@@ -1,6 +1,8 @@
 //! Wakes a worker thread.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Wake;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -26,5 +28,11 @@ impl Signal {
     pub(crate) fn wait(&self, timeout: Duration) -> bool {
         self.condvar.wait_while_for(&mut self.lock.lock(), |()| !self.raised.load(SeqCst), timeout);
         self.raised.swap(false, SeqCst)
+    }
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.raise();
     }
 }

@@ -1,9 +1,12 @@
 //! The store's public handle.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
+use std::time::Duration;
 
+use crate::Account;
 use crate::error::Result;
 use crate::journal::file::Kind;
 use crate::log::{LogRef, StoreLink};
@@ -92,8 +95,7 @@ impl Store {
 
     /// Whether a publisher has added to logs whose consumers are more than a few chunks behind.
     pub fn is_ahead_of_readers(&self, backpressure: Backpressure) -> bool {
-        backpressure.includes(Pool::Flowing)
-            && self.0.memory.budget(Pool::Flowing).used() > 4 * self.0.config.chunk_bytes
+        backpressure.includes(Pool::Flowing) && self.0.memory.budget(Pool::Flowing).used > 4 * self.0.config.chunk_bytes
     }
 
     /// Whether the disk is behind with something that a publisher has added to.
@@ -109,6 +111,36 @@ impl Store {
         self.0.publishers.hold(waker);
         // The congestion may have passed just before the waker was listed.
         self.0.is_congested(backpressure)
+    }
+
+    /// Counts bytes that a publisher has been let add although it [is congested](Store::is_congested).
+    pub fn note_overrun(&self, bytes: usize) {
+        self.0.publishers.overrun_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    /// Whether so much has been added during the present congestion that every publisher has to wait, even one that has
+    /// added nothing. If so, `waker` is woken when that may have changed.
+    #[inline]
+    pub fn hold_if_overrun(&self, waker: &Waker) -> bool {
+        let overrun_bytes = &self.0.publishers.overrun_bytes;
+        let bytes = overrun_bytes.load(Relaxed);
+        if bytes > 0 && !self.is_congested(Backpressure::ALL) {
+            overrun_bytes.store(0, Relaxed);
+            return false;
+        }
+        bytes > self.0.config.memory_bytes / 32 && self.hold_if_congested(Backpressure::ALL, waker)
+    }
+
+    /// For one who changes definitions by the thousand, between two slices. It blocks while the journal or the
+    /// checkpoint is behind, before that would hold up publishers. It does not wait long, in case the disk is full.
+    pub fn wait_for_room(&self) {
+        const PAUSE: Duration = Duration::from_millis(1);
+        const MOST_PAUSES: u32 = 100;
+        let Shared { journal, config, has_workers, .. } = &*self.0;
+        let is_behind = || journal.has_large_batch() || journal.generation_bytes() > config.generation_bytes;
+        for _ in (0..MOST_PAUSES).take_while(|_| has_workers.load(Relaxed) && is_behind()) {
+            std::thread::sleep(PAUSE);
+        }
     }
 
     /// Writes and syncs what has been journalled. Returns whether there was anything.
@@ -159,9 +191,18 @@ impl Store {
         self.0.journal.sync_times()
     }
 
-    /// What all logs are charged for their payloads in memory.
-    pub fn resident_bytes(&self) -> usize {
-        self.0.memory.used()
+    /// The account that all memory is charged to.
+    #[inline]
+    pub fn account(&self) -> &Arc<Account> {
+        &self.0.memory.account
+    }
+
+    /// Takes the process's resident memory, and whether that has raised an alarm. Call this several times a second.
+    pub fn note_resident(&self, bytes: usize, is_alarmed: bool) {
+        self.account().note_resident(bytes, is_alarmed);
+        self.0.memory.request_spill_if_exceeded(Pool::Flowing);
+        // Nothing else tells those who are held for a mailbox that it has been read.
+        self.0.publishers.release();
     }
 
     /// The space that is left on the data directory's disk.

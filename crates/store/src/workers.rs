@@ -42,6 +42,7 @@ impl Workers {
             ("load", Worker::load),
             ("checkpoint", Worker::checkpoint),
         ];
+        store.0.has_workers.store(true, SeqCst);
         let worker = Worker { store: store.clone(), stopping: Arc::default() };
         let threads = jobs.into_iter().map(|(name, turn)| {
             let worker = worker.clone();
@@ -55,6 +56,7 @@ impl Workers {
     pub fn stop(self) {
         self.worker.stopping.store(true, SeqCst);
         let shared = &self.worker.store.0;
+        shared.has_workers.store(false, SeqCst);
         shared.journal.progress.flush_wanted.raise();
         shared.memory.spill_wanted.raise();
         shared.reads.load_wanted.raise();

@@ -126,7 +126,10 @@ def test_delete_queue_says_what_it_deleted(broker, ctl, queue):
 def test_reports(ctl, queue):
     assert queue in ctl("report")
     assert " mb\n" in ctl("status", "--unit", "mb")
-    assert ctl.json("memory_breakdown")["other_system"]["bytes"] > 0
+    memory = ctl.json("memory_breakdown")
+    assert memory["other_system"]["bytes"] > memory["definitions"]["bytes"] > 0
+    assert ctl.json("status")["memory"]["definitions"] == memory["definitions"]["bytes"]
+    assert "\ndefinitions: " in ctl("status")
     assert ctl.rows("resolve_hostname", "localhost") == [["127.0.0.1"]]
     assert ["tlsv1.3"] in ctl.rows("tls_versions")
     assert ["ECDHE-RSA-AES128-GCM-SHA256"] in ctl.rows("cipher_suites")

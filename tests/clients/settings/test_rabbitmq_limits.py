@@ -113,6 +113,7 @@ def test_headers_of_answers_and_the_access_log(start, tmp_path):
         response.read()
         assert response.headers["strict-transport-security"].startswith("max-age=31536000; incl")
     connection.close()
+    broker.await_logs()
     lines = (tmp_path / "http/access.log").read_text().splitlines()
     assert [line.split(" ", 1)[1] for line in lines] == [
         f'{HOST} "guest" "GET /api/whoami" 200',

@@ -123,7 +123,21 @@ class Broker(Endpoint):
     @property
     def log(self) -> str:
         """Standard output and error of every run so far."""
+        self.await_logs()
         return self._log_path.read_text(errors="replace")
+
+    def await_logs(self) -> None:
+        """Returns once the threads that write the broker's logs have nothing left to do."""
+
+        def is_writing(status: Path) -> bool:
+            try:
+                return bool(re.search(r"\(log\) [RD]", status.read_text()))
+            except OSError:  # The thread has ended.
+                return False
+
+        if self._process:
+            threads = Path(f"/proc/{self._process.pid}/task")
+            wait_for(lambda: not any(map(is_writing, threads.glob("*/stat"))))
 
     def start(self, flags: Sequence[str | Path] | None = None) -> "Broker":
         """Returns once the broker serves. `flags` replace --data-dir and --amqp-listen."""

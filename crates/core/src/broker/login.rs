@@ -6,6 +6,7 @@ use crate::access::identity::Identity;
 use crate::access::user::User;
 use crate::access::verifier::LoginError;
 use crate::broker::Broker;
+use crate::model::password::{Hashing, Password};
 
 impl Broker {
     /// For an AMQP client.
@@ -24,6 +25,11 @@ impl Broker {
     pub async fn check_login(&self, name: &str, password: &[u8], is_loopback: bool) -> Result<Arc<User>, LoginError> {
         let user = self.verifier.check(self.user(name), password).await?;
         self.admit(user, is_loopback)
+    }
+
+    /// Like [`Password::hash`], but it waits until there is memory for that. Keep it off the runtime.
+    pub fn hash_password(&self, hashing: Hashing, password: &[u8]) -> Password {
+        self.verifier.hash(hashing, password)
     }
 
     /// Refuses a user who has been recognised, but may not log in from where it is.

@@ -33,6 +33,7 @@ use crate::runtime::time::Clock;
 use crate::runtime::totals::{Churn, Deaths, Logins};
 use crate::stored::Unreadable;
 use crate::stored::keys::Key;
+use crate::turn::lane::Load;
 use crate::vhost::Vhost;
 use crate::vhost::upgrade::UnsafeUpgrade;
 
@@ -67,6 +68,8 @@ pub struct Broker {
     seeded: Mutex<Option<Seeded>>,
     /// Whether memory or disk space is short.
     pub alarms: Alarms,
+    /// How many connections are busy.
+    pub load: Load,
     /// Attempts to log in by AMQP clients.
     pub amqp_logins: Logins,
     /// Attempts to log in to the HTTP API.
@@ -77,6 +80,7 @@ impl Broker {
     /// Loads the definitions that `store` has recovered, and opens their queues.
     pub fn open(store: Store, definitions: Definitions, config: Config, clock: Clock) -> Result<Arc<Self>, OpenError> {
         let broker = Self {
+            verifier: Verifier::new(store.account().clone()),
             context: Arc::new(Context::new(store, config, clock)),
             vhosts: DashMap::new(),
             users: DashMap::new(),
@@ -84,9 +88,9 @@ impl Broker {
             mailboxes: Arc::default(),
             global_parameters: Mutex::default(),
             administration: Mutex::new(()),
-            verifier: Verifier::default(),
             seeded: Mutex::new(None),
             alarms: Alarms::default(),
+            load: Load::default(),
             amqp_logins: Logins::default(),
             http_logins: Logins::default(),
         };
@@ -132,14 +136,22 @@ impl Broker {
         .await;
     }
 
-    /// Fires the earliest timer if it is due, and returns the next deadline. `driver` is woken if one is set earlier.
-    pub fn fire_timer(&self, driver: &Waker) -> Timestamp {
-        self.context.timers.fire_next(self.now(), driver)
+    /// Fires the earliest timer if it is due. Returns whether it was.
+    pub fn fire_timer(&self) -> bool {
+        self.context.timers.fire_next()
+    }
+
+    /// When the next timer is due. `driver` is woken if one is set earlier.
+    pub fn next_timer(&self, driver: &Waker) -> Timestamp {
+        self.context.timers.next_deadline(driver)
     }
 
     /// Takes new measurements or limits, and tells every session if that raises or clears an alarm.
     pub fn update_resources(&self, change: impl FnOnce(&mut Resources)) {
-        if self.alarms.update(change) {
+        let has_changed = self.alarms.update(change);
+        let resources = self.alarms.resources();
+        self.store().note_resident(resources.memory_used as usize, resources.is_low_on_memory());
+        if has_changed {
             self.mailboxes.notify(|_| true, || Event::AlarmsChanged);
         }
     }

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use leveret_codec::Exception;
 use leveret_store::Definitions;
 
 use crate::access::grants::TopicGrant;
@@ -17,12 +18,14 @@ use crate::model::policy::Policy;
 use crate::stored::keys::Key;
 use crate::stored::{decode, is_version_1};
 use crate::vhost::bind::Flaw;
+use crate::vhost::outbox::Outbox;
 use crate::vhost::{Vhost, upgrade};
 
 type Restored = Result<Result<(), Flaw>, OpenError>;
 
 impl Broker {
     pub(super) fn restore_all(&self, definitions: Definitions) -> Result<(), OpenError> {
+        let mut orphans = Vec::new();
         for (key, value) in definitions {
             let key = Key::decode(&key)?;
             match self.restore(&key, &value)? {
@@ -32,13 +35,10 @@ impl Broker {
                     reason = ?why.detail,
                     "a stored definition is kept, but this version cannot use all of it: replace it or delete it"
                 ),
-                // If it stayed, it would attach itself to whatever is given that name next.
-                Err(Flaw::Orphaned(why)) => {
-                    tracing::error!(definition = ?key, reason = ?why.detail, "dropped a stored definition");
-                    self.store().define(vec![key.remove()]);
-                }
+                Err(Flaw::Orphaned(why)) => orphans.push((key, why)),
             }
         }
+        self.drop_orphans(&orphans);
         self.store().finish_recovery();
         let vhosts = self.vhosts();
         for vhost in &vhosts {
@@ -48,6 +48,26 @@ impl Broker {
             upgrade::carry_out(vhost);
         }
         Ok(())
+    }
+
+    /// If one stayed, it would attach itself to whatever is given the missing name next.
+    fn drop_orphans(&self, orphans: &[(Key, Exception)]) {
+        let Some((first, why)) = orphans.first() else { return };
+        tracing::warn!(
+            count = orphans.len(),
+            ?first,
+            reason = ?why.detail,
+            "dropped stored definitions that belong to something which is gone"
+        );
+        // The exchanges go first, because only the orphans show that they have lost their bindings.
+        for (key, _) in orphans {
+            if let Key::Binding { vhost, binding } = key
+                && let Some(vhost) = self.vhost(vhost)
+            {
+                vhost.delete_if_abandoned(&binding.source);
+            }
+        }
+        self.store().define(orphans.iter().map(|(key, _)| key.remove()).collect());
     }
 
     fn restore(&self, key: &Key, value: &[u8]) -> Restored {
@@ -64,7 +84,8 @@ impl Broker {
             | Key::Exchange { vhost, .. }
             | Key::Queue { vhost, .. }
             | Key::Binding { vhost, .. }
-            | Key::DelayBucket { vhost, .. } => {
+            | Key::DelayBucket { vhost, .. }
+            | Key::Outbox { vhost, .. } => {
                 return match self.existing_vhost(vhost) {
                     Ok(vhost) => restore_in(&vhost, key, value),
                     Err(missing) => Ok(Err(Flaw::Orphaned(missing))),
@@ -101,6 +122,10 @@ fn restore_in(vhost: &Arc<Vhost>, key: &Key, value: &[u8]) -> Restored {
         Key::Binding { binding, .. } => return Ok(vhost.restore_binding(binding)),
         Key::DelayBucket { exchange, span, .. } => {
             return Ok(vhost.restore_delay_bucket(exchange, *span, decode(value)?).map_err(Flaw::Orphaned));
+        }
+        Key::Outbox { log, .. } => {
+            Outbox::restore(vhost, *log);
+            Ok(())
         }
         Key::Seeded | Key::User { .. } | Key::Vhost { .. } | Key::GlobalParameter { .. } => Ok(()),
     };

@@ -10,7 +10,6 @@ use crate::broker::mailboxes::Eviction;
 use crate::model::audit::{Actor, LogEntry};
 use crate::model::effects::Done;
 use crate::model::names::{check_given_name, refusal};
-use crate::model::password::Password;
 use crate::model::policy::PolicyKind;
 use crate::model::vhost_spec::VhostSpec;
 use crate::stored::keys::Key;
@@ -99,7 +98,7 @@ impl Broker {
         for user in self.config().vhost_defaults.users_for(vhost) {
             if self.user(&user.name).is_none() {
                 let password =
-                    user.password.as_ref().map(|text| Password::hash(self.config().hashing, text.as_bytes()));
+                    user.password.as_ref().map(|text| self.hash_password(self.config().hashing, text.as_bytes()));
                 let _ = self.put_user(&Actor::Settings, &user.name, |spec| {
                     spec.password = password.unwrap_or_default();
                     spec.tags.clone_from(&user.tags);
@@ -122,7 +121,7 @@ impl Broker {
         }
         self.vhosts.remove(name);
         self.mailboxes.evict(Eviction::VhostDeleted(name));
-        let destroyed = vhost.destroy(vec![Key::Vhost { name: name.into() }.remove()])?;
+        let destroyed = vhost.destroy(Key::Vhost { name: name.into() }.remove())?;
         drop(one_at_a_time);
         LogEntry::named(name).messages(destroyed.value).log(actor, "vhost deleted");
         Ok(Done { value: (), durable_at: destroyed.durable_at })

@@ -23,6 +23,11 @@ impl Arguments {
         Ok(Self(encoded.ok_or_else(|| refusal("a table has a NUL in a key, or nests too deeply"))?.into()))
     }
 
+    /// In bytes, as they are encoded.
+    pub(crate) fn size(&self) -> usize {
+        self.0.len()
+    }
+
     /// These arguments with `changes` set, less those that `changes` makes void.
     pub(crate) fn with(&self, changes: &Self) -> Result<Self, Exception> {
         let decoded = |arguments: &Self| decode_field_table(arguments.table()).unwrap_or_default().inner().clone();

@@ -5,6 +5,7 @@ use leveret_store::Timestamp;
 
 use crate::model::message::{Message, MessageParts};
 use crate::model::names::Name;
+use crate::turn;
 
 /// Why a queue has dead-lettered or dropped a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +72,7 @@ fn has(death: Table<'_>, key: &str, text: &str) -> bool {
 /// Whether a dead letter has died in `queue` before, and no consumer has rejected it since. It would then go round for
 /// ever.
 pub(crate) fn is_cycle(message: &MessageParts<'_>, queue: &str) -> bool {
+    turn::spend(1 + message.properties.len() / 64);
     deaths(message).take_while(|death| !has(*death, "reason", "rejected")).any(|death| has(death, "queue", queue))
 }
 
@@ -100,6 +102,7 @@ pub(crate) fn dead_letter(
     now: Timestamp,
 ) -> Message {
     let parts = message.parts();
+    turn::spend(20 + parts.properties.len() / 8);
     let properties = parts.decoded();
     let facts = [("reason", reason.as_str().as_bytes()), ("queue", queue.as_bytes()), ("exchange", parts.exchange)];
     let is_repeat = |death: &Table<'_>| has(*death, "queue", queue) && has(*death, "reason", reason.as_str());

@@ -4,6 +4,7 @@ use leveret_codec::Value;
 use leveret_store::{Millis, Payload, Timestamp};
 
 use crate::model::message::{MAX_TTL_MS, Message, MessageParts};
+use crate::turn;
 
 const DELAY_HEADER: &[u8] = b"x-delay";
 
@@ -34,6 +35,7 @@ pub(crate) fn encode_released(message: &MessageParts<'_>, out: &mut Vec<u8>) {
 
 pub(crate) fn released(payload: &Payload, now: Timestamp) -> Message {
     let mut parts = MessageParts::of(payload);
+    turn::spend(8 + parts.properties.len() / 16);
     let mut properties = Vec::new();
     encode_released(&parts, &mut properties);
     parts.properties = &properties;

@@ -15,6 +15,8 @@ use leveret_codec::{Exception, Properties, ReplyCode, Table, TableWriter, Value}
 use leveret_filter::MessageView;
 use leveret_store::{Millis, Payload, PayloadBuilder, Timestamp};
 
+use crate::turn;
+
 const PERSISTENT: u8 = 1;
 const HAS_TTL: u8 = 2;
 const HAS_CC: u8 = 4;
@@ -76,7 +78,12 @@ impl Message {
 
     /// The same message, arriving now.
     pub(crate) fn arriving_at(&self, now: Timestamp) -> Self {
-        Self(Payload::new(now, self.0.body_bytes(), &[self.0.contents()]))
+        Self::from_contents(self.0.contents(), self.0.body_bytes(), now)
+    }
+
+    /// `contents` are those of another message's payload.
+    pub(crate) fn from_contents(contents: &[u8], body_bytes: u32, now: Timestamp) -> Self {
+        Self(turn::spend_on_copy(contents.len(), || Payload::new(now, body_bytes, &[contents])))
     }
 }
 
@@ -155,7 +162,7 @@ impl<'a> MessageParts<'a> {
 
     pub(crate) fn to_message(self, now: Timestamp) -> Message {
         let mut message = self.builder(self.body.len());
-        message.put(self.body);
+        turn::spend_on_copy(self.body.len(), || message.put(self.body));
         message.finish(now)
     }
 
@@ -238,6 +245,23 @@ impl MessageBuilder {
         let mut stripped = Vec::new();
         Properties { headers: Some(visible.as_table()), ..*properties }.encode(&mut stripped);
         Ok(MessageParts { properties: &stripped, ..parts }.builder(body_len))
+    }
+
+    /// For a message that has waited elsewhere. All that another builder would have [received](Self::received) is to be put.
+    pub fn resume(contents_len: usize, body_len: usize) -> Self {
+        Self { builder: PayloadBuilder::new(contents_len), body_len: body_len as u32 }
+    }
+
+    /// All that it holds so far: what comes before the body, and the part of that which has been put.
+    #[inline]
+    pub fn received(&self) -> &[u8] {
+        self.builder.received()
+    }
+
+    /// The [size](Message::size) that the message will have.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.received().len() + self.missing()
     }
 
     /// The size that the content header has announced.

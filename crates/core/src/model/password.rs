@@ -14,6 +14,8 @@ const RABBITMQ_SALT_BYTES: usize = 4;
 /// An imported hash names its own cost, which every attempt to log in then pays.
 const MOST_ARGON2_KIB: u32 = 256 * 1024;
 const MOST_ARGON2_PASSES: u32 = 16;
+/// What our own hashes take.
+pub(crate) const ARGON2_BYTES: usize = Params::DEFAULT_M_COST as usize * 1024;
 pub(crate) const GUEST: &str = "guest";
 
 /// The algorithm of a password hash.
@@ -94,8 +96,11 @@ impl Password {
         }
     }
 
-    pub(crate) fn is_slow_to_verify(&self) -> bool {
-        matches!(self, Self::Hashed(Hashing::Argon2, _))
+    /// The memory that it takes to verify. `None` for the hashes that take none, and no time either.
+    pub(crate) fn working_bytes(&self) -> Option<usize> {
+        let Self::Hashed(Hashing::Argon2, hash) = self else { return None };
+        let cost = PasswordHash::new(&String::from_utf8_lossy(hash)).ok().and_then(|hash| Params::try_from(&hash).ok());
+        Some(cost.map_or(ARGON2_BYTES, |cost| cost.m_cost() as usize * 1024))
     }
 
     /// A blank password is never right, even if the hash is of one: that is how users without a password are made.

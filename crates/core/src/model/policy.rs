@@ -152,7 +152,7 @@ impl Policy {
         queue_type: Option<QueueType>,
     ) -> Option<&'a Self> {
         let is_passed_over = |policy: &Self| queue_type.is_some_and(|queue_type| policy.is_passed_over_by(queue_type));
-        highest(policies.into_iter().filter(|policy| !is_passed_over(policy) && policy.covers(name, queue_type)))
+        highest(policies.into_iter().filter(|policy| policy.covers(name, queue_type) && !is_passed_over(policy)))
     }
 
     fn covers(&self, name: &str, queue_type: Option<QueueType>) -> bool {
@@ -214,9 +214,48 @@ impl Policies {
     pub(crate) fn change(&mut self, (kind, name, policy): &PolicyChange) -> Option<Arc<Policy>> {
         let of_its_kind = &mut self.by_kind[*kind as usize];
         match policy {
+            // It stays the same one, so that nothing has to choose its policy again.
+            Some(policy) if let Some(same) = of_its_kind.get(name).filter(|old| ***old == *policy) => {
+                Some(same.clone())
+            }
             Some(policy) => of_its_kind.insert(name.clone(), Arc::new(policy.clone())),
             None => of_its_kind.remove(name),
         }
+    }
+
+    /// Like [`Self::applied_to`], for something that had `before` until `changes` were made. Unless its own policy is
+    /// among them, only they can take its place, so the others are not tried again.
+    pub(crate) fn applied_after(
+        &self,
+        changes: &[PolicyChange],
+        before: &AppliedPolicies,
+        name: &str,
+        queue_type: Option<QueueType>,
+    ) -> AppliedPolicies {
+        let choose = |kind: PolicyKind, own: &Option<Arc<Policy>>| {
+            let all = &self.by_kind[kind as usize];
+            let has_stayed = own.as_ref().is_none_or(|own| all.get(&own.name).is_some_and(|now| Arc::ptr_eq(now, own)));
+            let chosen = if has_stayed {
+                let changed =
+                    changes.iter().filter(|(other, ..)| *other == kind).filter_map(|(_, name, _)| all.get(name));
+                let challenger = Policy::choose(changed.map(|policy| &**policy), name, queue_type);
+                highest(own.as_deref().into_iter().chain(challenger))
+            } else {
+                Policy::choose(all.values().map(|policy| &**policy), name, queue_type)
+            };
+            all.get(&chosen?.name).cloned()
+        };
+        AppliedPolicies {
+            policy: choose(PolicyKind::Regular, &before.policy),
+            operator_policy: choose(PolicyKind::Operator, &before.operator_policy),
+            are_from_0_1_0: self.are_from_0_1_0,
+        }
+    }
+
+    /// About what they take, with their compiled patterns.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let of_one = |policy: &Arc<Policy>| 2048 + 16 * policy.pattern.as_str().len() + policy.definition.size();
+        self.by_kind.iter().flat_map(BTreeMap::values).map(of_one).sum()
     }
 
     /// `None` stands for an exchange.

@@ -48,6 +48,15 @@ impl Publication {
         Self { sender: Sender::Operator, ..Self::new(message) }
     }
 
+    #[inline]
+    pub(crate) fn note_routing(&mut self, copies: u32, is_undecided: bool) {
+        // An undecided message is not known to be unroutable, so it is nacked and not returned.
+        self.is_routed = copies > 0 || is_undecided;
+        self.copies = copies;
+        self.is_undecided = is_undecided;
+        self.is_refused |= is_undecided;
+    }
+
     /// A publisher's message, which is not mandatory and has not been routed yet.
     #[inline]
     pub fn new(message: Message) -> Self {

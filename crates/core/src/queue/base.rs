@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use leveret_store::{Log, LogId, LogOwner, Store, Timestamp};
+use leveret_store::{Account, Log, LogId, LogOwner, MemoryUse, Store, Timestamp};
 
 use crate::model::death::DeathReason;
 use crate::model::message::MessageParts;
@@ -14,6 +14,7 @@ use crate::queue::consumers::Consumers;
 use crate::runtime::counters::QueueCounters;
 use crate::runtime::drops::{DropReason, Drops};
 use crate::runtime::totals::Deaths;
+use crate::turn::{self, Slice};
 
 pub(super) struct QueueBase {
     pub(super) name: Name,
@@ -23,9 +24,26 @@ pub(super) struct QueueBase {
     pub(super) counters: QueueCounters,
     pub(super) drops: Arc<Drops>,
     pub(super) deaths: Arc<Deaths>,
+    pub(super) account: Arc<Account>,
+    /// What the present change may do beyond what it was asked. The timer sees to the rest.
+    pub(super) slice: Slice,
 }
 
 impl QueueBase {
+    /// Pays for a message that has arrived or been settled, and allows for a delivery or a removal that follows from it.
+    /// So a message meets a consumer that is ready for it at once, however little is left of the turn.
+    #[inline(always)]
+    pub(super) fn note_request(&mut self) {
+        turn::spend(1);
+        self.slice.extend(12);
+    }
+
+    /// Whether so many messages are out, or set aside, that the queue should not add to its `count` of them.
+    #[inline]
+    pub(super) fn has_taken_too_many(&self, count: usize) -> bool {
+        count >= 1024 && self.account.is_full(MemoryUse::Unacked)
+    }
+
     pub(super) fn has_dead_letter_exchange(&self) -> bool {
         self.settings.dead_letter_exchange.is_some()
     }

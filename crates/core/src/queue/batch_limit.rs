@@ -28,3 +28,18 @@ impl BatchLimit {
         self.bytes = self.bytes.saturating_sub(bytes);
     }
 }
+
+/// How many messages a source hands out at once. When each goes to many queues or past costly filters, only the first
+/// few are moved, and the work of handing out the rest would be wasted.
+#[derive(Default)]
+pub(crate) struct BatchLength(Option<usize>);
+
+impl BatchLength {
+    pub(crate) fn limit(&self, usual: usize) -> BatchLimit {
+        BatchLimit::of_messages(self.0.map_or(usual, |len| len.min(usual)))
+    }
+
+    pub(crate) fn note_moved(&mut self, moved: usize, offered: usize) {
+        self.0 = if moved < offered { Some(moved + 1) } else { self.0.and_then(|len| len.checked_mul(2)) };
+    }
+}

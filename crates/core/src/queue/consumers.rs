@@ -4,17 +4,22 @@
 //! takes constant time however many are waiting.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use leveret_store::Position;
+use leveret_store::{Charge, Position};
 use slab::Slab;
 
 use crate::model::arguments::Arguments;
 use crate::model::delivery::{ConsumerId, Delivery, EntryId, Settlement};
 use crate::model::names::Name;
+use crate::queue::ring::Ring;
 use crate::runtime::channel::ChannelHandle;
 use crate::runtime::mailbox::{DeliveryBatch, Event};
+use crate::turn::{self, Slice};
+
+/// What it costs to post to one consumer's mailbox.
+const POSTING_STEPS: usize = 5;
 
 /// A consumer as its queue knows it.
 #[derive(Clone)]
@@ -35,8 +40,15 @@ pub struct ConsumerSpec {
     pub arguments: Arguments,
 }
 
+impl ConsumerSpec {
+    /// About what the consumer takes, in its queue and in its channel.
+    pub(super) fn memory_bytes(&self) -> usize {
+        512 + self.tag.len() + 8 * self.arguments.size()
+    }
+}
+
 /// The queue's name for a consumer. It is not reused, so a late ack cannot credit a newcomer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConsumerKey {
     pub(super) slot: u32,
     serial: u32,
@@ -68,10 +80,11 @@ pub(super) struct Consumer {
     staged_bytes: usize,
     /// How many were posted last time, as a guess at how many to make room for.
     last_staged: usize,
-    /// It had credit, and its mailbox had no room.
+    /// It had credit of its own, but its channel had none, or its mailbox had no room.
     is_stalled: bool,
     /// Whether it is in [`Consumers::with_mail`].
     has_mail: bool,
+    _charge: Charge,
 }
 
 impl Consumer {
@@ -97,8 +110,11 @@ impl Consumer {
 #[derive(Default)]
 pub(super) struct Consumers {
     all: Slab<Consumer>,
-    /// For each priority, highest first, the consumers that may have credit, in turn.
-    rings: Vec<(i64, VecDeque<u32>)>,
+    /// One that has been removed stays here until its turn comes, or there are many such.
+    ring: Ring<ConsumerKey>,
+    has_exclusive: bool,
+    /// While there are any, nothing is delivered.
+    pauses: u32,
     /// Those with something to post.
     with_mail: Vec<u32>,
     next_serial: u32,
@@ -151,7 +167,13 @@ impl Consumers {
         self.all.iter().map(move |(slot, consumer)| (consumer, is_active(slot)))
     }
 
-    pub(super) fn add(&mut self, spec: ConsumerSpec, priority: i64) -> ConsumerKey {
+    /// Whether one has asked to be the only one.
+    pub(super) fn has_exclusive(&self) -> bool {
+        self.has_exclusive
+    }
+
+    pub(super) fn add(&mut self, spec: ConsumerSpec, priority: i64, charge: Charge) -> ConsumerKey {
+        self.has_exclusive = spec.exclusive;
         let serial = self.next_serial;
         self.next_serial = serial.wrapping_add(1);
         let slot = self.all.insert(Consumer {
@@ -165,6 +187,7 @@ impl Consumers {
             last_staged: 0,
             is_stalled: false,
             has_mail: false,
+            _charge: charge,
         }) as u32;
         let key = ConsumerKey { slot, serial };
         if let Some(single) = self.single {
@@ -179,14 +202,12 @@ impl Consumers {
         if self.get(key).is_none() {
             return false;
         }
-        let Consumer { priority, is_in_ring, .. } = self.all.remove(key.slot as usize);
-        if is_in_ring
-            && let Some((_, ring)) = self.rings.iter_mut().find(|(other, _)| *other == priority)
-            && let Some(index) = ring.iter().position(|slot| *slot == key.slot)
-        {
-            ring.remove(index);
+        let Consumer { priority, .. } = self.all.remove(key.slot as usize);
+        self.has_exclusive = false;
+        if self.ring.len() > 2 * self.all.len() {
+            turn::spend(self.ring.len() / 4);
+            self.ring.retain(|key| self.all.get(key.slot as usize).is_some_and(|other| other.serial == key.serial));
         }
-        self.rings.retain(|(_, ring)| !ring.is_empty());
         if let Some(single) = &mut self.single {
             self.candidates.remove(&single.candidate(key, priority));
             single.active.take_if(|active| *active == key.slot);
@@ -196,19 +217,14 @@ impl Consumers {
     }
 
     /// Tells every consumer that the queue is gone.
-    pub(super) fn cancel_all(&mut self) {
-        // Each change posts what it has staged, so only notices of a full mailbox can be left.
-        self.post(Position::default());
-        debug_assert_eq!(
-            self.rings.iter().map(|(_, ring)| ring.len()).sum::<usize>(),
-            self.all.iter().filter(|(_, consumer)| consumer.is_in_ring).count(),
-            "a consumer is in its ring once, or not at all"
-        );
-        for (_, Consumer { spec, .. }) in std::mem::take(self).all {
+    pub(super) fn cancel_all(self) {
+        for (_, Consumer { spec, .. }) in self.all {
+            turn::spend(8);
             spec.channel.mailbox.notify(Event::Cancelled(spec.id));
         }
     }
 
+    #[inline]
     fn get(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {
         self.all.get_mut(key.slot as usize).filter(|consumer| consumer.serial == key.serial)
     }
@@ -229,13 +245,19 @@ impl Consumers {
         if std::mem::replace(&mut consumer.is_in_ring, true) {
             return;
         }
-        let priority = consumer.priority;
-        let found = self.rings.binary_search_by_key(&Reverse(priority), |(other, _)| Reverse(*other));
-        let index = found.unwrap_or_else(|index| {
-            self.rings.insert(index, (priority, VecDeque::new()));
-            index
-        });
-        self.rings[index].1.push_back(slot);
+        self.ring.push(consumer.priority, ConsumerKey { slot, serial: consumer.serial });
+    }
+
+    pub(super) fn pause_deliveries(&mut self) {
+        self.pauses += 1;
+    }
+
+    pub(super) fn resume_deliveries(&mut self) {
+        self.pauses -= 1;
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.pauses > 0
     }
 
     /// Returns false, and does nothing, unless the queue has a single active consumer.
@@ -273,35 +295,49 @@ impl Consumers {
         }
     }
 
-    /// The consumer whose turn it is, among those with credit. It keeps its turn until it is given something.
+    /// The consumer whose turn it is, among those with credit. It keeps its turn until it is given something. `None`
+    /// also once `slice` is over.
     #[inline]
-    pub(super) fn next(&mut self) -> Option<u32> {
-        for (_, ring) in &mut self.rings {
-            while let Some(&slot) = ring.front() {
-                let consumer = &mut self.all[slot as usize];
-                let may_receive =
-                    self.single.is_none_or(|single| single.active == Some(slot) && single.successor == Some(slot));
-                if may_receive && consumer.has_credit() {
-                    if consumer.has_room() {
-                        return Some(slot);
-                    }
-                    consumer.is_stalled = true;
-                    if !std::mem::replace(&mut consumer.has_mail, true) {
-                        self.with_mail.push(slot);
-                    }
-                }
-                consumer.is_in_ring = false;
-                ring.pop_front();
+    pub(super) fn next(&mut self, slice: Slice) -> Option<u32> {
+        while let Some(ConsumerKey { slot, serial }) = self.ring.front().filter(|_| !slice.is_over()) {
+            turn::spend(1);
+            let Some(consumer) = self.all.get(slot as usize).filter(|consumer| consumer.serial == serial) else {
+                self.ring.pop();
+                continue;
+            };
+            let may_receive =
+                self.single.is_none_or(|single| single.active == Some(slot) && single.successor == Some(slot));
+            if may_receive && consumer.has_credit() && consumer.has_room() {
+                return Some(slot);
+            }
+            if may_receive && consumer.is_within_prefetch() {
+                self.stall(slot);
+            } else {
+                self.skip(slot);
             }
         }
         None
     }
 
     /// Ends the turn of the consumer that [`Self::next`] has just chosen, until it is put back in the ring.
+    #[inline]
     pub(super) fn skip(&mut self, slot: u32) {
-        if let Some((_, ring)) = self.rings.iter_mut().find(|(_, ring)| !ring.is_empty()) {
-            ring.pop_front();
-            self.all[slot as usize].is_in_ring = false;
+        self.ring.pop();
+        self.all[slot as usize].is_in_ring = false;
+    }
+
+    /// Likewise, and has its session resume it when there is room and credit.
+    fn stall(&mut self, slot: u32) {
+        self.skip(slot);
+        self.all[slot as usize].is_stalled = true;
+        self.note_mail(slot);
+    }
+
+    #[inline]
+    fn note_mail(&mut self, slot: u32) {
+        if !std::mem::replace(&mut self.all[slot as usize].has_mail, true) {
+            turn::spend(POSTING_STEPS);
+            self.with_mail.push(slot);
         }
     }
 
@@ -312,7 +348,7 @@ impl Consumers {
         let consumer = &mut self.all[slot as usize];
         let needs_ack = !consumer.spec.no_ack;
         if needs_ack && !consumer.spec.channel.take_credit() {
-            self.skip(slot);
+            self.stall(slot);
             return None;
         }
         consumer.unacked += u32::from(needs_ack);
@@ -329,14 +365,8 @@ impl Consumers {
             consumer.staged.reserve_exact(consumer.last_staged);
         }
         consumer.staged.push(delivery);
-        if !std::mem::replace(&mut consumer.has_mail, true) {
-            self.with_mail.push(slot);
-        }
-        if let Some((_, ring)) = self.rings.iter_mut().find(|(_, ring)| !ring.is_empty())
-            && ring.len() > 1
-        {
-            ring.rotate_left(1);
-        }
+        self.note_mail(slot);
+        self.ring.rotate();
     }
 
     /// Hands what has been staged to the connections: one lock and one wake for each consumer.

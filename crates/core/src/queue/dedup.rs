@@ -6,21 +6,27 @@
 
 use std::collections::HashSet;
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
 
 use leveret_codec::Value;
-use leveret_store::{AtomicSection, Log, Millis, Next, Payload, Position, StoreError, Timestamp};
+use leveret_store::{
+    Account, AtomicSection, Charge, Log, MemoryUse, Millis, Next, Payload, Position, StoreError, Timestamp,
+};
 use sha2::{Digest, Sha256};
 
 use crate::model::effects::Effects;
 use crate::model::publication::{Publication, Sender};
 use crate::model::queue_settings::QueueSettings;
+use crate::turn;
 
 /// The start of a SHA-256. With ten million ids remembered, about one message in 10^22 is mistaken for one of them.
 pub(super) type Fingerprint = [u8; 12];
 
 /// Many small tables, so that growing one never holds the queue for long.
 const SHARDS: usize = 256;
-const FORGOTTEN_AT_ONCE: usize = 32 * 1024;
+const FORGOTTEN_AT_ONCE: usize = 4096;
+/// With the room that its table has to grow.
+const BYTES_PER_ID: usize = 28;
 
 /// Fingerprints are random already.
 #[derive(Default)]
@@ -47,6 +53,8 @@ pub(super) struct Dedup {
     durable_at: Position,
     /// When the oldest entry was made, once that has been looked at.
     oldest: Option<Timestamp>,
+    len: usize,
+    charge: Charge,
 }
 
 fn fingerprints(entry: &Payload) -> &[Fingerprint] {
@@ -58,7 +66,7 @@ fn shard_of(id: &Fingerprint) -> usize {
 }
 
 impl Dedup {
-    pub(super) fn new(log: Log) -> Self {
+    pub(super) fn new(log: Log, account: &Arc<Account>) -> Self {
         Self {
             log,
             shards: vec![HashSet::default(); SHARDS],
@@ -66,20 +74,22 @@ impl Dedup {
             new_transient: Vec::new(),
             durable_at: Position::default(),
             oldest: None,
+            len: 0,
+            charge: account.open(MemoryUse::Deduplication),
         }
     }
 
     pub(super) fn read_recovered(&mut self) -> Result<(), StoreError> {
         self.log.read_recovered(|entry| {
             for id in fingerprints(entry) {
-                self.shards[shard_of(id)].insert(*id);
+                self.len += usize::from(self.shards[shard_of(id)].insert(*id));
             }
         })
     }
 
     /// How many ids are within the window.
     pub(super) fn len(&self) -> usize {
-        self.shards.iter().map(HashSet::len).sum()
+        self.len
     }
 
     /// `None` if the message has no id, or does not come from a publisher.
@@ -92,6 +102,7 @@ impl Dedup {
             return None;
         }
         let message = publication.message.parts();
+        turn::spend(4 + message.properties.len() / 64);
         let mut encoded = Vec::new();
         let (form, id) = match settings.dedup_header.as_ref().map(|header| message.headers().get(header.as_bytes())) {
             None => (TEXT, message.decoded().message_id?),
@@ -116,7 +127,7 @@ impl Dedup {
     }
 
     pub(super) fn remember(&mut self, id: Fingerprint, persists: bool) {
-        self.shards[shard_of(&id)].insert(id);
+        self.len += usize::from(self.shards[shard_of(&id)].insert(id));
         let new_ids = if persists { &mut self.new_persistent } else { &mut self.new_transient };
         new_ids.push(id);
     }
@@ -138,6 +149,7 @@ impl Dedup {
 
     pub(super) fn journal_changes(&mut self, effects: &mut Effects) {
         effects.journal_changes(&mut self.log, false);
+        self.charge.resize(size_of_val(&self.shards[..]) + self.len * BYTES_PER_ID);
         if effects.backpressure.journal {
             self.durable_at = effects.durable_at;
         }
@@ -163,7 +175,8 @@ impl Dedup {
             self.oldest = None;
             for id in fingerprints(&self.log.take(seq, false).payload) {
                 let shard = &mut self.shards[shard_of(id)];
-                shard.remove(id);
+                turn::spend(2);
+                self.len -= usize::from(shard.remove(id));
                 if shard.len() < shard.capacity() / 8 {
                     shard.shrink_to(2 * shard.len());
                 }

@@ -11,7 +11,6 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Arc, Weak};
 
 use leveret_store::{AtomicSection, Backpressure, BodyId, Log, LogId, LogOwner, Next, Payload, Sequence, Timestamp};
-use parking_lot::Mutex;
 
 use crate::model::delay::{due_of, released};
 use crate::model::delay_span::{MOST_INDEXED, Span};
@@ -19,14 +18,16 @@ use crate::model::effects::Effects;
 use crate::model::exchange_spec::ExchangeSpec;
 use crate::model::names::Name;
 use crate::model::publication::Publication;
-use crate::queue::batch_limit::{BatchLimit, CONGESTION_PAUSE};
+use crate::queue::batch_limit::{BatchLength, BatchLimit, CONGESTION_PAUSE};
 use crate::queue::browsable::{Browsable, LogVisitor};
 use crate::runtime::context::Context;
 use crate::runtime::time::{Timer, TimerHandler};
 use crate::runtime::waiters::Waiters;
 use crate::stored::keys::Key;
+use crate::turn;
+use crate::turn::lock::Mutex;
 
-const BATCH_MESSAGES: usize = 4096;
+const BATCH_MESSAGES: usize = 2048;
 
 pub(crate) struct DelayedMessages {
     pub(crate) exchange: Name,
@@ -54,6 +55,7 @@ struct Wheel {
     is_reading_from_disk: bool,
     /// What the last batch has added to the store. No further one is handed out while the disk is behind with it.
     backpressure: Backpressure,
+    batch_length: BatchLength,
     browsers: Waiters,
 }
 
@@ -90,6 +92,7 @@ impl DelayedMessages {
                 timer: Timer::new(&context.timers, timer_handler(this.clone())),
                 is_reading_from_disk: false,
                 backpressure: Backpressure::default(),
+                batch_length: BatchLength::default(),
                 browsers: Waiters::default(),
             };
             Self {
@@ -142,6 +145,7 @@ impl DelayedMessages {
     fn add(&self, wheel: &mut Wheel, messages: impl Iterator<Item = (Span, Payload, Option<BodyId>)>) -> Effects {
         let mut touched = Vec::new();
         for (span, payload, body) in messages {
+            turn::spend(4);
             wheel.buckets.entry(span).or_insert_with(|| self.create_bucket(span)).push(payload, body);
             if touched.last() != Some(&span) {
                 touched.push(span);
@@ -193,11 +197,15 @@ impl DelayedMessages {
         Some(DueBatch { messages: wheel.take_due(now), effects })
     }
 
-    /// Call this in the atomic section in which the batch was given to its queues, with what that has added to.
-    pub(crate) fn finish_due(&self, batch: &DueBatch, backpressure: Backpressure, now: Timestamp) {
+    /// Call this in the atomic section in which the first `moved` of the batch were given to their queues, with what
+    /// that has added to.
+    pub(crate) fn finish_due(&self, batch: &DueBatch, moved: usize, backpressure: Backpressure, now: Timestamp) {
         let mut slot = self.wheel.lock();
         let Some(wheel) = slot.as_mut() else { return };
-        for of_one_bucket in batch.messages.chunk_by(|(first, _), (second, _)| first.bucket == second.bucket) {
+        let (done, left) = batch.messages.split_at(moved);
+        wheel.index.extend(left.iter().map(|(indexed, _)| Reverse(*indexed)));
+        wheel.batch_length.note_moved(moved, batch.messages.len());
+        for of_one_bucket in done.chunk_by(|(first, _), (second, _)| first.bucket == second.bucket) {
             let log = wheel.buckets.get_mut(&of_one_bucket[0].0.bucket).expect("a bucket with indexed messages stays");
             for (indexed, _) in of_one_bucket {
                 log.settle(indexed.seq);
@@ -280,7 +288,7 @@ impl Wheel {
     fn take_due(&mut self, now: Timestamp) -> Vec<(Indexed, Payload)> {
         let first_unopened = self.unopened().next();
         let mut due = Vec::new();
-        let mut limit = BatchLimit::of_messages(BATCH_MESSAGES);
+        let mut limit = self.batch_length.limit(BATCH_MESSAGES);
         while let Some(&Reverse(first)) = self.index.peek()
             && first.due <= now
             && first_unopened.is_none_or(|unopened| unopened.comes_after(first.due))

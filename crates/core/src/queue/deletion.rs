@@ -4,7 +4,9 @@ use leveret_codec::Exception;
 use leveret_store::{Log, Timestamp};
 
 use crate::model::names::{Resource, refusal};
+use crate::queue::consumers::Consumers;
 use crate::queue::state::QueueState;
+use crate::turn;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DeleteCondition {
@@ -18,12 +20,33 @@ pub(crate) enum DeleteCondition {
     Abandoned,
 }
 
-/// What a queue held when it was closed.
-pub(crate) struct ClosedQueue {
+/// How many messages a queue held when it was closed.
+#[derive(Clone, Copy)]
+pub(crate) struct Destroyed {
     pub(crate) ready: u64,
     /// With the messages that were unacknowledged, or waiting for something.
     pub(crate) all: u64,
-    pub(crate) logs: Vec<Log>,
+}
+
+/// What is left of a queue, or of an exchange that delays messages.
+#[derive(Default)]
+pub(crate) struct Remains {
+    pub(super) consumers: Consumers,
+    pub(super) logs: Vec<Log>,
+}
+
+impl Remains {
+    pub(crate) fn of_log(log: Log) -> Self {
+        Self { logs: vec![log], ..Self::default() }
+    }
+
+    /// Call this once the definition has been removed, and with no lock held, because it can take long.
+    pub(crate) fn dispose(self) {
+        for log in self.logs {
+            turn::spend_on(log.len_in_memory(), || log.destroy());
+        }
+        self.consumers.cancel_all();
+    }
 }
 
 impl DeleteCondition {

@@ -16,6 +16,7 @@ pub mod diagnosis;
 pub(crate) mod forecast;
 pub(crate) mod hand_over;
 pub mod report;
+mod ring;
 mod state;
 mod stream;
 pub(crate) mod subscription;
@@ -28,8 +29,8 @@ use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use leveret_codec::Exception;
-use leveret_store::{AtomicSection, Log, LogId, LogOwner, StoreError, Timestamp};
-use parking_lot::{Mutex, RwLock};
+use leveret_store::{AtomicSection, Log, LogId, LogOwner, MemoryUse, Purged, StoreError, Timestamp};
+use parking_lot::RwLock;
 
 use crate::model::argument_history::ArgumentHistory;
 use crate::model::arguments::Arguments;
@@ -44,7 +45,7 @@ use crate::model::queue_spec::{QueueRecord, QueueSpec};
 use crate::model::queue_type::QueueType;
 use crate::queue::browsable::{Browsable, LogVisitor};
 use crate::queue::consumers::{ConsumerKey, ConsumerSpec, Settled};
-use crate::queue::deletion::{ClosedQueue, DeleteCondition};
+use crate::queue::deletion::{DeleteCondition, Destroyed, Remains};
 use crate::queue::state::{Getter, QueueState};
 use crate::queue::subscription::{NewConsumer, Subscription};
 use crate::queue::work::dead_letters::{DeadLetterBatch, MovedDeadLetters};
@@ -52,6 +53,11 @@ use crate::runtime::client::ClientId;
 use crate::runtime::context::Context;
 use crate::runtime::drops::Drops;
 use crate::runtime::time::{Timer, TimerHandler};
+use crate::turn::lock::Mutex;
+use crate::turn::{self, Slice};
+
+/// More settlements than this are cut up, so that the lock is not held for long.
+const SETTLEMENTS_AT_ONCE: usize = 2048;
 
 /// A queue of any type. Once it is deleted, it takes nothing and has nothing to report.
 pub struct Queue {
@@ -85,6 +91,12 @@ pub struct QueueCounts {
 }
 
 impl Queue {
+    /// About what an empty queue takes, with its place in its vhost.
+    pub(crate) fn memory_bytes(record: &QueueRecord) -> usize {
+        let logs = record.message_logs().count() * size_of::<Log>();
+        size_of::<Self>() + logs + 512 + 2 * record.spec.name.len() + record.spec.arguments.size()
+    }
+
     /// `timer_handler` makes what the queue's timer calls, which is to fetch its dead letters and call
     /// [`Self::handle_timer`].
     pub(crate) fn open(
@@ -186,6 +198,8 @@ impl Queue {
     fn change<T>(&self, now: Timestamp, change: impl FnOnce(&mut QueueState) -> T) -> Option<(T, Effects)> {
         let mut slot = self.state.lock();
         let state = slot.as_mut()?;
+        turn::spend(8);
+        state.base.slice = Slice::of_turn();
         let value = change(state);
         Some((value, self.finish_change(state, now)))
     }
@@ -240,9 +254,25 @@ impl Queue {
 
     /// Dead letters that result stay in the queue until they are fetched.
     #[inline]
-    pub(crate) fn settle(&self, settled: impl Iterator<Item = Settled>, now: Timestamp) -> Effects {
-        let changed = self.change(now, |state| settled.for_each(|settled| state.settle(settled, now)));
-        changed.map(|((), effects)| effects).unwrap_or_default()
+    pub(crate) fn settle(&self, mut settled: impl ExactSizeIterator<Item = Settled>, now: Timestamp) -> Effects {
+        let mut effects = Effects::default();
+        let mut is_pausing = false;
+        while let Some(((), of_slice)) = self.change(now, |state| {
+            settled.by_ref().take(SETTLEMENTS_AT_ONCE).for_each(|settled| state.settle(settled, now));
+            // Newer messages must not overtake those that are still to be requeued.
+            match (is_pausing, settled.len() > 0) {
+                (false, true) => state.base.consumers.pause_deliveries(),
+                (true, false) => state.base.consumers.resume_deliveries(),
+                _ => {}
+            }
+            is_pausing = settled.len() > 0;
+        }) {
+            effects |= of_slice;
+            if !is_pausing {
+                break;
+            }
+        }
+        effects
     }
 
     /// The next message, with how many are left. If that has to wait for the disk, `waker` is woken to try again.
@@ -258,8 +288,9 @@ impl Queue {
     }
 
     pub(crate) fn subscribe(&self, spec: ConsumerSpec, now: Timestamp) -> Result<Subscription, Exception> {
+        let charge = self.context.charge(MemoryUse::Connections, spec.memory_bytes())?;
         let consumer = NewConsumer::check(spec, self.queue_type(), self.resource())?;
-        let mut subscription = self.request(now, |state| state.subscribe(consumer, self.resource(), now))?;
+        let mut subscription = self.request(now, |state| state.subscribe(consumer, charge, self.resource(), now))?;
         subscription.timeout = subscription.timeout.or(self.context.config.consumer_timeout);
         Ok(subscription)
     }
@@ -281,6 +312,7 @@ impl Queue {
     pub(crate) fn redeclare(&self, now: Timestamp) -> Option<QueueCounts> {
         let mut slot = self.state.lock();
         let state = slot.as_mut()?;
+        state.base.slice = Slice::of_turn();
         state.note_use(now);
         self.finish_change(state, now);
         Some(QueueCounts { messages: state.ready().count, consumers: state.base.consumers.len() })
@@ -289,8 +321,13 @@ impl Queue {
     /// Returns how many messages it removed.
     pub(crate) fn purge(&self, now: Timestamp) -> Result<Done<u64>, Exception> {
         // There is one record for each priority, and a crash must not keep only some.
-        let _atomic = self.context.store.atomic_section();
-        self.request(now, |state| Ok(state.work_for("queue.purge", self.resource())?.0.purge()))
+        let section = self.context.store.atomic_section();
+        let (count, purged) =
+            self.request(now, |state| Ok(state.work_for("queue.purge", self.resource())?.0.purge()))?;
+        drop(section);
+        let durable_at = purged.iter().map(|purged| purged.durable_at).max().unwrap_or_default();
+        turn::spend_on(purged.iter().map(Purged::len_in_memory).sum(), || drop(purged));
+        Ok(Done { value: count, durable_at })
     }
 
     /// Changes the policies, and with them the arguments if some are given, which have been validated. Returns whether
@@ -317,6 +354,27 @@ impl Queue {
         changed.is_some_and(|(has_changed, _)| has_changed)
     }
 
+    /// The policies that apply to it now.
+    pub(crate) fn policies(&self) -> Option<AppliedPolicies> {
+        self.read(|state| state.policies.clone())
+    }
+
+    /// What to store before `policies` are, if they shorten the time to live and the backlog is to keep the old one.
+    pub(crate) fn record_sparing_backlog(&self, policies: &AppliedPolicies, now: Timestamp) -> Option<QueueRecord> {
+        let settings = QueueSettings::resolve(self.queue_type(), &self.arguments(), policies);
+        let earlier_ttls = self.read(|state| state.work()?.earlier_ttls_under(&state.base, &settings, now))??;
+        Some(QueueRecord { earlier_ttls, ..self.to_record() })
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.read(|_| ()).is_none()
+    }
+
+    /// No other queue has had it since the broker started, and no other stored one ever.
+    pub(crate) fn id(&self) -> LogId {
+        LogId(self.record.logs.start)
+    }
+
     /// Reads the ids that deduplication remembered before a restart.
     pub(crate) fn load_dedup_ids(&self) -> Result<(), StoreError> {
         self.state.lock().as_mut().map_or(Ok(()), QueueState::load_dedup_ids)
@@ -326,6 +384,11 @@ impl Queue {
     #[inline]
     pub(crate) fn has_dead_letters(&self) -> bool {
         self.has_dead_letters.load(Relaxed)
+    }
+
+    /// Whether so many wait that more would soon have no room.
+    pub(crate) fn has_many_dead_letters(&self) -> bool {
+        self.read(|state| state.work().is_some_and(|work| work.messages.dead_letters.is_half_full())).unwrap_or(false)
     }
 
     /// The next dead letters, unless someone else is moving some. They stay in the queue, and no more are handed out,
@@ -346,8 +409,8 @@ impl Queue {
         self.change(now, |state| state.handle_timer(now)).is_some_and(|(has_expired, _)| has_expired)
     }
 
-    /// Stops the queue if `condition` holds. The caller removes its definition, and then destroys the logs.
-    pub(crate) fn close(&self, condition: DeleteCondition, now: Timestamp) -> Result<ClosedQueue, Exception> {
+    /// Stops the queue if `condition` holds. The caller removes its definition, and then disposes of what is left.
+    pub(crate) fn close(&self, condition: DeleteCondition, now: Timestamp) -> Result<(Destroyed, Remains), Exception> {
         let mut slot = self.state.lock();
         let state = slot.as_ref().ok_or_else(|| self.resource().not_found())?;
         condition.check(state, self.resource(), now)?;
@@ -360,6 +423,7 @@ impl LogOwner for Queue {
     fn with_log(&self, id: LogId, visit: &mut dyn FnMut(&mut Log)) {
         let mut slot = self.state.lock();
         let Some(state) = slot.as_mut() else { return };
+        state.base.slice = Slice::usual();
         if let Some(log) = state.log_mut(&self.record, id) {
             visit(log);
         }

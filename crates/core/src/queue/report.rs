@@ -162,7 +162,7 @@ impl QueueDetails {
 impl QuorumReady {
     /// `None` under order per key, which also sets messages aside that have never been out.
     fn of(messages: &Messages) -> Option<Self> {
-        let returned = |log: &Log| log.aside().len() as u64;
+        let returned = Log::returned_count;
         let mut fresh = messages.logs.iter().map(|log| log.ready().count.saturating_sub(returned(log)));
         let counts =
             Self { returned: messages.logs.iter().map(returned).sum(), normal: fresh.next()?, high: fresh.next()? };

@@ -6,7 +6,7 @@ use std::sync::Weak;
 use std::task::{Poll, Waker};
 
 use leveret_codec::{Exception, ReplyCode};
-use leveret_store::{AtomicSection, Log, LogId, LogOwner, Position, Store, StoreError, Tally, Timestamp};
+use leveret_store::{AtomicSection, Charge, Log, LogId, LogOwner, Position, Store, StoreError, Tally, Timestamp};
 
 use crate::model::delivery::{ConsumerId, Delivery, Settlement};
 use crate::model::effects::Effects;
@@ -21,7 +21,7 @@ use crate::queue::base::{LogOpener, QueueBase};
 use crate::queue::browsable::LogVisitor;
 use crate::queue::consumers::{ConsumerKey, Consumers, Settled};
 use crate::queue::dedup::Dedup;
-use crate::queue::deletion::ClosedQueue;
+use crate::queue::deletion::{Destroyed, Remains};
 use crate::queue::stream::Stream;
 use crate::queue::subscription::{NewConsumer, Subscription};
 use crate::queue::work::WorkQueue;
@@ -30,6 +30,7 @@ use crate::runtime::counters::QueueCounters;
 use crate::runtime::drops::DropReason;
 use crate::runtime::time::Timer;
 use crate::runtime::waiters::Waiters;
+use crate::turn::Slice;
 
 // A box would cost the commonest variant a cache miss for each change.
 #[allow(clippy::large_enum_variant)]
@@ -82,6 +83,8 @@ impl QueueState {
             counters: QueueCounters::default(),
             drops: home.drops.clone(),
             deaths: home.context.deaths.clone(),
+            account: home.context.store.account().clone(),
+            slice: Slice::of_turn(),
         };
         let mut state = Self {
             base,
@@ -110,7 +113,7 @@ impl QueueState {
     fn open_dedup_if_needed(&mut self) {
         let is_needed = || self.base.settings.dedup_window.is_some() || self.logs.store.has_recovered(self.dedup_log);
         if self.dedup.is_none() && is_needed() {
-            self.dedup = Some(Box::new(Dedup::new(self.logs.open(self.dedup_log))));
+            self.dedup = Some(Box::new(Dedup::new(self.logs.open(self.dedup_log), &self.base.account)));
         }
     }
 
@@ -171,7 +174,7 @@ impl QueueState {
             Variant::Stream(_) => Position::default(),
         };
         self.base.consumers.post(may_send_at);
-        self.timer.fire_by(deadline);
+        self.timer.fire_by(if self.base.slice.is_over() { now } else { deadline });
         effects
     }
 
@@ -190,6 +193,7 @@ impl QueueState {
             dedup.forget_old(&base.settings, now);
         }
         for index in indices {
+            base.note_request();
             let publication = &mut batch[index];
             let persists = record.persists(&publication.message);
             let mut id = None;
@@ -222,6 +226,7 @@ impl QueueState {
     /// On a stream, a settlement only gives credit.
     #[inline]
     pub(super) fn settle(&mut self, settled: Settled, now: Timestamp) {
+        self.base.note_request();
         if let Some(consumer) = settled.consumer {
             self.base.consumers.resume(consumer, 1);
         }
@@ -253,20 +258,21 @@ impl QueueState {
     pub(super) fn subscribe(
         &mut self,
         consumer: NewConsumer,
+        charge: Charge,
         queue: Resource<'_>,
         now: Timestamp,
     ) -> Result<Subscription, Exception> {
         let NewConsumer { spec, priority, timeout } = consumer;
         let QueueBase { consumers, settings, .. } = &mut self.base;
-        let is_taken = consumers.iter().next().is_some_and(|(first, _)| first.spec.exclusive || spec.exclusive);
+        let is_taken = consumers.has_exclusive() || spec.exclusive && !consumers.is_empty();
         if is_taken || spec.exclusive && settings.single_active_consumer {
             return Err(ReplyCode::AccessRefused.because(format!("{queue} in exclusive use")));
         }
         let key = match &mut self.variant {
-            Variant::Work(_) => consumers.add(spec, priority),
+            Variant::Work(_) => consumers.add(spec, priority, charge),
             Variant::Stream(stream) => {
                 let reader = stream.new_reader(&spec.arguments, queue, now)?;
-                let key = consumers.add(spec, priority);
+                let key = consumers.add(spec, priority, charge);
                 stream.add_reader(key, reader);
                 key
             }
@@ -341,7 +347,7 @@ impl QueueState {
     pub(super) fn note_read_from_disk(&mut self) {
         match &mut self.variant {
             Variant::Work(work) => work.messages.dead_letters.note_read_from_disk(),
-            Variant::Stream(stream) => stream.wake_readers(&mut self.base.consumers),
+            Variant::Stream(stream) => stream.note_read_from_disk(&mut self.base.consumers),
         }
     }
 
@@ -356,15 +362,13 @@ impl QueueState {
         }
     }
 
-    pub(super) fn close(mut self) -> ClosedQueue {
-        self.base.consumers.cancel_all();
-        let ready = self.ready().count;
-        let all = self.message_count();
+    pub(super) fn close(self) -> (Destroyed, Remains) {
+        let destroyed = Destroyed { ready: self.ready().count, all: self.message_count() };
         let mut logs = match self.variant {
             Variant::Work(work) => work.messages.into_logs(),
             Variant::Stream(stream) => vec![stream.log],
         };
         logs.extend(self.dedup.map(|dedup| dedup.log));
-        ClosedQueue { ready, all, logs }
+        (destroyed, Remains { consumers: self.base.consumers, logs })
     }
 }

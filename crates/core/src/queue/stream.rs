@@ -1,8 +1,9 @@
 //! A stream: one log that consumers read with cursors, and that retention trims. An offset is a sequence number.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::task::Waker;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use leveret_codec::{Exception, Value};
 use leveret_store::{Log, LogId, Millis, Next, Position, Scanned, Scanner, Sequence, Store, Timestamp};
 
@@ -16,6 +17,7 @@ use crate::model::queue_spec::QueueRecord;
 use crate::queue::base::{LogOpener, QueueBase};
 use crate::queue::consumers::{Claim, ConsumerKey, Consumers};
 use crate::queue::unsynced::{Journalled, Unsynced};
+use crate::turn::{self, Slice};
 
 /// The arguments that only a stream's consumers have.
 pub(super) const READER_KEYS: [&str; 3] = [OFFSET, FILTER, MATCH_UNFILTERED];
@@ -28,9 +30,15 @@ const RETENTION_CHECK: Millis = Millis::new(60_000);
 pub(super) struct Stream {
     pub(super) log: Log,
     /// By consumer slot.
-    readers: HashMap<u32, Reader>,
-    /// The slots of the readers that are waiting for a sync or a read.
-    waiting: Vec<u32>,
+    readers: HashMap<u32, (ConsumerKey, Reader)>,
+    /// The readers that have read all that is synced.
+    at_end: BTreeSet<ConsumerKey>,
+    /// Those of them that there is news for, and that are still to be told.
+    to_wake: VecDeque<ConsumerKey>,
+    /// The readers that wait for the disk, in the order in which they asked.
+    loading: VecDeque<ConsumerKey>,
+    /// Those whose read has finished during this change.
+    loaded: Vec<u32>,
     /// Readers see only what is synced, or after a crash an offset could name another message.
     unsynced: Unsynced,
     /// Where the offset `last` starts.
@@ -40,6 +48,8 @@ pub(super) struct Stream {
 
 /// One consumer's cursor.
 pub(super) struct Reader {
+    /// Whether it is in [`Stream::loading`].
+    is_loading: bool,
     scanner: Scanner,
     /// It skips messages until the first that arrived at or after this.
     since: Timestamp,
@@ -48,7 +58,7 @@ pub(super) struct Reader {
 
 /// Lets through the messages whose header `x-stream-filter-value` has one of these values.
 struct ValueFilter {
-    values: Vec<Box<[u8]>>,
+    values: HashSet<Box<[u8]>>,
     matches_unfiltered: bool,
 }
 
@@ -60,7 +70,7 @@ impl ValueFilter {
         let values = match arguments.get(FILTER) {
             None => return Ok(None),
             Some(array @ Value::Array(_)) => array.elements().map(|value| value.as_string().map(Box::from)).collect(),
-            Some(value) => value.as_string().map(|value| vec![value.into()]),
+            Some(value) => value.as_string().map(|value| HashSet::from_iter([value.into()])),
         };
         let values =
             values.ok_or_else(|| stream.invalid_argument(FILTER, "\"expected a string or an array of strings\""))?;
@@ -68,8 +78,9 @@ impl ValueFilter {
     }
 
     fn matches(&self, message: &MessageParts<'_>) -> bool {
+        turn::spend(1 + message.properties.len() / 64);
         let value = message.headers().get(b"x-stream-filter-value").and_then(Value::as_string);
-        value.map_or(self.matches_unfiltered, |value| self.values.iter().any(|wanted| **wanted == *value))
+        value.map_or(self.matches_unfiltered, |value| self.values.contains(value))
     }
 }
 
@@ -79,7 +90,10 @@ impl Stream {
         let log = logs.open(LogId(record.logs.start));
         let mut stream = Self {
             readers: HashMap::default(),
-            waiting: Vec::new(),
+            at_end: BTreeSet::new(),
+            to_wake: VecDeque::new(),
+            loading: VecDeque::new(),
+            loaded: Vec::new(),
             unsynced: Unsynced::new(log.next_seq()),
             last_batch_start: Sequence::new(log.next_seq().get().saturating_sub(1)),
             on_sync,
@@ -116,22 +130,41 @@ impl Stream {
                 }
             },
         };
-        Ok(Reader { scanner: Scanner::at(seq), since, filter: ValueFilter::parse(arguments, stream)? })
+        Ok(Reader {
+            is_loading: false,
+            scanner: Scanner::at(seq),
+            since,
+            filter: ValueFilter::parse(arguments, stream)?,
+        })
     }
 
     pub(super) fn add_reader(&mut self, consumer: ConsumerKey, reader: Reader) {
-        self.readers.insert(consumer.slot, reader);
+        self.readers.insert(consumer.slot, (consumer, reader));
     }
 
     pub(super) fn remove_reader(&mut self, consumer: ConsumerKey) {
         self.readers.remove(&consumer.slot);
-        self.waiting.retain(|slot| *slot != consumer.slot);
+        self.at_end.remove(&consumer);
     }
 
-    /// Gives the readers that were waiting for the disk another turn.
-    pub(super) fn wake_readers(&mut self, consumers: &mut Consumers) {
-        for slot in self.waiting.drain(..) {
-            consumers.enter_ring(slot);
+    /// Gives the reader whose read has finished another turn. The store visits once for each.
+    pub(super) fn note_read_from_disk(&mut self, consumers: &mut Consumers) {
+        // It is nearly always the first. Only the read of a large message can be overtaken.
+        let mut still_loading = Vec::new();
+        while let Some(key) = self.loading.pop_front() {
+            let Some((_, reader)) = self.readers.get_mut(&key.slot).filter(|(current, _)| *current == key) else {
+                continue;
+            };
+            if !reader.scanner.is_loading() {
+                reader.is_loading = false;
+                self.loaded.push(key.slot);
+                consumers.resume(key, 0);
+                break;
+            }
+            still_loading.push(key);
+        }
+        for key in still_loading.into_iter().rev() {
+            self.loading.push_front(key);
         }
     }
 
@@ -150,9 +183,20 @@ impl Stream {
         let end_before = self.unsynced.synced_end();
         self.unsynced.note_sync(store.synced());
         if self.unsynced.synced_end() > end_before {
-            self.wake_readers(&mut base.consumers);
+            self.to_wake.extend(std::mem::take(&mut self.at_end));
         }
-        base.counters.delivered += self.dispatch(&mut base.consumers);
+        while !base.slice.is_over()
+            && let Some(reader) = self.to_wake.pop_front()
+        {
+            turn::spend(1);
+            base.consumers.resume(reader, 0);
+        }
+        base.counters.delivered += self.dispatch(&mut base.consumers, base.slice);
+        for slot in self.loaded.drain(..) {
+            if let Some((_, reader)) = self.readers.get_mut(&slot) {
+                reader.scanner.pause(&self.log);
+            }
+        }
         deadline
     }
 
@@ -169,17 +213,19 @@ impl Stream {
     }
 
     /// Returns how many messages were delivered.
-    fn dispatch(&mut self, consumers: &mut Consumers) -> u64 {
+    fn dispatch(&mut self, consumers: &mut Consumers, slice: Slice) -> u64 {
         let synced_end = self.unsynced.synced_end();
         let mut delivered = 0;
-        while let Some(slot) = consumers.next() {
-            let reader = self.readers.get_mut(&slot).expect("each consumer has a reader");
+        while let Some(slot) = consumers.next(slice) {
+            let (key, reader) = self.readers.get_mut(&slot).expect("each consumer has a reader");
             let (seq, payload) = match self.log.scan(&mut reader.scanner) {
                 Next::Ready(Scanned { seq, payload, .. }) if seq < synced_end => (seq, payload),
-                _ => {
+                next => {
                     consumers.skip(slot);
-                    if !self.waiting.ends_with(&[slot]) {
-                        self.waiting.push(slot);
+                    if !matches!(next, Next::Loading) {
+                        self.at_end.insert(*key);
+                    } else if !std::mem::replace(&mut reader.is_loading, true) {
+                        self.loading.push_back(*key);
                     }
                     continue;
                 }
@@ -204,14 +250,10 @@ impl Stream {
                     None => next = seq,
                 }
             }
-            reader.scanner.seq = next;
+            reader.scanner.move_to(next);
             if !is_early {
                 reader.since = Timestamp::EPOCH;
             }
-        }
-        if self.waiting.len() > 2 * self.readers.len() {
-            self.waiting.sort_unstable();
-            self.waiting.dedup();
         }
         delivered
     }

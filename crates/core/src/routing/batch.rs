@@ -16,6 +16,7 @@ use crate::routing::plan::{Recipient, RoutingPlan};
 use crate::routing::reply::ReplyTargets;
 use crate::routing::router::{Style, Target};
 use crate::routing::walk::{FilteredRoute, Observer, Walk};
+use crate::turn::{self, Slice};
 
 /// Where messages that the broker itself publishes enter the exchanges.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +62,8 @@ struct Options {
 }
 
 impl BatchRouter<'_> {
-    /// Routes a client's messages, up to the first that is refused.
+    /// Routes a client's messages, up to the first that is refused. Returns how many, which is at least one. It stops
+    /// early when the turn is spent or the plan is full.
     ///
     /// `admit` is asked about each series of messages to one exchange, before its existence matters. It returns a check
     /// for each routing key, which only topic exchanges apply.
@@ -71,12 +73,13 @@ impl BatchRouter<'_> {
         batch: &mut [Publication],
         can_nack: bool,
         admit: impl Fn(&str) -> Result<Option<Check>, Exception>,
-    ) -> Result<(), RoutingError> {
+    ) -> Result<usize, RoutingError> {
         let options = Options { skips_cycles: false, can_nack };
         let graph = self.graph;
         with_scratch(graph, |scratch| {
             let mut index = 0;
-            while let Some(first) = batch.get(index) {
+            let has_room = |plan: &RoutingPlan, index| index == 0 || !(plan.is_full() || turn::is_spent());
+            while let Some(first) = batch.get(index).filter(|_| has_room(self.plan, index)) {
                 let start = index;
                 let refuse_first = |exception| RoutingError { index: start, exception };
                 let name = String::from_utf8_lossy(first.message.parts().exchange);
@@ -84,7 +87,9 @@ impl BatchRouter<'_> {
                 let (slot, exchange) = graph.exchange_for_publishers(&name).map_err(refuse_first)?;
                 let check = check.filter(|_| exchange.router.style() == Style::Topic);
                 let copies_before = self.plan.copy_count();
-                while let Some(publication) = batch.get_mut(index) {
+                while let Some(publication) =
+                    batch.get_mut(index).filter(|_| index == start || has_room(self.plan, index))
+                {
                     let parts = publication.message.parts();
                     if index > start && parts.exchange != exchange.spec.name.as_bytes() {
                         break;
@@ -99,22 +104,28 @@ impl BatchRouter<'_> {
                 exchange.published_in.fetch_add((index - start) as u64, Relaxed);
                 exchange.published_out.fetch_add(self.plan.copy_count() - copies_before, Relaxed);
             }
-            Ok(())
+            Ok(index)
         })
     }
 
-    /// Routes the broker's own messages. One whose exchange is missing stays unrouted.
-    pub(crate) fn route_internal(mut self, batch: &mut [Publication], entry: EntryPoint<'_>) {
+    /// Routes the broker's own messages. One whose exchange is missing stays unrouted. Returns how many it has
+    /// got to, which is at least one.
+    pub(crate) fn route_internal(mut self, batch: &mut [Publication], entry: EntryPoint<'_>) -> usize {
+        let slice = Slice::usual();
         let options = Options { skips_cycles: entry == EntryPoint::DeadLetter, can_nack: false };
         with_scratch(self.graph, |scratch| {
             for (index, publication) in batch.iter_mut().enumerate() {
+                if self.plan.is_full() || slice.is_over() {
+                    return index;
+                }
                 let parts = publication.message.parts();
                 let name = if let EntryPoint::Released(name) = entry { name.as_bytes() } else { parts.exchange };
                 if let Some(slot) = self.graph.exchanges.slot(name) {
                     self.route_one(scratch, slot, &parts, index, options).record(publication);
                 }
             }
-        });
+            batch.len()
+        })
     }
 
     /// Adds the message to the plan once for each recipient that it reaches.
@@ -168,12 +179,8 @@ struct Routed {
 impl Routed {
     #[inline]
     fn record(self, publication: &mut Publication) {
-        // An undecided message is not known to be unroutable, so it is nacked and not returned.
-        publication.is_routed = self.copies > 0 || self.is_undecided;
-        publication.copies = self.copies;
+        publication.note_routing(self.copies, self.is_undecided);
         publication.is_looping = self.is_looping;
-        publication.is_undecided = self.is_undecided;
-        publication.is_refused |= self.is_undecided;
     }
 }
 

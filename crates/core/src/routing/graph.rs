@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use leveret_codec::Exception;
+use leveret_store::{Account, Charge};
 use slab::Slab;
 
 use crate::model::binding::Binding;
@@ -16,15 +17,29 @@ use crate::queue::Queue;
 use crate::queue::delayed::DelayedMessages;
 use crate::routing::router::{Route, Router, Target};
 use crate::runtime::totals::Counted;
+use crate::turn;
 
-#[derive(Default)]
 pub(crate) struct Graph {
     pub(crate) vhost: Name,
+    pub(crate) account: Arc<Account>,
     pub(crate) exchanges: Registry<Exchange>,
     pub(crate) queues: Registry<QueueNode>,
 }
 
 impl Graph {
+    pub(crate) fn new(vhost: Name, account: Arc<Account>) -> Self {
+        Self { vhost, account, exchanges: Registry::default(), queues: Registry::default() }
+    }
+
+    /// Whether the target has been deleted, and only waits for its bindings to go.
+    #[inline]
+    pub(crate) fn is_retired(&self, target: Target) -> bool {
+        match target.kind {
+            Kind::Queue => self.queues.is_retired(target.slot),
+            Kind::Exchange => self.exchanges.is_retired(target.slot),
+        }
+    }
+
     pub(crate) fn target(&self, kind: Kind, name: &str) -> Option<Target> {
         let slot = match kind {
             Kind::Queue => self.queues.slot(name.as_bytes()),
@@ -53,10 +68,15 @@ pub(crate) struct Exchange {
     pub(crate) incoming: BTreeSet<Arc<Binding>>,
     pub(crate) published_in: AtomicU64,
     pub(crate) published_out: AtomicU64,
-    pub(crate) _counted: Counted,
+    pub(crate) _footprint: Footprint,
 }
 
 impl Exchange {
+    /// About what one takes that has no bindings.
+    pub(crate) fn memory_bytes(spec: &ExchangeSpec) -> usize {
+        2 * size_of::<Self>() + 512 + 2 * spec.name.len() + spec.arguments.size()
+    }
+
     pub(crate) fn delayed_count(&self) -> u64 {
         self.delays.as_ref().map_or(0, |delays| delays.len())
     }
@@ -72,18 +92,34 @@ impl Exchange {
 pub(crate) struct QueueNode {
     pub(crate) queue: Arc<Queue>,
     pub(crate) incoming: BTreeSet<Arc<Binding>>,
+    pub(crate) _footprint: Footprint,
+}
+
+/// What a queue or an exchange takes of the broker's limits.
+pub(crate) struct Footprint {
     pub(crate) _counted: Counted,
+    pub(crate) _charge: Charge,
 }
 
 /// Things by name, and by a slot number that routing can use as an index.
+///
+/// One that is deleted is *retired* first: it cannot be found any more, but keeps its slot and its name until no route
+/// refers to it.
 pub(crate) struct Registry<T> {
     pub(crate) slots: Slab<T>,
     names: HashMap<Box<[u8]>, u32>,
+    retired_names: HashMap<Box<[u8]>, u32>,
+    retired_slots: HashSet<u32>,
 }
 
 impl<T> Default for Registry<T> {
     fn default() -> Self {
-        Self { slots: Slab::new(), names: HashMap::default() }
+        Self {
+            slots: Slab::new(),
+            names: HashMap::default(),
+            retired_names: HashMap::default(),
+            retired_slots: HashSet::default(),
+        }
     }
 }
 
@@ -97,21 +133,45 @@ impl<T> Registry<T> {
         self.slot(name.as_bytes()).map(|slot| &self.slots[slot as usize])
     }
 
-    pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut T> {
-        self.slot(name.as_bytes()).map(|slot| &mut self.slots[slot as usize])
+    pub(crate) fn len(&self) -> usize {
+        self.names.len()
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
-        self.slots.iter().map(|(_, value)| value)
+        let live = self.slots.iter().filter(|(slot, _)| !self.is_retired(*slot as u32));
+        live.map(|(_, value)| value).inspect(|_| turn::spend(1))
     }
 
+    /// The name must not be in use, nor retired.
     pub(crate) fn insert(&mut self, name: &str, value: T) {
+        turn::make_room(self.slots.len(), self.slots.capacity(), || self.slots.reserve(1));
+        turn::make_room(self.names.len(), self.names.capacity(), || self.names.reserve(1));
         let slot = self.slots.insert(value) as u32;
         self.names.insert(name.as_bytes().into(), slot);
-        debug_assert_eq!(self.names.len(), self.slots.len(), "each slot has a name of its own");
+        debug_assert_eq!(self.names.len() + self.retired_names.len(), self.slots.len(), "each slot has its own name");
     }
 
-    pub(crate) fn remove(&mut self, name: &str) -> Option<T> {
-        self.names.remove(name.as_bytes()).map(|slot| self.slots.remove(slot as usize))
+    /// Returns its slot.
+    pub(crate) fn retire(&mut self, name: &str) -> Option<u32> {
+        let (name, slot) = self.names.remove_entry(name.as_bytes())?;
+        self.retired_names.insert(name, slot);
+        self.retired_slots.insert(slot);
+        Some(slot)
+    }
+
+    #[inline]
+    pub(crate) fn is_retired(&self, slot: u32) -> bool {
+        !self.retired_slots.is_empty() && self.retired_slots.contains(&slot)
+    }
+
+    pub(crate) fn retired_slot(&self, name: &str) -> Option<u32> {
+        self.retired_names.get(name.as_bytes()).copied()
+    }
+
+    pub(crate) fn remove_retired(&mut self, name: &str) {
+        if let Some(slot) = self.retired_names.remove(name.as_bytes()) {
+            self.retired_slots.remove(&slot);
+            self.slots.remove(slot as usize);
+        }
     }
 }

@@ -4,15 +4,17 @@
 //! and adding or removing a binding moves no value between the others.
 
 use leveret_codec::{Exception, Value};
+use leveret_store::Keyed;
 
 use crate::model::arguments::Arguments;
 use crate::model::message::MessageParts;
 use crate::model::names::{Resource, refusal};
-use crate::routing::router::{Route, remove_from};
+use crate::routing::list::RouteList;
+use crate::routing::router::Route;
 
 pub(crate) struct HashRouter {
     source: Source,
-    buckets: Vec<Bucket>,
+    buckets: RouteList<Bucket>,
 }
 
 enum Source {
@@ -27,6 +29,12 @@ struct Bucket {
     route: Route,
     name_hash: u64,
     weight: f64,
+}
+
+impl Keyed for Bucket {
+    fn key(&self) -> u64 {
+        self.route.id
+    }
 }
 
 /// FNV-1a. Unlike the hash of a map, it must be the same in every process and release.
@@ -56,7 +64,7 @@ impl HashRouter {
             (Some(other), _) => return Err(exchange.invalid_type("hash-header", other.type_name())),
             (_, Some(other)) => return Err(exchange.invalid_type("hash-property", other.type_name())),
         };
-        Ok(Self { source, buckets: Vec::new() })
+        Ok(Self { source, buckets: RouteList::Empty })
     }
 
     pub(super) fn add(&mut self, route: Route) -> Result<(), Exception> {
@@ -72,7 +80,7 @@ impl HashRouter {
     }
 
     pub(super) fn remove(&mut self, route: &Route) {
-        remove_from(&mut self.buckets, route, |bucket| bucket.route.id);
+        self.buckets.remove(route.id);
     }
 
     /// Chooses among the routes that are admitted, as if the others were not bound.
@@ -100,7 +108,10 @@ impl HashRouter {
         // Each bucket draws an exponential time at the rate of its weight, and the earliest wins.
         let mut winner = None;
         let mut earliest = f64::INFINITY;
-        for bucket in self.buckets.iter().filter(|bucket| is_admitted(&bucket.route)) {
+        self.buckets.for_each(|bucket| {
+            if !is_admitted(&bucket.route) {
+                return;
+            }
             let uniform = (mix(hash ^ bucket.name_hash) >> 11) as f64 / (1u64 << 53) as f64;
             // `-ln(1 - u)` is at least `u`, which rules out most buckets without a logarithm.
             if uniform < earliest * bucket.weight {
@@ -110,7 +121,7 @@ impl HashRouter {
                     earliest = time;
                 }
             }
-        }
+        });
         winner
     }
 }

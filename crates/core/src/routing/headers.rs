@@ -6,11 +6,14 @@ use std::mem::discriminant;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use leveret_codec::{Exception, Table, Value};
+use leveret_store::Keyed;
 
 use crate::model::arguments::show;
 use crate::model::exchange_spec::FILTER_ARGUMENT;
 use crate::model::names::refusal;
-use crate::routing::router::{Route, remove_from};
+use crate::routing::list::RouteList;
+use crate::routing::router::Route;
+use crate::turn;
 
 /// Up to this many headers are searched in place. More are put in a map first, or the cost would be their square.
 const MOST_SEARCHED_HEADERS: usize = 32;
@@ -21,9 +24,20 @@ const SMALL_TABLE_BYTES: usize = 256;
 pub(crate) struct HeadersRouter {
     hasher: RandomState,
     /// By the hash of a condition: any one of an `all` binding's, and each of an `any` binding's.
-    by_condition: HashMap<u64, Vec<(Route, Mode)>>,
+    by_condition: HashMap<u64, RouteList<Candidate>>,
     /// `all` bindings without conditions, which match everything.
-    unconditional: Vec<Route>,
+    unconditional: RouteList<Route>,
+}
+
+struct Candidate {
+    route: Route,
+    mode: Mode,
+}
+
+impl Keyed for Candidate {
+    fn key(&self) -> u64 {
+        self.route.id
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +72,10 @@ impl Mode {
     }
 
     fn matches<'a>(self, route: &Route, header: impl Fn(&[u8]) -> Option<Value<'a>>) -> bool {
-        let holds = |(key, wanted): Condition<'_>| holds(wanted, header(key));
+        let holds = |(key, wanted): Condition<'_>| {
+            turn::spend(1);
+            holds(wanted, header(key))
+        };
         if self.needs_all { self.conditions(route).all(holds) } else { self.conditions(route).any(holds) }
     }
 }
@@ -92,6 +109,7 @@ impl HeadersRouter {
     }
 
     fn hashes(&self, route: &Route, mode: Mode) -> Vec<u64> {
+        turn::spend_on_bytes(16 * route.binding.arguments.size());
         let mut hashes: Vec<_> = mode.conditions(route).map(|(key, value)| self.hash(key, value)).collect();
         hashes.sort_unstable();
         hashes.dedup();
@@ -102,44 +120,49 @@ impl HeadersRouter {
         let mode = Mode::of(&route)?;
         let mut hashes = self.hashes(&route, mode);
         if mode.needs_all {
-            let rarest = hashes.iter().copied().min_by_key(|hash| self.by_condition.get(hash).map_or(0, Vec::len));
+            let rarest =
+                hashes.iter().copied().min_by_key(|hash| self.by_condition.get(hash).map_or(0, RouteList::len));
             if rarest.is_none() {
                 self.unconditional.push(route.clone());
             }
             hashes = Vec::from_iter(rarest);
         }
         for hash in hashes {
-            self.by_condition.entry(hash).or_default().push((route.clone(), mode));
+            turn::make_room(self.by_condition.len(), self.by_condition.capacity(), || self.by_condition.reserve(1));
+            self.by_condition.entry(hash).or_default().push(Candidate { route: route.clone(), mode });
         }
         Ok(())
     }
 
     pub(super) fn remove(&mut self, route: &Route) {
-        remove_from(&mut self.unconditional, route, |other| other.id);
+        self.unconditional.remove(route.id);
         for hash in Mode::of(route).map(|mode| self.hashes(route, mode)).unwrap_or_default() {
-            if self.by_condition.get_mut(&hash).is_some_and(|list| remove_from(list, route, |(other, _)| other.id)) {
+            if self.by_condition.get_mut(&hash).is_some_and(|list| list.remove(route.id)) {
                 self.by_condition.remove(&hash);
             }
         }
     }
 
-    /// The routes that have a condition which this header may meet.
-    fn candidates(&self, key: &[u8], value: Value<'_>) -> impl Iterator<Item = &(Route, Mode)> {
+    /// Visits the routes that have a condition which this header may meet.
+    fn for_each_candidate(&self, key: &[u8], value: Value<'_>, mut visit: impl FnMut(&Candidate)) {
+        turn::spend(1);
         let hashes = [self.hash(key, value), self.hash(key, Value::Void)];
-        hashes.into_iter().filter_map(|hash| self.by_condition.get(&hash)).flatten()
+        for candidates in hashes.into_iter().filter_map(|hash| self.by_condition.get(&hash)) {
+            candidates.for_each(&mut visit);
+        }
     }
 
     pub(super) fn matches(&self, headers: Table<'_>, mut found: impl FnMut(&Route)) {
-        self.unconditional.iter().for_each(&mut found);
+        self.unconditional.for_each(&mut found);
         if headers.as_bytes().len() > SMALL_TABLE_BYTES && headers.iter().nth(MOST_SEARCHED_HEADERS).is_some() {
             return self.match_many(headers, found);
         }
         for (key, value) in headers.iter() {
-            for (route, mode) in self.candidates(key, value) {
+            self.for_each_candidate(key, value, |Candidate { route, mode }| {
                 if mode.matches(route, |key| headers.get(key)) {
                     found(route);
                 }
-            }
+            });
         }
     }
 
@@ -157,11 +180,12 @@ impl HeadersRouter {
         }
         let mut tested = HashSet::default();
         for key in names {
-            for (route, mode) in self.candidates(key, by_name[key]) {
+            self.for_each_candidate(key, by_name[key], |Candidate { route, mode }| {
+                turn::spend(1);
                 if tested.insert(route.id) && mode.matches(route, |key| by_name.get(key).copied()) {
                     found(route);
                 }
-            }
+            });
         }
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod graph;
 mod hash;
 pub(crate) mod headers;
+mod list;
 pub(crate) mod plan;
 pub mod reply;
 pub(crate) mod router;

@@ -13,7 +13,9 @@ use crate::queue::Queue;
 use crate::queue::delayed::DelayedMessages;
 use crate::routing::reply::ReplyTarget;
 use crate::routing::router::Target;
+use crate::turn;
 
+#[derive(Clone)]
 pub(crate) enum Recipient {
     Queue(Arc<Queue>),
     Delay(Arc<DelayedMessages>),
@@ -22,6 +24,12 @@ pub(crate) enum Recipient {
 }
 
 const END: u32 = u32::MAX;
+/// A plan takes no further message once it makes this many copies, or has this many recipients.
+const MOST_COPIES: usize = 8192;
+const MOST_RECIPIENTS: usize = 1024;
+/// An atomic section holds up every confirm, so it takes no more recipients than this. Only a single message with
+/// thousands of queues can pass it. A crash can then leave that message in some of them, and it is not confirmed.
+pub(crate) const RECIPIENTS_PER_SECTION: usize = 4096;
 
 /// A recipient, and its messages as a list through [`RoutingPlan::nodes`].
 struct Share {
@@ -56,6 +64,16 @@ impl RoutingPlan {
         self.nodes.len() as u64
     }
 
+    pub(crate) fn recipient_count(&self) -> usize {
+        self.shares.len()
+    }
+
+    /// Whether carrying it out is enough for one turn.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.nodes.len() >= MOST_COPIES || self.shares.len() >= MOST_RECIPIENTS
+    }
+
     /// Gives a recipient the message, unless it has it already. `hint` remembers where the recipient is in the plan.
     #[inline]
     pub(crate) fn add(
@@ -74,6 +92,7 @@ impl RoutingPlan {
                 share.last = node;
             }
             None => {
+                turn::spend(2);
                 *hint = self.shares.len() as u32;
                 self.shares.push(Share { recipient: recipient(), target: Some(target), first: node, last: node });
             }
@@ -81,9 +100,9 @@ impl RoutingPlan {
         self.nodes.push(ListNode { message, next: END });
     }
 
-    /// For a plan that is not made by routing. `number` tells its queues apart.
-    pub(crate) fn add_queue(&mut self, hint: &mut u32, number: u32, queue: &Arc<Queue>, message: usize) {
-        self.add(hint, Target { kind: Kind::Queue, slot: number }, message, || Recipient::Queue(queue.clone()));
+    /// For a plan that is not made by routing. `number` tells its recipients apart.
+    pub(crate) fn add_numbered(&mut self, hint: &mut u32, number: u32, recipient: &Recipient, message: usize) {
+        self.add(hint, Target { kind: Kind::Queue, slot: number }, message, || recipient.clone());
     }
 
     pub(crate) fn add_reply(&mut self, reply: Option<ReplyTarget>, message: usize) {
@@ -100,22 +119,19 @@ impl RoutingPlan {
     }
 
     pub(crate) fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
-        self.shares
-            .iter()
-            .filter_map(|share| if let Recipient::Queue(queue) = &share.recipient { Some(queue) } else { None })
+        self.shares.iter().filter_map(|share| share.recipient.as_queue())
     }
 
-    /// For each of the batch's `len` messages, the queues that it goes to.
-    pub(crate) fn queues_by_message(&self, len: usize) -> Vec<Vec<&Queue>> {
-        let mut queues = vec![Vec::new(); len];
+    /// For each of the batch's `len` messages, where it goes.
+    pub(crate) fn recipients_by_message(&self, len: usize) -> Vec<Vec<&Recipient>> {
+        let mut recipients = vec![Vec::new(); len];
         for share in &self.shares {
-            if let Recipient::Queue(queue) = &share.recipient {
-                for index in self.messages(share) {
-                    queues[index].push(&**queue);
-                }
+            for index in self.messages(share) {
+                turn::spend(1);
+                recipients[index].push(&share.recipient);
             }
         }
-        queues
+        recipients
     }
 
     /// Keeps a message from all its queues if one is too full for it, so that trying again makes no second copy.
@@ -133,18 +149,13 @@ impl RoutingPlan {
         self.withheld = withheld.collect();
     }
 
-    /// Marks the messages that some recipient will store. Returns whether there are any.
+    /// Marks the messages that some of these recipients will store. Returns whether there are any.
     #[inline]
-    fn mark_stored(&self, batch: &mut [Publication]) -> bool {
+    fn mark_stored(&self, shares: &[Share], batch: &mut [Publication]) -> bool {
         let mut has_stored = false;
-        for share in &self.shares {
-            let stores = |message: &Message| match &share.recipient {
-                Recipient::Queue(queue) => queue.persists(message),
-                Recipient::Delay(delays) => delays.is_stored(),
-                Recipient::Reply(_) => false,
-            };
+        for share in shares {
             for index in self.messages(share) {
-                if stores(&batch[index].message) {
+                if share.recipient.stores(&batch[index].message) {
                     batch[index].needs_body = true;
                     has_stored = true;
                 }
@@ -153,43 +164,96 @@ impl RoutingPlan {
         has_stored
     }
 
+    /// The recipients that the last atomic section has no room for, and those that it has.
+    #[inline]
+    fn split_shares(&self) -> (&[Share], &[Share]) {
+        self.shares.split_at(self.shares.len().saturating_sub(RECIPIENTS_PER_SECTION))
+    }
+
+    /// Serves the recipients that [`Self::enqueue`] has no room for, which are nearly always none. Call this before it,
+    /// with no atomic section open.
+    #[inline]
+    pub(crate) fn enqueue_excess(&self, batch: &mut [Publication], store: &Store, now: Timestamp) -> Effects {
+        let mut effects = Effects::default();
+        for shares in self.split_shares().0.chunks(RECIPIENTS_PER_SECTION / 4) {
+            effects |= self.enqueue_in_own_section(shares, batch, store, now);
+        }
+        effects
+    }
+
     /// Journals each stored body once, and then hands every recipient its share.
     pub(crate) fn enqueue(&self, batch: &mut [Publication], section: &AtomicSection<'_>, now: Timestamp) -> Effects {
-        let has_stored = self.mark_stored(batch);
-        self.give_shares(batch, has_stored.then_some(section), now)
+        let (_, shares) = self.split_shares();
+        let has_stored = self.mark_stored(shares, batch);
+        self.give_shares(shares, batch, has_stored.then_some(section), now)
     }
 
-    /// Like [`Self::enqueue`], in an atomic section of its own, and in none if nothing is stored.
+    /// Carries the whole plan out, in an atomic section of its own, and in none if nothing is stored.
     #[inline]
     pub(crate) fn enqueue_alone(&self, batch: &mut [Publication], store: &Store, now: Timestamp) -> Effects {
-        let may_store = batch.iter().any(|publication| publication.message.is_persistent())
-            || self.shares.iter().any(Share::stores_transient);
-        let section = (may_store && self.mark_stored(batch)).then(|| store.atomic_section());
-        self.give_shares(batch, section.as_ref(), now)
+        let mut effects = self.enqueue_excess(batch, store, now);
+        effects |= self.enqueue_in_own_section(self.split_shares().1, batch, store, now);
+        effects
     }
 
     #[inline]
-    fn give_shares(&self, batch: &mut [Publication], section: Option<&AtomicSection<'_>>, now: Timestamp) -> Effects {
+    fn enqueue_in_own_section(
+        &self,
+        shares: &[Share],
+        batch: &mut [Publication],
+        store: &Store,
+        now: Timestamp,
+    ) -> Effects {
+        let may_store = batch.iter().any(|publication| publication.message.is_persistent())
+            || shares.iter().any(Share::stores_transient);
+        let section = (may_store && self.mark_stored(shares, batch)).then(|| store.atomic_section());
+        self.give_shares(shares, batch, section.as_ref(), now)
+    }
+
+    #[inline]
+    fn give_shares(
+        &self,
+        shares: &[Share],
+        batch: &mut [Publication],
+        section: Option<&AtomicSection<'_>>,
+        now: Timestamp,
+    ) -> Effects {
         if let Some(section) = section {
             let stored = batch.iter_mut().filter(|publication| publication.needs_body);
             section.put_bodies(stored.map(|publication| (publication.message.payload(), &mut publication.body)));
         }
         let mut effects = Effects::default();
-        for share in &self.shares {
+        for share in shares {
             let messages = self.messages(share);
             match &share.recipient {
                 Recipient::Queue(queue) => effects |= queue.enqueue(batch, messages, section, now),
                 Recipient::Delay(delays) => effects |= delays.enqueue(batch, messages, now),
-                Recipient::Reply(reply) => {
-                    if let Some(reply) = reply {
-                        for index in messages {
-                            batch[index].is_refused |= !reply.deliver(&batch[index].message);
-                        }
+                Recipient::Reply(Some(reply)) => {
+                    effects.backpressure.replies = true;
+                    for index in messages {
+                        batch[index].is_refused |= !reply.deliver(&batch[index].message);
                     }
                 }
+                Recipient::Reply(None) => {}
             }
         }
         effects
+    }
+}
+
+impl Recipient {
+    /// Whether the message is to survive a restart there.
+    #[inline]
+    pub(crate) fn stores(&self, message: &Message) -> bool {
+        match self {
+            Self::Queue(queue) => queue.persists(message),
+            Self::Delay(delays) => delays.is_stored(),
+            Self::Reply(_) => false,
+        }
+    }
+
+    pub(crate) fn as_queue(&self) -> Option<&Arc<Queue>> {
+        if let Self::Queue(queue) = self { Some(queue) } else { None }
     }
 }
 

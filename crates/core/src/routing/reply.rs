@@ -6,19 +6,21 @@ use dashmap::DashMap;
 
 use crate::model::delivery::{AddedHeader, ConsumerId, Delivery, EntryId};
 use crate::model::message::Message;
-use crate::model::names::generate_name;
+use crate::model::names::{Name, generate_name};
 use crate::runtime::mailbox::{DeliveryBatch, Mailbox};
+use crate::turn;
 
 /// What a requester consumes from, and names as its `reply_to`.
 pub const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";
-/// Replies to a requester that is this far behind with reading are refused, as there is no queue for them to wait in.
-const MOST_UNREAD_BYTES: usize = 32 << 20;
+/// Replies to a requester that is this far behind with reading are refused. Until then they wait, if need be on disk.
+const MOST_UNREAD_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
 pub(crate) struct ReplyTarget {
-    pub(crate) mailbox: Arc<Mailbox>,
-    pub(crate) consumer: ConsumerId,
+    pub(crate) address: Name,
+    mailbox: Arc<Mailbox>,
+    consumer: ConsumerId,
 }
 
 impl ReplyTarget {
@@ -26,6 +28,7 @@ impl ReplyTarget {
     pub(super) fn deliver(&self, message: &Message) -> bool {
         let has_room = self.mailbox.bytes() < MOST_UNREAD_BYTES;
         if has_room {
+            turn::spend(4);
             let delivery = Delivery {
                 message: message.clone(),
                 entry: EntryId::default(),
@@ -68,13 +71,13 @@ impl ReplyTargets {
 /// A requester's address, which exists for as long as this does.
 pub struct ReplyAddress {
     targets: Arc<ReplyTargets>,
-    name: String,
+    name: Name,
 }
 
 impl ReplyAddress {
-    pub(crate) fn new(targets: &Arc<ReplyTargets>, target: ReplyTarget) -> Self {
-        let name = generate_name(ADDRESS_PREFIX);
-        targets.0.insert(name.as_bytes().into(), target);
+    pub(crate) fn new(targets: &Arc<ReplyTargets>, mailbox: Arc<Mailbox>, consumer: ConsumerId) -> Self {
+        let name = Name::from(generate_name(ADDRESS_PREFIX));
+        targets.0.insert(name.as_bytes().into(), ReplyTarget { address: name.clone(), mailbox, consumer });
         Self { targets: targets.clone(), name }
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use foldhash::HashMap;
 use leveret_codec::{Exception, Value};
 use leveret_filter::{Filter, Subject};
+use leveret_store::Keyed;
 
 use crate::model::arguments::Arguments;
 use crate::model::binding::Binding;
@@ -16,7 +17,9 @@ use crate::model::names::{Kind, Resource, refusal};
 use crate::model::queue_type::QueueType;
 use crate::routing::hash::HashRouter;
 use crate::routing::headers::HeadersRouter;
+use crate::routing::list::RouteList;
 use crate::routing::topic::{TopicTrie, TrieScratch};
+use crate::turn;
 
 /// A queue or exchange, by its slot in the vhost's topology.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,18 +49,29 @@ impl Route {
             let text = source.as_string().and_then(|text| str::from_utf8(text).ok()).ok_or_else(|| {
                 refusal(format!("invalid {FILTER_ARGUMENT}: expected a UTF-8 string, got {}", source.type_name()))
             })?;
-            Filter::compile(text).map(Arc::new).map_err(|error| refusal(format!("invalid {FILTER_ARGUMENT} {error}")))
+            // Only patterns take long, but a short one can.
+            let compiled =
+                if text.contains("matches") { turn::aside(|| Filter::compile(text)) } else { Filter::compile(text) };
+            turn::spend(text.len());
+            compiled.map(Arc::new).map_err(|error| refusal(format!("invalid {FILTER_ARGUMENT} {error}")))
         };
         binding.arguments.get(FILTER_ARGUMENT).map(compile).transpose()
     }
+
+    /// About what a binding takes in its exchange and its destination. Each word of a key can be a node of a trie, and
+    /// each argument an entry of an index.
+    pub(crate) fn memory_bytes(binding: &Binding, filter: Option<&Filter>) -> usize {
+        let names = binding.source.len() + binding.destination.len() + 2 * binding.routing_key.len();
+        let parts = binding.routing_key.matches('.').count() + binding.arguments.table().iter().count();
+        400 + names + binding.arguments.size() + 128 * parts + filter.map_or(0, Filter::memory_bytes)
+    }
 }
 
-/// Removes `route` from a list in the order of ids. Returns whether the list is now empty.
-pub(super) fn remove_from<T>(list: &mut Vec<T>, route: &Route, id_of: impl Fn(&T) -> u64) -> bool {
-    if let Ok(index) = list.binary_search_by_key(&route.id, id_of) {
-        list.remove(index);
+impl Keyed for Route {
+    #[inline]
+    fn key(&self) -> u64 {
+        self.id
     }
-    list.is_empty()
 }
 
 /// How an exchange matches. A delayed exchange has the style of its `x-delayed-type`.
@@ -74,31 +88,35 @@ pub(crate) enum Style {
 pub(crate) struct Router {
     index: Index,
     /// Stored bindings that the index refuses. Nobody can say which messages they are meant for.
-    unusable: Vec<Route>,
+    unusable: RouteList<Route>,
     /// How often a binding's filter could not be evaluated for a message.
     pub(crate) filter_errors: AtomicU64,
 }
 
 enum Index {
-    Direct(HashMap<Box<[u8]>, Vec<Route>>),
-    Fanout(Vec<Route>),
+    Direct(HashMap<Box<[u8]>, RouteList<Route>>),
+    Fanout(RouteList<Route>),
     Topic(TopicTrie<Route>),
     Headers(HeadersRouter),
     Hash(HashRouter),
-    Random(Vec<Route>),
+    Random(RouteList<Route>),
     /// For a stored exchange that this version would refuse. No binding suits it.
     Unusable,
 }
 
 /// Each route that is admitted is as likely as the others.
-fn pick_at_random(routes: &[Route], mut is_admitted: impl FnMut(&Route) -> bool) -> Option<&Route> {
+fn pick_at_random(routes: &RouteList<Route>, mut is_admitted: impl FnMut(&Route) -> bool) -> Option<&Route> {
     let mut picked = None;
-    for (earlier, route) in routes.iter().filter(|route| is_admitted(route)).enumerate() {
-        // The nth route takes the place of the pick so far with a chance of one in n.
-        if fastrand::usize(..=earlier) == 0 {
-            picked = Some(route);
+    let mut admitted = 0;
+    routes.for_each(|route| {
+        if is_admitted(route) {
+            admitted += 1;
+            // The nth route takes the place of the pick so far with a chance of one in n.
+            if fastrand::usize(..admitted) == 0 {
+                picked = Some(route);
+            }
         }
-    }
+    });
     picked
 }
 
@@ -107,10 +125,10 @@ impl Router {
         let kind = if kind == DELAYED_TYPE { arguments.text("x-delayed-type").unwrap_or_default() } else { kind };
         let index = match kind {
             "direct" => Index::Direct(HashMap::default()),
-            "fanout" => Index::Fanout(Vec::new()),
+            "fanout" => Index::Fanout(RouteList::Empty),
             "topic" => Index::Topic(TopicTrie::default()),
             "headers" => Index::Headers(HeadersRouter::default()),
-            RANDOM_TYPE => Index::Random(Vec::new()),
+            RANDOM_TYPE => Index::Random(RouteList::Empty),
             "x-consistent-hash" => Index::Hash(HashRouter::new(arguments, exchange)?),
             _ => return Err(refusal("Invalid argument, 'x-delayed-type' must be an existing exchange type")),
         };
@@ -122,7 +140,7 @@ impl Router {
     }
 
     fn with(index: Index) -> Self {
-        Self { index, unusable: Vec::new(), filter_errors: 0.into() }
+        Self { index, unusable: RouteList::Empty, filter_errors: 0.into() }
     }
 
     #[inline]
@@ -141,7 +159,10 @@ impl Router {
     pub(crate) fn add(&mut self, route: Route) -> Result<(), Exception> {
         let key = route.binding.routing_key.clone();
         match &mut self.index {
-            Index::Direct(routes) => routes.entry(key.as_bytes().into()).or_default().push(route),
+            Index::Direct(routes) => {
+                turn::make_room(routes.len(), routes.capacity(), || routes.reserve(1));
+                routes.entry(key.as_bytes().into()).or_default().push(route);
+            }
             Index::Fanout(routes) => routes.push(route),
             Index::Topic(trie) => trie.insert(key.as_bytes(), route),
             Index::Headers(router) => router.add(route)?,
@@ -171,7 +192,7 @@ impl Router {
 
     pub(crate) fn remove(&mut self, route: &Route) {
         let key = route.binding.routing_key.as_bytes();
-        let remove = |routes: &mut Vec<Route>| remove_from(routes, route, |other| other.id);
+        let remove = |routes: &mut RouteList<Route>| routes.remove(route.id);
         remove(&mut self.unusable);
         match &mut self.index {
             Index::Direct(routes) => {
@@ -181,9 +202,7 @@ impl Router {
             }
             Index::Fanout(routes) | Index::Random(routes) => _ = remove(routes),
             Index::Unusable => {}
-            Index::Topic(trie) => {
-                trie.remove(key, |routes| routes.binary_search_by_key(&route.id, |other| other.id).ok())
-            }
+            Index::Topic(trie) => trie.remove(key, route.id),
             Index::Headers(router) => router.remove(route),
             Index::Hash(router) => router.remove(route),
         }
@@ -195,19 +214,26 @@ impl Router {
         message.has_more_keys() || self.style() == Style::Headers
     }
 
-    /// Calls `found` with each route that matches, and perhaps more than once with some. `passes` is asked about the
-    /// filter of each route that would match without it.
+    /// Calls `found` with each route that matches, and perhaps more than once with some. `passes` is asked about
+    /// each, and can turn it down.
     #[inline]
     pub(crate) fn route(
         &self,
         message: &MessageParts<'_>,
         subject: &Subject<'_>,
         scratch: &mut TrieScratch,
-        mut passes: impl FnMut(&Route, &Filter) -> bool,
+        mut passes: impl FnMut(&Route) -> bool,
         mut found: impl FnMut(&Route),
     ) {
-        let mut is_admitted = |route: &Route| route.filter.as_deref().is_none_or(|filter| passes(route, filter));
-        self.unusable.iter().filter(|route| is_admitted(route)).for_each(&mut found);
+        let mut is_admitted = |route: &Route| {
+            turn::spend(1);
+            passes(route)
+        };
+        self.unusable.for_each(|route| {
+            if is_admitted(route) {
+                found(route);
+            }
+        });
         let picked = match &self.index {
             Index::Hash(router) => router.pick(message, &mut is_admitted),
             Index::Random(routes) => pick_at_random(routes, &mut is_admitted),
@@ -222,14 +248,21 @@ impl Router {
             }
         };
         let mut by_key = |key: &[u8]| match &self.index {
-            Index::Direct(routes) => routes.get(key).into_iter().flatten().for_each(&mut offer),
-            Index::Fanout(routes) => routes.iter().for_each(&mut offer),
+            Index::Direct(routes) => {
+                if let Some(routes) = routes.get(key) {
+                    routes.for_each(&mut offer);
+                }
+            }
+            Index::Fanout(routes) => routes.for_each(&mut offer),
             Index::Topic(trie) => trie.matches(key, scratch, &mut offer),
             Index::Headers(router) => router.matches(subject.headers(), &mut offer),
             Index::Hash(_) | Index::Random(_) | Index::Unusable => {}
         };
         if message.has_more_keys() && matches!(self.style(), Style::Direct | Style::Topic) {
-            message.keys().for_each(by_key);
+            for key in message.keys() {
+                turn::spend(1);
+                by_key(key);
+            }
         } else {
             by_key(message.routing_key);
         }

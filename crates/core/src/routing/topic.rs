@@ -4,8 +4,11 @@
 //! number of words times the number of nodes, whatever the patterns.
 
 use foldhash::HashMap;
+use leveret_store::Keyed;
 use slab::Slab;
-use smallvec::SmallVec;
+
+use crate::routing::list::RouteList;
+use crate::turn;
 
 type NodeId = u32;
 const ROOT: NodeId = 0;
@@ -19,14 +22,12 @@ pub(crate) struct TopicTrie<T> {
     long_words: HashMap<Box<[u8]>, HashMap<NodeId, NodeId>>,
 }
 
-type Values<T> = SmallVec<[T; 1]>;
-
 struct Node<T> {
     /// How many plain words lead on from here.
     words: u32,
     star: Option<NodeId>,
     hash: Option<NodeId>,
-    values: Values<T>,
+    values: RouteList<T>,
 }
 
 /// Up to fifteen bytes, and their number.
@@ -52,9 +53,9 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     key.split(|byte| *byte == b'.').filter(|_| !key.is_empty())
 }
 
-impl<T> Node<T> {
+impl<T: Keyed> Node<T> {
     fn new() -> Self {
-        Self { words: 0, star: None, hash: None, values: Values::new() }
+        Self { words: 0, star: None, hash: None, values: RouteList::Empty }
     }
 
     fn is_unused(&self) -> bool {
@@ -62,14 +63,14 @@ impl<T> Node<T> {
     }
 }
 
-impl<T> Default for TopicTrie<T> {
+impl<T: Keyed> Default for TopicTrie<T> {
     fn default() -> Self {
         let nodes = Slab::from_iter([(ROOT as usize, Node::new())]);
         Self { nodes, short_words: HashMap::default(), long_words: HashMap::default() }
     }
 }
 
-impl<T> TopicTrie<T> {
+impl<T: Keyed> TopicTrie<T> {
     #[inline]
     fn plain_child(&self, id: NodeId, word: &[u8], short: Option<ShortWord>) -> Option<NodeId> {
         match short {
@@ -118,6 +119,10 @@ impl<T> TopicTrie<T> {
         let mut id = ROOT;
         for word in words(pattern) {
             id = self.child(id, word).unwrap_or_else(|| {
+                turn::make_room(self.nodes.len(), self.nodes.capacity(), || self.nodes.reserve(1));
+                turn::make_room(self.short_words.len(), self.short_words.capacity(), || self.short_words.reserve(1));
+                turn::make_room(self.long_words.len(), self.long_words.capacity(), || self.long_words.reserve(1));
+                turn::spend(4);
                 let child = self.nodes.insert(Node::new()) as NodeId;
                 self.set_child(id, word, Some(child));
                 child
@@ -126,8 +131,8 @@ impl<T> TopicTrie<T> {
         self.nodes[id as usize].values.push(value);
     }
 
-    /// Takes the value that `find` points out from the pattern's list, and prunes the nodes left with no purpose.
-    pub(crate) fn remove(&mut self, pattern: &[u8], find: impl FnOnce(&[T]) -> Option<usize>) {
+    /// Takes the value with this key from the pattern's list, and prunes the nodes left with no purpose.
+    pub(crate) fn remove(&mut self, pattern: &[u8], key: u64) {
         let mut id = ROOT;
         let mut path = Vec::new();
         for word in words(pattern) {
@@ -135,10 +140,8 @@ impl<T> TopicTrie<T> {
             path.push((id, word));
             id = child;
         }
-        let values = &mut self.nodes[id as usize].values;
-        if let Some(index) = find(values) {
-            values.remove(index);
-        }
+        turn::spend(4 * path.len());
+        self.nodes[id as usize].values.remove(key);
         while self.nodes[id as usize].is_unused()
             && let Some((parent, word)) = path.pop()
         {
@@ -162,6 +165,7 @@ impl<T> TopicTrie<T> {
         self.enter_hashes(current, hashes);
         for word in words(key) {
             let short = shorten(word);
+            turn::spend(current.len() + hashes.len());
             next.clear();
             // A node has one parent, so none is reached twice by the same word.
             for &id in current.iter().chain(&*hashes) {
@@ -174,19 +178,25 @@ impl<T> TopicTrie<T> {
             std::mem::swap(current, next);
             self.enter_hashes(current, hashes);
         }
-        current.iter().chain(&*hashes).flat_map(|id| &self.nodes[*id as usize].values).for_each(&mut found);
+        for id in current.iter().chain(&*hashes) {
+            self.nodes[*id as usize].values.for_each(&mut found);
+        }
     }
 
     /// `#` may match nothing, so reaching a node also reaches the `#` nodes below it.
     #[inline]
     fn enter_hashes(&self, reached: &[NodeId], hashes: &mut Vec<NodeId>) {
+        let known = hashes.len();
         for &(mut id) in reached {
             while let Some(hash) = self.nodes[id as usize].hash
-                && let Err(index) = hashes.binary_search(&hash)
+                && hashes[..known].binary_search(&hash).is_err()
             {
-                hashes.insert(index, hash);
+                hashes.push(hash);
                 id = hash;
             }
+        }
+        if hashes.len() > known.max(1) {
+            turn::spend_on(hashes.len(), || hashes.sort());
         }
     }
 }
@@ -197,11 +207,19 @@ mod tests {
 
     use super::*;
 
+    struct Number(u64);
+
+    impl Keyed for Number {
+        fn key(&self) -> u64 {
+            self.0
+        }
+    }
+
     fn matching(patterns: &[impl AsRef<str>], key: &str) -> Vec<usize> {
         let mut trie = TopicTrie::default();
         let mut found = Vec::new();
-        patterns.iter().enumerate().for_each(|(index, pattern)| trie.insert(pattern.as_ref().as_bytes(), index));
-        trie.matches(key.as_bytes(), &mut TrieScratch::default(), |index| found.push(*index));
+        patterns.iter().zip(0..).for_each(|(pattern, index)| trie.insert(pattern.as_ref().as_bytes(), Number(index)));
+        trie.matches(key.as_bytes(), &mut TrieScratch::default(), |index| found.push(index.0 as usize));
         found.sort_unstable();
         found
     }
@@ -252,10 +270,10 @@ mod tests {
         #[test]
         fn removal_leaves_the_trie_as_it_was(kept in dotted(), removed in prop::collection::vec(dotted(), 0..12)) {
             let mut trie = TopicTrie::default();
-            trie.insert(kept.as_bytes(), ());
+            trie.insert(kept.as_bytes(), Number(0));
             let sizes = (trie.nodes.len(), trie.short_words.len(), trie.long_words.len());
-            removed.iter().for_each(|pattern| trie.insert(pattern.as_bytes(), ()));
-            removed.iter().for_each(|pattern| trie.remove(pattern.as_bytes(), |values| values.len().checked_sub(1)));
+            removed.iter().zip(1..).for_each(|(pattern, key)| trie.insert(pattern.as_bytes(), Number(key)));
+            removed.iter().zip(1..).for_each(|(pattern, key)| trie.remove(pattern.as_bytes(), key));
             prop_assert_eq!((trie.nodes.len(), trie.short_words.len(), trie.long_words.len()), sizes);
         }
     }

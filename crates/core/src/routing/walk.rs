@@ -3,6 +3,7 @@
 use bumpalo::Bump;
 use foldhash::HashMap;
 use leveret_filter::{Filter, Subject, Verdict};
+use leveret_store::{Charge, MemoryUse};
 
 use crate::model::delay::delay_of;
 use crate::model::message::MessageParts;
@@ -10,6 +11,19 @@ use crate::model::names::Kind;
 use crate::routing::graph::{Exchange, Graph};
 use crate::routing::router::{Route, Target};
 use crate::routing::topic::TrieScratch;
+use crate::turn;
+
+/// Parsing a larger body takes over a millisecond, and can take megabytes.
+const LARGE_BODY_BYTES: usize = 256 << 10;
+const FILTER_STEPS_PER_STEP: usize = 8;
+
+/// What the filters that one message meets have in common.
+struct Filtering<'a> {
+    subject: Subject<'a>,
+    graph: &'a Graph,
+    /// For the parsed body, if that is large.
+    charge: Option<Charge>,
+}
 
 /// A route that would have matched but for its filter.
 pub(crate) struct FilteredRoute {
@@ -68,20 +82,21 @@ impl Walk {
         observer: &mut impl Observer,
     ) {
         let arena = Bump::new();
-        let subject = Subject::new(message.view(), &arena);
+        let mut filtering = Filtering { subject: Subject::new(message.view(), &arena), graph, charge: None };
         self.walk_number += 1;
         let mut next = Some(first_exchange);
         while let Some(slot) = next.take().or_else(|| self.to_visit.pop()) {
             if std::mem::replace(&mut self.visits[slot as usize], self.walk_number) == self.walk_number {
                 continue;
             }
+            turn::spend(1);
             let exchange = &graph.exchanges.slots[slot as usize];
             observer.enter(exchange);
             if exchange.spec.name.is_empty() {
                 reach_by_name(graph, message, observer);
             } else if exchange.delays.is_some() && delay_of(message).is_some() {
                 observer.reach(Target { kind: Kind::Exchange, slot });
-            } else if !self.follow_bindings(exchange, message, &subject, observer) {
+            } else if !self.follow_bindings(exchange, message, &mut filtering, observer) {
                 next = exchange.alternate.as_ref().and_then(|name| graph.exchanges.slot(name.as_bytes()));
                 observer.match_nothing(next);
             }
@@ -94,14 +109,19 @@ impl Walk {
         &mut self,
         exchange: &Exchange,
         message: &MessageParts<'_>,
-        subject: &Subject<'_>,
+        filtering: &mut Filtering<'_>,
         observer: &mut impl Observer,
     ) -> bool {
         let Self { topic, to_visit, filtered, verdicts, .. } = self;
         let follows_undecided = observer.follows_undecided();
-        let passes = |route: &Route, filter: &Filter| {
+        let Filtering { subject, graph, charge } = filtering;
+        let passes = |route: &Route| {
+            if graph.is_retired(route.target) {
+                return false;
+            }
+            let Some(filter) = &route.filter else { return true };
             let mut evaluate = || {
-                let verdict = filter.test(subject);
+                let verdict = test(filter, subject, graph, charge);
                 let passes = verdict == Verdict::Match || verdict == Verdict::Unfinished && follows_undecided;
                 if !passes {
                     filtered.push(FilteredRoute { route_id: route.id, verdict });
@@ -133,11 +153,34 @@ impl Walk {
     }
 }
 
+/// Tests a filter, and pays for it. A large body is parsed only once there is memory for that.
+fn test(filter: &Filter, subject: &Subject<'_>, graph: &Graph, charge: &mut Option<Charge>) -> Verdict {
+    let verdict = if filter.reads_body() && subject.body_bytes() > LARGE_BODY_BYTES {
+        turn::aside(|| {
+            if charge.is_none() {
+                *charge = graph.account.claim(MemoryUse::Filters, subject.parsing_bytes()).wait(None);
+            }
+            filter.test(subject)
+        })
+    } else {
+        filter.test(subject)
+    };
+    turn::spend(1 + subject.take_steps() / FILTER_STEPS_PER_STEP);
+    verdict
+}
+
 #[inline]
 fn reach_by_name(graph: &Graph, message: &MessageParts<'_>, observer: &mut impl Observer) {
     let mut by_name = |key| match graph.queues.slot(key) {
         Some(slot) => observer.reach(Target { kind: Kind::Queue, slot }),
         None => observer.find_no_queue(key),
     };
-    if message.has_more_keys() { message.keys().for_each(by_name) } else { by_name(message.routing_key) }
+    if message.has_more_keys() {
+        for key in message.keys() {
+            turn::spend(1);
+            by_name(key);
+        }
+    } else {
+        by_name(message.routing_key)
+    }
 }

@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use leveret_store::MemoryUse;
+
 use crate::model::config::Config;
 use crate::runtime::client::Client;
 use crate::runtime::counters::Counters;
 use crate::runtime::mailbox::Mailbox;
+
+const UNACKED_WHEN_SHORT: u32 = 256;
 
 /// A channel's credit, which all its consumers' queues draw on, and its figures.
 pub struct ChannelHandle {
@@ -75,11 +79,21 @@ impl ChannelHandle {
         self.in_flight.load(Relaxed)
     }
 
+    /// How many unacknowledged deliveries a channel may have while the broker has too many. A client that hoards them
+    /// then leaves the others enough to work with.
+    #[inline]
+    pub(crate) fn limit_by_memory(&self) -> Option<u32> {
+        let account = self.mailbox.account();
+        let excess = account.used(MemoryUse::Unacked).checked_sub(account.limit(MemoryUse::Unacked))?;
+        Some(if excess < account.limit(MemoryUse::Unacked) / 2 { UNACKED_WHEN_SHORT } else { 1 })
+    }
+
     #[inline]
     fn limit(&self) -> u32 {
+        let most = self.limit_by_memory().map_or(self.max_unacked, |most| most.min(self.max_unacked));
         match self.global_prefetch_count() {
-            0 => self.max_unacked,
-            count => count.min(self.max_unacked),
+            0 => most,
+            count => count.min(most),
         }
     }
 
@@ -93,14 +107,12 @@ impl ChannelHandle {
         self.in_flight.fetch_update(Relaxed, Relaxed, |count| (count < self.limit()).then_some(count + 1)).is_ok()
     }
 
-    /// Returns whether credit had run out, in which case the channel's consumers must be resumed.
+    /// The consumers that wait for it must be resumed afterwards.
     #[inline]
-    pub(crate) fn return_credit(&self, count: u32) -> bool {
-        if count == 0 {
-            return false;
+    pub(crate) fn return_credit(&self, count: u32) {
+        if count > 0 {
+            let in_flight_before = self.in_flight.fetch_sub(count, Relaxed);
+            debug_assert!(in_flight_before >= count, "no more credit comes back than was taken");
         }
-        let in_flight_before = self.in_flight.fetch_sub(count, Relaxed);
-        debug_assert!(in_flight_before >= count, "no more credit comes back than was taken");
-        in_flight_before >= self.limit()
     }
 }

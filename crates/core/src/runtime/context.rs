@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use leveret_store::Store;
+use leveret_codec::Exception;
+use leveret_store::{Charge, MemoryUse, Store};
 
 use crate::model::config::Config;
+use crate::model::names::refusal;
 use crate::runtime::time::{Clock, Timers};
 use crate::runtime::totals::{Churn, Deaths, LimitedCount};
 
@@ -27,8 +29,8 @@ impl Context {
     pub(crate) fn new(store: Store, config: Config, clock: Clock) -> Self {
         Self {
             store,
+            timers: Arc::new(Timers::new(clock.clone())),
             clock,
-            timers: Arc::default(),
             config,
             churn: Churn::default(),
             deaths: Arc::default(),
@@ -37,6 +39,11 @@ impl Context {
             channels: LimitedCount::default(),
             is_stopping: false.into(),
         }
+    }
+
+    /// Charges for something that lasts, or refuses it.
+    pub(crate) fn charge(&self, purpose: MemoryUse, bytes: usize) -> Result<Charge, Exception> {
+        self.store.account().try_charge(purpose, bytes).map_err(|error| refusal(error.to_string()))
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

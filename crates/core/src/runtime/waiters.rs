@@ -8,7 +8,8 @@ pub(crate) struct Waiters(Vec<Waker>);
 
 impl Waiters {
     pub(crate) fn add(&mut self, waker: &Waker) {
-        if !self.0.iter().any(|other| other.will_wake(waker)) {
+        // A task that asks again is among the latest, and one that is listed twice is only woken twice.
+        if !self.0.iter().rev().take(16).any(|other| other.will_wake(waker)) {
             self.0.push(waker.clone());
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use leveret_codec::{Exception, ReplyCode};
 use leveret_store::{Millis, Timestamp};
 use slab::Slab;
@@ -14,6 +14,7 @@ use crate::queue::consumers::{ConsumerKey, Settled};
 use crate::queue::subscription::Subscription;
 use crate::routing::reply::ReplyAddress;
 use crate::session::unacked::PendingSettlement;
+use crate::turn;
 
 /// The direct reply-to consumer has no queue, and so no entry of the usual kind.
 pub(super) const REPLY_SLOT: u16 = u16::MAX;
@@ -29,14 +30,16 @@ pub(super) struct ChannelConsumer {
     pub(super) needs_ack: bool,
     pub(super) timeout: Option<Millis>,
     pub(super) unacked: u32,
+    /// Whether it is in [`ConsumerTable::starved`].
+    is_starved: bool,
 }
 
 #[derive(Default)]
 pub(super) struct ConsumerTable {
     slots: Slab<ChannelConsumer>,
     by_tag: HashMap<Name, u16>,
-    /// The consumers of queues, in the order in which they are offered the channel's credit.
-    turns: VecDeque<u16>,
+    /// The consumers that wait for the channel's credit, in the order in which they are to get it.
+    starved: VecDeque<u16>,
     /// The slots of `basic.get`, by the address of the queue, which the slot keeps alive.
     getters: HashMap<usize, u16>,
     reply: Option<(Name, ReplyAddress)>,
@@ -80,7 +83,8 @@ impl ConsumerTable {
 
     /// The slots of those that have not been cancelled.
     pub(super) fn active_slots(&self) -> Vec<u16> {
-        self.turns.iter().copied().chain(self.reply.as_ref().map(|_| REPLY_SLOT)).collect()
+        let active = self.slots.iter().filter(|(_, consumer)| consumer.tag.is_some());
+        active.map(|(slot, _)| slot as u16).chain(self.reply.as_ref().map(|_| REPLY_SLOT)).collect()
     }
 
     /// The slot that the next one to be added will get.
@@ -91,12 +95,17 @@ impl ConsumerTable {
 
     pub(super) fn add(&mut self, tag: Name, queue: Arc<Queue>, subscription: Subscription, needs_ack: bool) {
         let Subscription { key, timeout } = subscription;
-        let consumer =
-            ChannelConsumer { queue, key: Some(key), tag: Some(tag.clone()), needs_ack, timeout, unacked: 0 };
+        let consumer = ChannelConsumer {
+            queue,
+            key: Some(key),
+            tag: Some(tag.clone()),
+            needs_ack,
+            timeout,
+            unacked: 0,
+            is_starved: false,
+        };
         let slot = self.slots.insert(consumer) as u16;
-        self.turns.push_back(slot);
         self.by_tag.insert(tag, slot);
-        self.check_invariants();
     }
 
     pub(super) fn add_reply_consumer(&mut self, tag: Name, address: ReplyAddress) {
@@ -119,6 +128,7 @@ impl ConsumerTable {
                 needs_ack: true,
                 timeout: None,
                 unacked: 0,
+                is_starved: false,
             });
         }
     }
@@ -128,9 +138,6 @@ impl ConsumerTable {
         let tag = if slot == REPLY_SLOT {
             self.reply.take().map(|(tag, _)| tag)
         } else {
-            if let Some(index) = self.turns.iter().position(|other| *other == slot) {
-                self.turns.remove(index);
-            }
             let tag = self.slots[slot.into()].tag.take();
             self.remove_if_done(slot);
             tag
@@ -138,12 +145,7 @@ impl ConsumerTable {
         if let Some(tag) = tag {
             self.by_tag.remove(&tag);
         }
-        self.check_invariants();
-    }
-
-    fn check_invariants(&self) {
-        debug_assert_eq!(self.by_tag.len(), self.turns.len() + usize::from(self.reply.is_some()));
-        debug_assert!(self.slots.len() >= self.turns.len() + self.getters.len());
+        debug_assert!(self.slots.len() + 1 >= self.by_tag.len() + self.getters.len());
     }
 
     #[inline]
@@ -159,7 +161,7 @@ impl ConsumerTable {
 
     /// Whether nothing is left of any consumer or of `basic.get`.
     pub(super) fn is_vacant(&self) -> bool {
-        self.slots.is_empty() && self.getters.is_empty() && self.turns.is_empty() && self.by_tag.is_empty()
+        self.slots.is_empty() && self.getters.is_empty() && self.by_tag.is_empty()
     }
 
     #[inline]
@@ -178,12 +180,31 @@ impl ConsumerTable {
         }
     }
 
-    /// The next time, another consumer goes first.
-    pub(super) fn resume_all(&mut self, now: Timestamp) {
-        for slot in &self.turns {
-            self.resume(*slot, now);
+    /// Has a consumer wait for the channel's credit.
+    pub(super) fn starve(&mut self, slot: u16) {
+        if self.slots.get_mut(slot.into()).is_some_and(|consumer| !std::mem::replace(&mut consumer.is_starved, true)) {
+            self.starved.push_back(slot);
         }
-        self.turns.rotate_left(self.turns.len().min(1));
+        // Cancelled ones stay listed, and their slots come again.
+        if self.starved.len() > 2 * self.slots.len() {
+            let mut listed = HashSet::default();
+            self.starved.retain(|slot| self.slots.contains((*slot).into()) && listed.insert(*slot));
+        }
+    }
+
+    /// Resumes those that wait for the channel's credit, in turn, for as long as it `has_credit`.
+    #[inline]
+    pub(super) fn resume_starved(&mut self, has_credit: impl Fn() -> bool, now: Timestamp) {
+        while let Some(slot) = self.starved.pop_front_if(|_| has_credit()) {
+            if let Some(consumer) = self.slots.get_mut(slot.into()) {
+                consumer.is_starved = false;
+                self.resume(slot, now);
+            }
+        }
+    }
+
+    pub(super) fn has_starved(&self) -> bool {
+        !self.starved.is_empty()
     }
 
     /// Sorts settlements by queue, keeping their order within each, so that each queue is locked once.
@@ -191,10 +212,10 @@ impl ConsumerTable {
     pub(super) fn by_queue<'a>(
         &'a self,
         settlements: &'a mut [PendingSettlement],
-    ) -> impl Iterator<Item = (&'a Arc<Queue>, impl Iterator<Item = Settled>)> {
+    ) -> impl Iterator<Item = (&'a Arc<Queue>, impl ExactSizeIterator<Item = Settled>)> {
         let queue_of = |pending: &PendingSettlement| &self.at(pending.delivery.slot).queue;
         if settlements.iter().any(|pending| pending.delivery.slot != settlements[0].delivery.slot) {
-            settlements.sort_by_key(|pending| address_of(queue_of(pending)));
+            turn::spend_on(4 * settlements.len(), || settlements.sort_by_key(|pending| address_of(queue_of(pending))));
         }
         let have_same_queue = move |first: &PendingSettlement, second: &PendingSettlement| {
             first.delivery.slot == second.delivery.slot || Arc::ptr_eq(queue_of(first), queue_of(second))

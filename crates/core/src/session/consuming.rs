@@ -1,14 +1,15 @@
 //! The consuming side of a channel: its consumers, the tags of their deliveries, and acks.
 //!
 //! Deliveries come out of the session's [`Inbox`], go through [`Consuming::deliver`] for their tags, and are handed to
-//! [`Turn::send`]. Settlements gather until [`Consuming::flush_settlements`] gives them to their queues in one batch.
+//! [`Outlet::send`]. Settlements gather until [`Consuming::flush_settlements`] gives them to their queues in one batch.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
+use foldhash::HashSet;
 use leveret_codec::{Exception, ReplyCode};
-use leveret_store::{Millis, Position, Timestamp};
+use leveret_store::{Charge, MemoryUse, Millis, Position, Timestamp};
 
 use crate::model::arguments::Arguments;
 use crate::model::delivery::{ConsumerId, Delivery, DeliveryTag, RequeueCause, Settlement};
@@ -17,7 +18,7 @@ use crate::model::permission::Right;
 use crate::queue::consumers::ConsumerSpec;
 use crate::queue::deletion::DeleteCondition;
 use crate::queue::hand_over::HandOverPause;
-use crate::routing::reply::{REPLY_QUEUE, ReplyAddress, ReplyTarget};
+use crate::routing::reply::{REPLY_QUEUE, ReplyAddress};
 use crate::runtime::channel::ChannelHandle;
 use crate::runtime::counters::Counter;
 use crate::runtime::mailbox::DeliveryBatch;
@@ -25,13 +26,14 @@ use crate::session::consumer_table::{ChannelConsumer, ConsumerTable, REPLY_SLOT}
 use crate::session::inbox::Inbox;
 use crate::session::unacked::{PendingSettlement, Unacked};
 use crate::session::{OpenChannel, Session};
+use crate::turn;
 use crate::vhost::mover::Mover;
 
 /// A busy channel is searched for deliveries that have timed out at most this many times in one timeout.
 const CHECKS_PER_TIMEOUT: u64 = 16;
 
-/// What the channels of a session share during one turn of its task.
-pub struct Turn<'a, Sender> {
+/// Where deliveries go, and what else the channels of a session share during one turn.
+pub struct Outlet<'a, Sender> {
     /// The session that the channel is in.
     pub session: &'a Session,
     /// That session's inbox.
@@ -83,6 +85,7 @@ pub struct Consuming {
     channel: Option<OpenChannel>,
     pub(super) consumers: ConsumerTable,
     pub(super) unacked: Unacked,
+    unacked_charge: Charge,
     settlements: Vec<PendingSettlement>,
     /// From [`Self::cancel_all`] until [`Self::release`].
     pauses: Vec<HandOverPause>,
@@ -97,6 +100,7 @@ impl Consuming {
             channel: Some(channel),
             consumers: ConsumerTable::default(),
             unacked: Unacked::default(),
+            unacked_charge: session.broker.store().account().open(MemoryUse::Unacked),
             settlements: Vec::new(),
             pauses: Vec::new(),
         })
@@ -128,7 +132,8 @@ impl Consuming {
         let shared = if is_shared { count } else { 0 };
         if self.handle.global_prefetch_count() != u32::from(shared) {
             self.handle.set_global_prefetch_count(shared);
-            self.consumers.resume_all(now);
+            // With no shared limit, a consumer that does not ack needs no credit at all.
+            self.consumers.resume_starved(|| true, now);
         }
     }
 
@@ -154,8 +159,9 @@ impl Consuming {
             if !request.no_ack {
                 return Err(refusal("reply consumer cannot acknowledge"));
             }
-            let target = ReplyTarget { mailbox: session.mailbox.clone(), consumer: self.consumer_id(REPLY_SLOT) };
-            self.consumers.add_reply_consumer(tag.clone(), ReplyAddress::new(&session.vhost.replies, target));
+            let address =
+                ReplyAddress::new(&session.vhost.replies, session.mailbox.clone(), self.consumer_id(REPLY_SLOT));
+            self.consumers.add_reply_consumer(tag.clone(), address);
         } else {
             let spec = ConsumerSpec {
                 id: self.consumer_id(self.consumers.vacant_slot()?),
@@ -174,30 +180,49 @@ impl Consuming {
         Ok(tag)
     }
 
-    /// Tells a consumer's queue that the mailbox has room again.
-    pub fn resume(&self, consumer: ConsumerId, now: Timestamp) {
-        self.consumers.resume(consumer.slot, now);
+    /// Tells a consumer's queue that the mailbox has room again, now or once the channel has credit for it.
+    pub fn resume(&mut self, ConsumerId { slot, .. }: ConsumerId, now: Timestamp) {
+        let needs_ack = self.consumers.get(slot).is_some_and(|consumer| consumer.needs_ack);
+        if needs_ack || self.handle.global_prefetch_count() > 0 {
+            self.consumers.starve(slot);
+            self.resume_starved(now);
+        } else {
+            self.consumers.resume(slot, now);
+        }
+    }
+
+    /// Shares out whatever credit the channel has among the consumers that wait for it.
+    #[inline]
+    pub fn resume_starved(&mut self, now: Timestamp) {
+        self.consumers.resume_starved(|| self.handle.has_credit(), now);
+    }
+
+    /// Whether a consumer may be waiting for others' deliveries to be settled. Nothing says when they have been, so
+    /// [`Self::resume_starved`] has to be tried now and then.
+    pub fn waits_for_memory(&self) -> bool {
+        self.consumers.has_starved() && (self.handle.limit_by_memory().is_some() || self.handle.has_credit())
     }
 
     /// Tags a batch from the inbox, and sends it.
     #[inline]
-    pub fn deliver(&mut self, batch: DeliveryBatch, turn: &mut Turn<'_, impl FnMut(&str, DeliveryTag, &Delivery)>) {
+    pub fn deliver(&mut self, batch: DeliveryBatch, outlet: &mut Outlet<'_, impl FnMut(&str, DeliveryTag, &Delivery)>) {
         let Some(ConsumerId { slot, .. }) = batch.consumer() else { return };
         let Some(consumer_tag) = self.consumers.tag_of(slot) else { return };
         let consumer = self.consumers.get(slot);
-        if let Some(consumer) = consumer.filter(|_| turn.session.vhost.is_tracing()) {
+        if let Some(consumer) = consumer.filter(|_| outlet.session.vhost.is_tracing()) {
             for delivery in &batch.deliveries {
-                turn.session.trace_delivery(&consumer.queue, delivery, turn.now);
+                outlet.session.trace_delivery(&consumer.queue, delivery, outlet.now);
             }
         }
         let needs_ack = consumer.is_some_and(|consumer| consumer.needs_ack);
         let mut redelivered = 0;
         for delivery in &batch.deliveries {
-            let tag = self.unacked.add(delivery, needs_ack, turn.now);
-            (turn.send)(consumer_tag, tag, delivery);
+            let tag = self.unacked.add(delivery, needs_ack, outlet.now);
+            (outlet.send)(consumer_tag, tag, delivery);
             redelivered += u64::from(delivery.redelivered);
         }
 
+        turn::spend(batch.deliveries.len());
         let count = batch.deliveries.len() as u64;
         let counters = &self.handle.counters;
         counters.add(if needs_ack { Counter::Delivered } else { Counter::DeliveredNoAck }, count);
@@ -207,7 +232,7 @@ impl Consuming {
         }
         if needs_ack {
             if let Some(timeout) = self.consumers.at(slot).timeout {
-                turn.inbox.next_timeout_check = turn.inbox.next_timeout_check.min(turn.now + timeout);
+                outlet.inbox.next_timeout_check = outlet.inbox.next_timeout_check.min(outlet.now + timeout);
             }
             self.consumers.add_unacked(slot, count as u32);
             self.report_unacked();
@@ -227,6 +252,9 @@ impl Consuming {
         let most = session.broker.config().max_unacked;
         if !no_ack && self.unacked.len() >= most as usize {
             return Err(refusal(format!("the channel has reached max_unacked ({most})")));
+        }
+        if !no_ack && self.handle.limit_by_memory().is_some_and(|most| self.unacked.len() >= most as usize) {
+            return Err(refusal("not enough memory: unacknowledged messages fill the share 'unacked' of memory_total"));
         }
         let slot = self.consumers.getter_slot(&queue)?;
         let Poll::Ready(got) = queue.get(self.consumer_id(slot), no_ack, now, waker)? else { return Ok(Poll::Pending) };
@@ -268,15 +296,19 @@ impl Consuming {
     /// Gives the queues the settlements that have gathered.
     #[inline]
     pub fn flush_settlements(&mut self, session: &Session, now: Timestamp) {
-        if self.settlements.is_empty() {
-            return;
+        if !self.settlements.is_empty() {
+            let mut settlements = std::mem::take(&mut self.settlements);
+            self.give_to_queues(session, &mut settlements, now);
         }
-        let mut settlements = std::mem::take(&mut self.settlements);
-        for (queue, settled) in self.consumers.by_queue(&mut settlements) {
+    }
+
+    #[inline]
+    pub(super) fn give_to_queues(&mut self, session: &Session, settlements: &mut [PendingSettlement], now: Timestamp) {
+        for (queue, settled) in self.consumers.by_queue(settlements) {
             queue.settle(settled, now);
             Mover::new(&session.vhost, now).drain_dead_letters([queue]);
         }
-        self.finish_settling(&settlements, now);
+        self.finish_settling(settlements, now);
     }
 
     /// The channel's credit comes back last, so that its consumers get it in turn rather than the one that acked.
@@ -288,17 +320,16 @@ impl Consuming {
             acked += u64::from(*how == Settlement::Ack);
             self.consumers.remove_unacked(delivery.slot);
         }
-        let was_out_of_credit = self.handle.return_credit(credit);
+        self.handle.return_credit(credit);
         self.handle.counters.add(Counter::Acked, acked);
         self.report_unacked();
         self.unacked.shrink_if_empty();
-        if was_out_of_credit {
-            self.consumers.resume_all(now);
-        }
+        self.resume_starved(now);
     }
 
     #[inline]
-    pub(super) fn report_unacked(&self) {
+    pub(super) fn report_unacked(&mut self) {
+        self.unacked_charge.resize(self.unacked.memory_bytes());
         self.handle.unacked.store(self.unacked.len() as u32, Relaxed);
     }
 
@@ -327,16 +358,25 @@ impl Consuming {
     }
 
     /// Ends a consumer. An unknown tag is no error. Returns when an auto-delete that follows is durable.
-    pub fn cancel(&mut self, tag: &str, turn: &mut Turn<'_, impl FnMut(&str, DeliveryTag, &Delivery)>) -> Position {
-        self.consumers.slot_of(tag).map(|slot| self.end_consumer(slot, false, turn)).unwrap_or_default()
+    pub fn cancel(&mut self, tag: &str, outlet: &mut Outlet<'_, impl FnMut(&str, DeliveryTag, &Delivery)>) -> Position {
+        self.consumers.slot_of(tag).map(|slot| self.end_consumer(slot, false, outlet)).unwrap_or_default()
+    }
+
+    /// Whether the consumer in this slot has lost its queue. News of that can come after the slot has a new one.
+    pub fn has_lost_queue(&self, slot: u16) -> bool {
+        self.consumers.get(slot).is_some_and(|consumer| consumer.queue.is_deleted())
     }
 
     /// Ends a consumer from the broker's side. Returns its tag, unless it had ended already.
-    pub fn revoke(&mut self, slot: u16, turn: &mut Turn<'_, impl FnMut(&str, DeliveryTag, &Delivery)>) -> Option<Name> {
+    pub fn revoke(
+        &mut self,
+        slot: u16,
+        outlet: &mut Outlet<'_, impl FnMut(&str, DeliveryTag, &Delivery)>,
+    ) -> Option<Name> {
         let tag = self.consumers.get(slot)?.tag.clone()?;
         let _pause = self.pause_hand_over(slot);
-        self.end_consumer(slot, false, turn);
-        self.flush_settlements(turn.session, turn.now);
+        self.end_consumer(slot, false, outlet);
+        self.flush_settlements(outlet.session, outlet.now);
         Some(tag)
     }
 
@@ -345,11 +385,11 @@ impl Consuming {
     }
 
     /// Ends every consumer of a channel that is closing. Returns when the auto-deletes that follow are durable.
-    pub fn cancel_all(&mut self, turn: &mut Turn<'_, impl FnMut(&str, DeliveryTag, &Delivery)>) -> Position {
+    pub fn cancel_all(&mut self, outlet: &mut Outlet<'_, impl FnMut(&str, DeliveryTag, &Delivery)>) -> Position {
         let mut deleted_at = Position::default();
         for slot in self.consumers.active_slots() {
             self.pauses.extend(self.pause_hand_over(slot));
-            deleted_at = deleted_at.max(self.end_consumer(slot, true, turn));
+            deleted_at = deleted_at.max(self.end_consumer(slot, true, outlet));
         }
         deleted_at
     }
@@ -360,14 +400,14 @@ impl Consuming {
         &mut self,
         slot: u16,
         is_channel_closing: bool,
-        turn: &mut Turn<'_, impl FnMut(&str, DeliveryTag, &Delivery)>,
+        outlet: &mut Outlet<'_, impl FnMut(&str, DeliveryTag, &Delivery)>,
     ) -> Position {
-        let deleted_at = self.unsubscribe(turn.session, slot, turn.now);
+        let deleted_at = self.unsubscribe(outlet.session, slot, outlet.now);
         let needs_ack = self.consumers.get(slot).is_some_and(|consumer| consumer.needs_ack);
-        let synced = turn.session.broker.store().synced();
-        for batch in turn.inbox.withdraw(self.consumer_id(slot)) {
+        let synced = outlet.session.broker.store().synced();
+        for batch in outlet.inbox.withdraw(self.consumer_id(slot)) {
             if !needs_ack || (!is_channel_closing && batch.durable_at <= synced) {
-                self.deliver(batch, turn);
+                self.deliver(batch, outlet);
             } else {
                 self.consumers.add_unacked(slot, batch.deliveries.len() as u32);
                 self.settlements.extend(batch.deliveries.iter().map(PendingSettlement::never_sent));
@@ -380,8 +420,10 @@ impl Consuming {
 
     /// The slots of the consumers whose queues the session may no longer read.
     pub fn forbidden_slots(&self, session: &Session) -> Vec<u16> {
-        let is_forbidden =
-            |consumer: &ChannelConsumer| session.require(Right::Read, Kind::Queue, consumer.queue.name()).is_err();
+        let is_forbidden = |consumer: &ChannelConsumer| {
+            turn::spend(2);
+            session.require(Right::Read, Kind::Queue, consumer.queue.name()).is_err()
+        };
         let mut slots = self.consumers.active_slots();
         slots.retain(|slot| self.consumers.get(*slot).is_some_and(is_forbidden));
         slots
@@ -389,33 +431,35 @@ impl Consuming {
 
     /// Finds the consumers that have held a delivery for too long, and tells `inbox` when to look again.
     pub fn timed_out(&self, inbox: &mut Inbox, now: Timestamp) -> Vec<TimedOut> {
-        let mut late = Vec::<TimedOut>::new();
+        let mut late = Vec::new();
+        let mut late_slots = HashSet::default();
         for delivery in self.unacked.iter() {
+            turn::spend(1);
             let consumer = self.consumers.at(delivery.slot);
             let Some(timeout) = consumer.timeout else { continue };
             let deadline = delivery.delivered_at + timeout;
             if deadline > now {
                 let earliest_check = now + Millis::new(timeout.get() / CHECKS_PER_TIMEOUT);
                 inbox.next_timeout_check = inbox.next_timeout_check.min(deadline.max(earliest_check));
-            } else if late.iter().all(|known| known.slot != delivery.slot) {
+            } else if late_slots.insert(delivery.slot) {
                 late.push(TimedOut { slot: delivery.slot, queue: consumer.queue.name().clone(), timeout });
             }
         }
         late
     }
 
-    /// Like [`Self::revoke`], and requeues all that the consumer holds. Its client may still ack those deliveries,
-    /// which then does nothing.
+    /// Like [`Self::revoke`] for each, and requeues all that they hold. Their client may still ack those deliveries,
+    /// which then does nothing. Returns the tags of those that had not ended already.
     pub fn revoke_timed_out(
         &mut self,
-        slot: u16,
-        turn: &mut Turn<'_, impl FnMut(&str, DeliveryTag, &Delivery)>,
-    ) -> Option<Name> {
-        let _pause = self.pause_hand_over(slot);
-        let tag = self.revoke(slot, turn);
-        self.unacked.time_out(slot, &mut self.settlements);
-        self.flush_settlements(turn.session, turn.now);
-        tag
+        late: &[TimedOut],
+        outlet: &mut Outlet<'_, impl FnMut(&str, DeliveryTag, &Delivery)>,
+    ) -> Vec<Name> {
+        let _pauses = Vec::from_iter(late.iter().map(|late| self.pause_hand_over(late.slot)));
+        let tags = late.iter().filter_map(|late| self.revoke(late.slot, outlet)).collect();
+        self.unacked.time_out(&late.iter().map(|late| late.slot).collect(), &mut self.settlements);
+        self.flush_settlements(outlet.session, outlet.now);
+        tags
     }
 
     /// Closes the channel, after [`Self::cancel_all`] and any rollback: what is unacknowledged goes back to its queues.

@@ -4,20 +4,25 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use leveret_store::{Position, Timestamp};
+use foldhash::HashSet;
+use leveret_store::{Charge, MemoryUse, Position, Timestamp};
 
 use crate::broker::mailboxes::{Addressee, Listed};
 use crate::model::delivery::ConsumerId;
 use crate::runtime::mailbox::{DeliveryBatch, Event, Mail, Mailbox};
 use crate::session::Session;
+use crate::turn;
+
+/// What its lists may keep of the room that a burst has needed.
+const SPARE_SLOTS: usize = 256;
 
 /// What the inbox has for its reader next.
 pub enum Incoming {
     /// Pass these to [`Consuming::deliver`](super::consuming::Consuming::deliver) on their consumer's channel.
     Deliveries(DeliveryBatch),
-    /// These consumers found the mailbox full. Now that it has room, resume each on its channel, in this order, so
-    /// that one deep queue cannot keep the mailbox to itself.
-    Stalled(Vec<ConsumerId>),
+    /// This consumer found the mailbox full, or its channel out of credit. Resume it on its channel. They come in turn,
+    /// so that one deep queue cannot keep the mailbox to itself.
+    Stalled(ConsumerId),
 }
 
 /// It serves all the channels of one session.
@@ -27,7 +32,11 @@ pub struct Inbox {
     batches: VecDeque<DeliveryBatch>,
     /// Batches that wait for a sync. They came before those in `batches`.
     unsynced: Vec<DeliveryBatch>,
-    stalled: Vec<ConsumerId>,
+    /// For all that has been collected, until [`Self::release_memory`].
+    charge: Charge,
+    stalled: VecDeque<ConsumerId>,
+    /// The same, so that none is listed twice.
+    listed_as_stalled: HashSet<ConsumerId>,
     events: VecDeque<Event>,
     /// The earliest time at which one of the session's consumers may time out.
     pub next_timeout_check: Timestamp,
@@ -52,7 +61,9 @@ impl Inbox {
             _listed: listed,
             batches: VecDeque::new(),
             unsynced: Vec::new(),
-            stalled: Vec::new(),
+            charge: session.mailbox.account().open(MemoryUse::Deliveries),
+            stalled: VecDeque::new(),
+            listed_as_stalled: HashSet::default(),
             events: VecDeque::new(),
             next_timeout_check: Timestamp::NEVER,
         }
@@ -60,15 +71,32 @@ impl Inbox {
 
     fn add(&mut self, mail: Mail) {
         self.batches.extend(mail.batches);
-        self.stalled.extend(mail.stalled);
+        self.stalled.extend(mail.stalled.into_iter().filter(|consumer| self.listed_as_stalled.insert(*consumer)));
         self.events.extend(mail.events);
+    }
+
+    /// Fetches the mail without making room for more, for a reader that has not sent what it had before.
+    pub fn collect(&mut self) {
+        let mail = self.mailbox.collect(&mut self.charge);
+        self.add(mail);
+    }
+
+    /// Ends the charge for the deliveries that have been handed out. Returns whether any are still waiting.
+    #[inline]
+    pub fn release_memory(&mut self) -> bool {
+        self.charge.resize(self.unsynced.iter().chain(&self.batches).map(|batch| batch.bytes).sum());
+        if self.batches.is_empty() && self.events.is_empty() {
+            self.batches.shrink_to(SPARE_SLOTS);
+            self.events.shrink_to(SPARE_SLOTS);
+        }
+        self.charge.bytes() > 0
     }
 
     /// Events are handled even while no more deliveries can be sent.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
         if self.mailbox.has_events() {
-            self.add(self.mailbox.collect());
+            self.collect();
         }
         self.events.pop_front()
     }
@@ -105,22 +133,33 @@ impl Inbox {
     #[inline]
     pub fn next(&mut self, synced: Position) -> Option<Incoming> {
         loop {
-            if let Some(batch) = self.batches.pop_front() {
-                let is_behind_another = || self.unsynced.iter().any(|earlier| earlier.consumer() == batch.consumer());
-                if batch.durable_at <= synced && !is_behind_another() {
-                    return Some(Incoming::Deliveries(batch));
-                }
-                self.unsynced.push(batch);
+            if let Some(batch) = self.next_collected(synced) {
+                return Some(Incoming::Deliveries(batch));
             } else if self.waits_for_disk() {
                 return None;
             } else if self.mailbox.has_deliveries() {
-                self.add(self.mailbox.collect_and_make_room());
-            } else if self.stalled.is_empty() {
-                return None;
+                let mail = self.mailbox.collect_and_make_room(&mut self.charge);
+                self.add(mail);
             } else {
-                return Some(Incoming::Stalled(std::mem::take(&mut self.stalled)));
+                let consumer = self.stalled.pop_front()?;
+                self.listed_as_stalled.remove(&consumer);
+                return Some(Incoming::Stalled(consumer));
             }
         }
+    }
+
+    /// Like [`Self::next`], but only of what has been collected already.
+    #[inline]
+    pub fn next_collected(&mut self, synced: Position) -> Option<DeliveryBatch> {
+        while let Some(batch) = self.batches.pop_front() {
+            turn::spend(1 + self.unsynced.len() / 32);
+            let is_behind_another = || self.unsynced.iter().any(|earlier| earlier.consumer() == batch.consumer());
+            if batch.durable_at <= synced && !is_behind_another() {
+                return Some(batch);
+            }
+            self.unsynced.push(batch);
+        }
+        None
     }
 
     /// The next sync that lets a delivery be sent.
@@ -130,17 +169,19 @@ impl Inbox {
 
     /// When all that a consumer has been given may be sent.
     pub(super) fn durable_at(&mut self, consumer: ConsumerId) -> Position {
-        self.add(self.mailbox.collect());
-        let batches = self.unsynced.iter().chain(&self.batches).filter(|batch| batch.consumer() == Some(consumer));
-        batches.map(|batch| batch.durable_at).max().unwrap_or_default()
+        self.batches_of(consumer).map(|batch| batch.durable_at).max().unwrap_or_default()
     }
 
-    /// Takes out all mail for a consumer that has left its queue, so that its id can be used again.
+    /// Takes out the deliveries for a consumer that has left its queue, so that its id can be used again. Other mail
+    /// for it does the next one no harm.
     pub(super) fn withdraw(&mut self, consumer: ConsumerId) -> Vec<DeliveryBatch> {
-        self.add(self.mailbox.collect());
-        self.stalled.retain(|stalled| *stalled != consumer);
-        self.events.retain(|event| !matches!(event, Event::Cancelled(cancelled) if *cancelled == consumer));
-        let batches = self.unsynced.iter_mut().chain(&mut self.batches);
-        batches.filter(|batch| batch.consumer() == Some(consumer)).map(std::mem::take).collect()
+        self.batches_of(consumer).map(std::mem::take).collect()
+    }
+
+    fn batches_of(&mut self, consumer: ConsumerId) -> impl Iterator<Item = &mut DeliveryBatch> {
+        self.collect();
+        while self.batches.pop_front_if(|batch| batch.deliveries.is_empty()).is_some() {}
+        turn::spend((self.unsynced.len() + self.batches.len()) / 8);
+        self.unsynced.iter_mut().chain(&mut self.batches).filter(move |batch| batch.consumer() == Some(consumer))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use leveret_codec::{Exception, Properties, TableWriter};
-use leveret_store::{Backpressure, Timestamp};
+use leveret_store::{Backpressure, LARGE_MESSAGE_BYTES, MemoryUse, Timestamp};
 
 use crate::model::audit::LogEntry;
 use crate::model::delivery::{EntryId, Settlement};
@@ -22,7 +22,38 @@ use crate::session::Session;
 use crate::session::stamps::stamp;
 use crate::vhost::mover::Mover;
 
+/// What has become of a batch.
+pub struct Published {
+    /// The parts of the store that it has added to.
+    pub backpressure: Backpressure,
+    /// About how much it has added, without the bodies of large messages, which have been charged already.
+    pub added_bytes: usize,
+    /// The messages that have to wait for a later turn. Otherwise it is the error that one was refused with, and those
+    /// after it are dropped.
+    pub rest: Result<Vec<Publication>, Exception>,
+}
+
+/// What a message takes in a queue beyond its bytes.
+const COPY_BYTES: usize = 96;
+
+pub(super) fn added_bytes(batch: &[Publication], plan: &RoutingPlan) -> usize {
+    let small_bytes: usize = batch.iter().map(|publication| publication.message.size().min(LARGE_MESSAGE_BYTES)).sum();
+    small_bytes + plan.copy_count() as usize * COPY_BYTES
+}
+
 impl Session {
+    /// Refuses a body of a size that the broker does not take.
+    #[inline]
+    pub fn check_body_size(&self, body_size: u64) -> Result<(), Exception> {
+        let context = &self.vhost.context;
+        let most = context.config.max_message_bytes;
+        if body_size > most {
+            return Err(refusal(format!("message size {body_size} is larger than configured max size {most}")));
+        }
+        let possible = context.store.account().require_possible(MemoryUse::LargeMessages, body_size as usize);
+        possible.map_err(|error| refusal(error.to_string()))
+    }
+
     /// Checks what a message's header says, before anything is allocated for its body.
     #[inline]
     pub fn begin_message(
@@ -33,10 +64,7 @@ impl Session {
         reply_address: Option<&ReplyAddress>,
     ) -> Result<MessageBuilder, Exception> {
         let config = &self.vhost.context.config;
-        let most = config.max_message_bytes;
-        if body_size > most {
-            return Err(refusal(format!("message size {body_size} is larger than configured max size {most}")));
-        }
+        self.check_body_size(body_size)?;
         let properties = Properties::decode_within(encoded_properties, config.max_header_nesting)?;
         self.require_user_id(properties.user_id)?;
         let wants_reply = properties.reply_to == Some(REPLY_QUEUE.as_bytes());
@@ -54,41 +82,41 @@ impl Session {
         MessageBuilder::new(exchange, routing_key, &properties, &encoded, body_size as usize)
     }
 
+    /// Cuts the batch down to the messages that the plan has. See [`Published::rest`] for the others.
+    #[inline]
     pub(super) fn route(
         &self,
-        batch: &mut [Publication],
+        batch: &mut Vec<Publication>,
         plan: &mut RoutingPlan,
         can_nack: bool,
-    ) -> Result<(), RoutingError> {
+    ) -> Result<Vec<Publication>, Exception> {
         let check_key = |exchange: &ExchangeSpec, key: &[u8]| self.require_topic(Right::Write, &exchange.name, key);
-        self.vhost.route_published(batch, plan, can_nack, |exchange| {
+        let routed = self.vhost.route_published(batch, plan, can_nack, |exchange| {
             self.require(Right::Write, Kind::Exchange, exchange)?;
             Ok(self.principal.has_topic_permission(exchange).then_some(check_key))
-        })
+        });
+        match routed {
+            Ok(count) => Ok(batch.split_off(count)),
+            Err(RoutingError { index, exception }) => {
+                batch.truncate(index);
+                Err(exception)
+            }
+        }
     }
 
-    /// Publishes the batch, and notes in each publication what became of it. Returns what it has added to in the store.
+    /// Publishes as much of the batch as the turn allows, and at least one message. The batch is cut down to those,
+    /// and each says what became of it.
     ///
     /// The caller must hold its messages back while an alarm is raised, because only it can make their sender wait.
     ///
-    /// If a message is refused with an error, those before it are published, and the batch is cut down to them.
     /// `can_nack` says whether the publisher will be told of those that are marked as refused.
     #[inline]
-    pub fn publish(
-        &self,
-        channel: u16,
-        batch: &mut Vec<Publication>,
-        can_nack: bool,
-        now: Timestamp,
-    ) -> (Backpressure, Result<(), Exception>) {
+    pub fn publish(&self, channel: u16, batch: &mut Vec<Publication>, can_nack: bool, now: Timestamp) -> Published {
         let mut plan = RoutingPlan::for_batch(batch.len());
-        let routed = self.route(batch, &mut plan, can_nack).map_err(|RoutingError { index, exception }| {
-            batch.truncate(index);
-            exception
-        });
+        let rest = self.route(batch, &mut plan, can_nack);
         let mut effects = plan.enqueue_alone(batch, self.broker.store(), now);
         effects |= self.finish_publishing(channel, batch, &plan, now);
-        (effects.backpressure, routed)
+        Published { backpressure: effects.backpressure, added_bytes: added_bytes(batch, &plan), rest }
     }
 
     /// What follows once a batch is in its queues, and its atomic section is closed.
@@ -120,7 +148,7 @@ impl Session {
     pub fn settle_got(
         &self,
         queue: &Arc<Queue>,
-        entries: impl Iterator<Item = (EntryId, Settlement)>,
+        entries: impl ExactSizeIterator<Item = (EntryId, Settlement)>,
         now: Timestamp,
     ) -> Effects {
         let effects = queue.settle(entries.map(|(entry, how)| Settled { entry, consumer: None, how }), now);

@@ -6,7 +6,7 @@ pub mod confirms;
 mod consumer_table;
 pub mod consuming;
 pub mod inbox;
-mod messages;
+pub mod messages;
 pub mod reconfigure;
 mod rights;
 mod stamps;
@@ -20,6 +20,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leveret_codec::{Exception, ReplyCode};
+use leveret_store::{Charge, MemoryUse};
 use parking_lot::Mutex;
 
 use crate::access::identity::Identity;
@@ -32,6 +33,11 @@ use crate::runtime::client::{Client, ClientDetails, ClientId};
 use crate::runtime::mailbox::Mailbox;
 use crate::runtime::totals::Counted;
 use crate::vhost::Vhost;
+
+/// About what an idle one of each takes.
+const CONNECTION_BYTES: usize = 4 << 10;
+const TLS_CONNECTION_BYTES: usize = 16 << 10;
+const CHANNEL_BYTES: usize = 1536;
 
 /// Dropping the session of a connection ends that connection's presence in the broker.
 pub struct Session {
@@ -50,6 +56,7 @@ struct Connection {
     client: Arc<Client>,
     _in_vhost: Counted,
     _of_user: Counted,
+    _charge: Charge,
 }
 
 /// A channel's place in its session, and in the limits on channels. Dropping it closes the channel.
@@ -58,6 +65,7 @@ pub(crate) struct OpenChannel {
     vhost: Arc<Vhost>,
     _on_node: Counted,
     _of_user: Option<Counted>,
+    _charge: Charge,
 }
 
 impl Session {
@@ -78,7 +86,7 @@ impl Session {
             vhost,
             actor: principal.actor(),
             principal,
-            mailbox: Arc::default(),
+            mailbox: Arc::new(Mailbox::new(broker.store().account())),
             connection: None,
             uncommitted_bytes: Arc::default(),
         })
@@ -103,6 +111,9 @@ impl Session {
         let user_limit = identity.limits().max_connections;
         let of_user =
             identity.connections.add_within(user_limit).map_err(|most| refuse("user connection limit", most))?;
+        let charge = session.charge_connections(
+            if details.is_tls { TLS_CONNECTION_BYTES } else { CONNECTION_BYTES } + details.properties.size(),
+        )?;
         let client = Arc::new(Client {
             id: ClientId(broker.churn().connections_opened.fetch_add(1, Relaxed)),
             user: identity.name().clone(),
@@ -116,7 +127,7 @@ impl Session {
             channels: Mutex::default(),
         });
         broker.clients.insert(client.clone());
-        session.connection = Some(Connection { client, _in_vhost: in_vhost, _of_user: of_user });
+        session.connection = Some(Connection { client, _in_vhost: in_vhost, _of_user: of_user, _charge: charge });
         match session.eviction() {
             Some(eviction) => Err(eviction.exception()),
             None => Ok(session),
@@ -177,13 +188,19 @@ impl Session {
                 "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({most})"
             ))
         })?;
+        let charge = self.charge_connections(CHANNEL_BYTES)?;
         let handle =
             Arc::new(ChannelHandle::new(self.client().cloned(), self.mailbox.clone(), number, &context.config));
         if let Some(client) = self.client() {
             client.channels.lock().insert(number, handle.clone());
         }
         context.churn.channels_opened.fetch_add(1, Relaxed);
-        Ok(OpenChannel { handle, vhost: self.vhost.clone(), _on_node: on_node, _of_user: of_user })
+        Ok(OpenChannel { handle, vhost: self.vhost.clone(), _on_node: on_node, _of_user: of_user, _charge: charge })
+    }
+
+    fn charge_connections(&self, bytes: usize) -> Result<Charge, Exception> {
+        let charged = self.broker.store().account().try_charge(MemoryUse::Connections, bytes);
+        charged.map_err(|error| ReplyCode::NotAllowed.because(error.to_string()))
     }
 }
 

@@ -11,6 +11,7 @@ use crate::queue::Queue;
 use crate::routing::batch::EntryPoint;
 use crate::routing::plan::RoutingPlan;
 use crate::session::Session;
+use crate::turn;
 
 fn array<'a>(texts: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut elements = Vec::new();
@@ -22,8 +23,10 @@ fn array<'a>(texts: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
 
 impl Session {
     pub(crate) fn trace_publishes(&self, channel: u16, batch: &[Publication], plan: &RoutingPlan, now: Timestamp) {
-        for (Publication { message, .. }, queues) in batch.iter().zip(plan.queues_by_message(batch.len())) {
-            let queues = array(queues.iter().map(|queue| queue.name().as_bytes()));
+        for (Publication { message, .. }, recipients) in batch.iter().zip(plan.recipients_by_message(batch.len())) {
+            let queues = array(
+                recipients.iter().filter_map(|recipient| recipient.as_queue()).map(|queue| queue.name().as_bytes()),
+            );
             let key = [b"publish.", message.parts().exchange].concat();
             self.trace(channel, message, &key, (b"routed_queues", Value::Array(&queues)), now);
         }
@@ -64,9 +67,10 @@ impl Session {
         let key = &key[..key.len().min(u8::MAX.into())];
         let mut draft = MessageBuilder::new(TRACE_EXCHANGE.as_bytes(), key, &properties, &encoded, parts.body.len())
             .expect("valid");
-        draft.put(parts.body);
+        turn::spend(40 + encoded.len() / 16);
+        turn::spend_on_copy(parts.body.len(), || draft.put(parts.body));
         let mut batch = [Publication::new(draft.finish(now))];
-        let plan = self.vhost.route_internal(&mut batch, EntryPoint::Named);
+        let (plan, _) = self.vhost.route_internal(&mut batch, EntryPoint::Named);
         plan.enqueue_alone(&mut batch, self.broker.store(), now);
     }
 }

@@ -1,10 +1,12 @@
 //! A channel's unacknowledged deliveries, by delivery tag.
 
+use foldhash::HashSet;
 use leveret_codec::Exception;
 use leveret_store::{Keyed, SparseDeque, Timestamp};
 
 use crate::model::delivery::{Delivery, DeliveryTag, EntryId, RequeueCause, Settlement};
 use crate::model::names::refusal;
+use crate::turn;
 
 /// Beyond this many, the tags of deliveries that timed out are forgotten at the next timeout.
 const MOST_TIMED_OUT: usize = 65_536;
@@ -73,6 +75,12 @@ impl Unacked {
         self.deliveries.len() - self.timed_out
     }
 
+    /// With room for its deque to grow.
+    #[inline]
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.deliveries.len() * size_of::<UnackedDelivery>() * 3 / 2
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &UnackedDelivery> {
         self.deliveries.iter().filter(|delivery| !delivery.has_timed_out)
     }
@@ -88,6 +96,7 @@ impl Unacked {
     ) -> Result<(), Exception> {
         let unknown = || refusal(format!("unknown delivery tag {}", tag.0));
         let mut settle = |delivery: UnackedDelivery| {
+            turn::spend(1);
             if delivery.has_timed_out {
                 self.timed_out -= 1;
             } else {
@@ -110,13 +119,16 @@ impl Unacked {
         debug_assert_eq!(self.timed_out, 0);
     }
 
-    /// Requeues the deliveries of one consumer, and keeps their tags.
-    pub(super) fn time_out(&mut self, slot: u16, pending: &mut Vec<PendingSettlement>) {
+    /// Requeues the deliveries of some consumers, and keeps their tags.
+    pub(super) fn time_out(&mut self, slots: &HashSet<u16>, pending: &mut Vec<PendingSettlement>) {
         if self.timed_out > MOST_TIMED_OUT {
             self.deliveries.retain(|delivery| !delivery.has_timed_out);
             self.timed_out = 0;
         }
-        for delivery in self.deliveries.iter_mut().filter(|delivery| delivery.slot == slot && !delivery.has_timed_out) {
+        for delivery in
+            self.deliveries.iter_mut().filter(|delivery| !delivery.has_timed_out && slots.contains(&delivery.slot))
+        {
+            turn::spend(1);
             pending.push(PendingSettlement { delivery: *delivery, how: Settlement::Requeue(RequeueCause::Declined) });
             delivery.has_timed_out = true;
             self.timed_out += 1;
@@ -127,7 +139,8 @@ impl Unacked {
     /// Makes the deliveries in `pending` unacknowledged again.
     pub(super) fn restore(&mut self, pending: &mut Vec<PendingSettlement>) {
         if !pending.is_empty() {
-            self.deliveries.restore(pending.drain(..).map(|settlement| settlement.delivery));
+            let restored = pending.drain(..).map(|settlement| settlement.delivery);
+            turn::spend_on(self.deliveries.len() + restored.len(), || self.deliveries.restore(restored));
         }
     }
 

@@ -1,6 +1,6 @@
 //! What names a stored definition.
 
-use leveret_store::{Change, Timestamp};
+use leveret_store::{Change, LogId, Timestamp};
 
 use crate::model::arguments::Arguments;
 use crate::model::binding::Binding;
@@ -53,6 +53,11 @@ pub(crate) enum Key {
     GlobalParameter {
         name: Name,
     },
+    /// A transaction that is committed, and whose messages have not all reached their queues.
+    Outbox {
+        vhost: Name,
+        log: LogId,
+    },
 }
 
 impl Key {
@@ -93,6 +98,7 @@ impl Key {
                 Stored::DelayBucket { vhost, exchange, start: start.as_millis(), level }
             }
             Self::GlobalParameter { name } => Stored::GlobalParameter { name },
+            Self::Outbox { vhost, log } => Stored::Outbox { vhost, log: log.0 },
         })
     }
 
@@ -121,6 +127,7 @@ impl Key {
                 Self::DelayBucket { vhost, exchange, span: Span { start: Timestamp::from_millis(start), level } }
             }
             Stored::GlobalParameter { name } => Self::GlobalParameter { name },
+            Stored::Outbox { vhost, log } => Self::Outbox { vhost, log: LogId(log) },
         })
     }
 }

@@ -8,6 +8,7 @@
 
 mod additions;
 pub(crate) mod keys;
+pub(crate) mod staged;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -77,6 +78,10 @@ pub fn describe_logs(definitions: &Definitions) -> Result<BTreeMap<LogId, String
             Key::DelayBucket { vhost, exchange, .. } => {
                 let LogId(id) = decode(value)?;
                 (Kind::Exchange, vhost, exchange, id..id + 1)
+            }
+            Key::Outbox { vhost, log } => {
+                owners.insert(log, format!("a committed transaction in vhost '{vhost}'"));
+                continue;
             }
             _ => continue,
         };

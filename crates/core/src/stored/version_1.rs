@@ -22,6 +22,7 @@ pub(crate) enum Key {
     Binding { vhost: Name, source: Name, is_to_exchange: bool, destination: Name, routing_key: Name, arguments: Table },
     DelayBucket { vhost: Name, exchange: Name, start: u64, level: u8 },
     GlobalParameter { name: Name },
+    Outbox { vhost: Name, log: u64 },
 }
 
 #[derive(Serialize, Deserialize)]

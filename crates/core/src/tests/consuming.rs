@@ -23,7 +23,7 @@ fn with_three_delivered(arguments: &[Field<'_>]) -> (TestBroker, TestChannel) {
 
 fn publish_four_and_ack_three(broker: &TestBroker, channel: &mut TestChannel) -> Transaction {
     let mut transaction = Transaction::default();
-    transaction.publish(&channel.session, vec![broker.publication(&message("4"))]).unwrap();
+    transaction.publish(&channel.session, vec![broker.publication(&message("4"))]).rest.unwrap();
     transaction.settle(&mut channel.consuming, DeliveryTag(3), true, Settlement::Ack).unwrap();
     transaction
 }

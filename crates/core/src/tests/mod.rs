@@ -13,3 +13,4 @@ mod limits;
 mod news;
 mod restore;
 mod retries;
+mod transactions;

@@ -77,7 +77,7 @@ fn what_todays_checks_refuse_is_kept_and_loses_no_message() {
         Properties::default().encode(&mut properties);
         let draft = session.begin_message((exchange.as_bytes(), b"q"), &properties, 0, None).unwrap();
         let mut batch = vec![Publication::new(draft.finish(Timestamp::EPOCH))];
-        session.publish(1, &mut batch, true, Timestamp::EPOCH).1.unwrap();
+        session.publish(1, &mut batch, true, Timestamp::EPOCH).rest.unwrap();
         batch[0].is_refused
     };
     assert!(!is_nacked(""));

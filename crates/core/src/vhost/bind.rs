@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use leveret_codec::Exception;
 use leveret_filter::Filter;
-use leveret_store::Position;
+use leveret_store::{MemoryUse, Position};
 
 use crate::model::audit::{Actor, LogEntry};
 use crate::model::binding::Binding;
 use crate::model::effects::Done;
-use crate::model::names::Kind;
+use crate::model::names::{Kind, Name};
 use crate::queue::Queue;
 use crate::routing::router::{Route, Router, Target};
 use crate::vhost::Vhost;
@@ -19,7 +19,7 @@ use crate::vhost::topology::Topology;
 pub(crate) enum Flaw {
     /// It has been restored all the same.
     Outdated(Exception),
-    /// What it belongs to is missing, which only a salvaged journal can cause.
+    /// What it belongs to is missing, because the broker stopped during a large deletion, or a journal has been salvaged.
     Orphaned(Exception),
 }
 
@@ -35,12 +35,12 @@ impl Vhost {
             Ok(filter) => (filter, Ok(())),
             Err(why) => (Some(Arc::new(Filter::unusable())), Err(why)),
         };
-        let keep = |router: &mut Router, route: Route| {
+        let keep = |router: &mut Router, route: Route, bytes| {
             if let Err(why) = router.add(route.clone()) {
                 router.add_unusable(route);
                 checked = Err(why);
             }
-            Ok(())
+            Ok(self.context.store.account().charge(MemoryUse::Definitions, bytes))
         };
         let mut topology = self.topology.write();
         let ends = self.ends_of(&topology, binding).map_err(Flaw::Orphaned)?;
@@ -61,11 +61,12 @@ impl Vhost {
             let queue = (target.kind == Kind::Queue).then(|| &topology.graph.queues.slots[target.slot as usize].queue);
             queue.map_or(Ok(()), |queue| may_use(queue))?;
             let queue_type = queue.map(|queue| queue.queue_type());
-            is_new = topology.add_binding(ends, binding, filter, |router, route| {
+            is_new = topology.add_binding(ends, binding, filter, |router, route, bytes| {
                 router.require_destination(queue_type)?;
-                router.add(route)
+                let charge = self.context.charge(MemoryUse::Definitions, bytes)?;
+                router.add(route).map(|()| charge)
             })?;
-            let key = topology.binding_key(binding);
+            let key = topology.binding_key(ends, binding);
             edit.changes.extend(key.as_ref().filter(|_| is_new).map(|key| key.set(&())));
             Ok(key.is_some())
         })?;
@@ -76,16 +77,20 @@ impl Vhost {
     }
 
     pub(crate) fn unbind(&self, actor: &Actor, binding: &Binding) -> Result<Done<()>, Exception> {
-        let Done { value: existed, durable_at } = self.edit(true, |topology, edit| {
-            let source = topology.graph.exchanges.get(&binding.source);
-            let existed = source.is_some_and(|source| source.outgoing.contains_key(binding));
-            topology.remove_bindings(vec![Arc::new(binding.clone())], edit);
-            Ok(existed)
-        })?;
+        let Done { value: existed, durable_at } =
+            self.edit(true, |topology, edit| Ok(topology.remove_binding(binding, edit)))?;
         if existed {
             self.log_binding(actor, binding, "binding deleted");
         }
         Ok(Done { value: (), durable_at })
+    }
+
+    /// For an exchange whose stored bindings have been dropped at the start, as orphans.
+    pub(crate) fn delete_if_abandoned(&self, exchange: &Name) {
+        let _ = self.edit(false, |topology, edit| {
+            topology.retire_if_abandoned(exchange, edit);
+            Ok(())
+        });
     }
 
     /// The bindings of an exclusive queue are part of its connection, and no definitions.

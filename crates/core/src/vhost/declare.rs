@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leveret_codec::{Exception, ReplyCode};
-use leveret_store::{LogId, Position, StoreError};
+use leveret_store::{LogId, MemoryUse, Position, StoreError};
 
 use crate::model::audit::{Actor, LogEntry};
 use crate::model::delay_span::Span;
@@ -17,22 +17,63 @@ use crate::model::queue_settings;
 use crate::model::queue_spec::{QueueRecord, QueueSpec};
 use crate::model::queue_type::QueueType;
 use crate::queue::delayed::DelayedMessages;
-use crate::queue::deletion::{ClosedQueue, DeleteCondition};
+use crate::queue::deletion::{DeleteCondition, Destroyed};
 use crate::queue::{Queue, QueueHome};
-use crate::routing::graph::{Exchange, QueueNode};
+use crate::routing::graph::{Exchange, Footprint, QueueNode};
 use crate::routing::router::Router;
 use crate::runtime::client::ClientId;
 use crate::runtime::totals::Counted;
+use crate::turn;
 use crate::vhost::Vhost;
+use crate::vhost::edit::Edit;
 use crate::vhost::rules::require_room_for_queue;
 use crate::vhost::timers::{DelayTimer, QueueTimer};
-use crate::vhost::topology::{Edit, Topology};
+use crate::vhost::topology::{DEFINITION_STEPS, Topology};
 
 impl Vhost {
-    fn add_exchange(self: &Arc<Self>, topology: &mut Topology, spec: ExchangeSpec, router: Router, counted: Counted) {
+    /// What is charged for something that was stored, which is restored whatever the limits.
+    fn restored_footprint(&self, counted: Counted, bytes: usize) -> Footprint {
+        Footprint { _counted: counted, _charge: self.context.store.account().charge(MemoryUse::Definitions, bytes) }
+    }
+
+    /// Runs `create` with the policies that apply to this name, once the name is free and the policies stand still.
+    /// They are chosen with no lock held, because a pattern can take long.
+    fn create(
+        &self,
+        name: &str,
+        queue_type: Option<QueueType>,
+        create: impl FnOnce(&mut Topology, &mut Edit<'_>, AppliedPolicies) -> Result<bool, Exception>,
+    ) -> Result<Done<bool>, Exception> {
+        let is_retired = |topology: &Topology| match queue_type {
+            Some(_) => topology.graph.queues.retired_slot(name).is_some(),
+            None => topology.graph.exchanges.retired_slot(name).is_some(),
+        };
+        let mut create = Some(create);
+        loop {
+            let policies = self.topology.read().policies.clone();
+            let applied = policies.applied_to(name, queue_type);
+            let Done { value, durable_at } = self.edit(false, |topology, edit| {
+                let is_ready = Arc::ptr_eq(&policies, &topology.policies) && !is_retired(topology);
+                turn::spend(DEFINITION_STEPS);
+                create.take_if(|_| is_ready).map(|create| create(topology, edit, applied)).transpose()
+            })?;
+            if let Some(value) = value {
+                return Ok(Done { value, durable_at });
+            }
+            self.wait_for_sweep(is_retired);
+        }
+    }
+
+    fn add_exchange(
+        self: &Arc<Self>,
+        topology: &mut Topology,
+        (spec, router): (ExchangeSpec, Router),
+        policies: AppliedPolicies,
+        footprint: Footprint,
+    ) {
         let mut exchange = Exchange {
             router,
-            _counted: counted,
+            _footprint: footprint,
             delays: (&*spec.kind == DELAYED_TYPE).then(|| {
                 DelayedMessages::new(&self.context, &self.name, &spec, |delayed| DelayTimer::handler(self, delayed))
             }),
@@ -45,7 +86,7 @@ impl Vhost {
             spec,
         };
         let name = exchange.spec.name.clone();
-        exchange.apply_policies(topology.policies.applied_to(&name, None));
+        exchange.apply_policies(policies);
         topology.graph.exchanges.insert(&name, exchange);
     }
 
@@ -56,7 +97,10 @@ impl Vhost {
                 Ok(router) => (router, Ok(())),
                 Err(why) => (Router::unusable(), Err(why)),
             };
-        self.add_exchange(&mut self.topology.write(), spec, router, self.context.exchanges.add());
+        let footprint = self.restored_footprint(self.context.exchanges.add(), Exchange::memory_bytes(&spec));
+        let mut topology = self.topology.write();
+        let policies = topology.policies.applied_to(&spec.name, None);
+        self.add_exchange(&mut topology, (spec, router), policies, footprint);
         checked
     }
 
@@ -86,13 +130,19 @@ impl Vhost {
         router: Router,
     ) -> Result<Done<bool>, Exception> {
         let exchange = self.resource(Kind::Exchange, &spec.name);
-        let created = self.edit(false, |topology, edit| {
+        let created = self.create(&spec.name, None, |topology, edit, policies| {
             if topology.graph.exchanges.get(&spec.name).is_some() {
                 return Ok(false);
             }
             let counted = self.context.exchanges.add_within(self.context.config.node_limits.max_exchanges);
             let counted = counted.map_err(|most| exchange.over_node_limit(most))?;
-            self.add_exchange(topology, spec.clone(), router, counted);
+            let charge = self.context.charge(MemoryUse::Definitions, Exchange::memory_bytes(spec))?;
+            self.add_exchange(
+                topology,
+                (spec.clone(), router),
+                policies,
+                Footprint { _counted: counted, _charge: charge },
+            );
             edit.changes.extend(spec.durable.then(|| topology.exchange_key(&spec.name).set(spec)));
             Ok(true)
         })?;
@@ -110,9 +160,7 @@ impl Vhost {
             if if_unused && !exchange.outgoing.is_empty() {
                 return Err(refusal(format!("{} in use", self.resource(Kind::Exchange, name))));
             }
-            let delayed = exchange.delayed_count();
-            topology.remove_exchange(name, edit);
-            Ok(Some(delayed))
+            Ok(Some(topology.retire_exchange(name, edit)))
         })?;
         if let Some(delayed) = delayed {
             LogEntry::in_vhost(&self.name, name).messages(delayed).log(actor, "exchange deleted");
@@ -125,16 +173,16 @@ impl Vhost {
         topology: &mut Topology,
         record: QueueRecord,
         owner: Option<ClientId>,
-        counted: Counted,
+        policies: AppliedPolicies,
+        footprint: Footprint,
     ) {
-        let policies = topology.policies.applied_to(&record.spec.name, Some(record.queue_type));
         let home = QueueHome { context: &self.context, vhost_name: &self.name, drops: &self.drops, policies };
         let queue = Queue::open(record, owner, home, |queue| QueueTimer::handler(self, queue));
         topology.exclusive_queues.extend(owner.map(|owner| (owner, queue.name().clone())));
         topology
             .graph
             .queues
-            .insert(&queue.name().clone(), QueueNode { queue, incoming: BTreeSet::new(), _counted: counted });
+            .insert(&queue.name().clone(), QueueNode { queue, incoming: BTreeSet::new(), _footprint: footprint });
     }
 
     /// The queue is restored even if there is an inner error, which says what this version cannot use.
@@ -143,7 +191,9 @@ impl Vhost {
         let checked =
             queue_settings::validate(record.queue_type, record.history.current(), self.resource(Kind::Queue, &name));
         self.context.store.reserve_log_id(LogId(record.logs.end - 1));
-        self.add_queue(&mut self.topology.write(), record, None, self.context.queues.add());
+        let footprint = self.restored_footprint(self.context.queues.add(), Queue::memory_bytes(&record));
+        let policies = self.topology.read().policies.applied_to(&name, Some(record.queue_type));
+        self.add_queue(&mut self.topology.write(), record, None, policies, footprint);
         self.queue(&name).map_or(Ok(()), |queue| queue.load_dedup_ids())?;
         Ok(checked)
     }
@@ -166,16 +216,17 @@ impl Vhost {
     ) -> Result<Done<bool>, Exception> {
         let limits = self.spec.read().limits;
         let queue = self.resource(Kind::Queue, &spec.name);
-        let created = self.edit(false, |topology, edit| {
+        let created = self.create(&spec.name, Some(queue_type), |topology, edit, policies| {
             if topology.graph.queues.get(&spec.name).is_some() {
                 return Ok(false);
             }
-            require_room_for_queue(limits, topology.graph.queues.slots.len() as u64, queue)?;
+            require_room_for_queue(limits, topology.graph.queues.len() as u64, queue)?;
             let counted = self.context.queues.add_within(self.context.config.node_limits.max_queues);
             let counted = counted.map_err(|most| queue.over_node_limit(most))?;
             let record = QueueRecord::new(spec.clone(), queue_type, &self.context.store);
+            let charge = self.context.charge(MemoryUse::Definitions, Queue::memory_bytes(&record))?;
             edit.changes.extend(spec.is_stored().then(|| topology.queue_key(&spec.name).set(&record)));
-            self.add_queue(topology, record, owner, counted);
+            self.add_queue(topology, record, owner, policies, Footprint { _counted: counted, _charge: charge });
             self.context.churn.queues_created.fetch_add(1, Relaxed);
             Ok(true)
         })?;
@@ -191,15 +242,18 @@ impl Vhost {
     pub(super) fn remove_queue(
         &self,
         topology: &mut Topology,
-        edit: &mut Edit,
+        edit: &mut Edit<'_>,
         queue: &Queue,
         condition: DeleteCondition,
-    ) -> Result<ClosedQueue, Exception> {
-        let mut closed = queue.close(condition, self.context.clock.now())?;
-        edit.dead_logs.append(&mut closed.logs);
-        topology.remove_queue(queue, edit);
+    ) -> Result<Destroyed, Exception> {
+        if queue.is_stored() {
+            edit.make_atomic();
+        }
+        let (destroyed, remains) = queue.close(condition, self.context.clock.now())?;
+        edit.remains.push(remains);
+        topology.retire_queue(queue, edit);
         self.context.churn.queues_deleted.fetch_add(1, Relaxed);
-        Ok(closed)
+        Ok(destroyed)
     }
 
     /// Returns how many ready messages it had, or `None` if it was gone already.
@@ -230,7 +284,10 @@ impl Vhost {
             let topology = self.topology.read();
             let names =
                 topology.exclusive_queues.range((owner, Default::default())..).take_while(|(other, _)| *other == owner);
-            names.filter_map(|(_, name)| Some(topology.graph.queues.get(name)?.queue.clone())).collect::<Vec<_>>()
+            names
+                .inspect(|_| turn::spend(4))
+                .filter_map(|(_, name)| Some(topology.graph.queues.get(name)?.queue.clone()))
+                .collect::<Vec<_>>()
         };
         for queue in owned() {
             self.auto_delete(&queue, DeleteCondition::ALWAYS);

@@ -5,7 +5,9 @@
 
 pub(crate) mod bind;
 mod declare;
+mod edit;
 pub(crate) mod mover;
+pub(crate) mod outbox;
 pub(crate) mod reconfigure;
 pub(crate) mod rules;
 mod timers;
@@ -13,14 +15,14 @@ mod topology;
 pub mod upgrade;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leveret_codec::{Exception, ReplyCode};
-use leveret_store::{Change, Log, Position};
-use parking_lot::RwLock;
+use leveret_codec::Exception;
+use leveret_store::Change;
+use parking_lot::{Mutex, RwLock};
 
 use crate::access::grants::GrantTable;
-use crate::model::audit::{Actor, LogEntry};
 use crate::model::binding::Binding;
 use crate::model::effects::Done;
 use crate::model::exchange_spec::ExchangeSpec;
@@ -40,7 +42,10 @@ use crate::runtime::counters::Counters;
 use crate::runtime::drops::Drops;
 use crate::runtime::totals::LimitedCount;
 use crate::stored::keys::Key;
-use crate::vhost::topology::{Edit, Topology};
+use crate::turn::lane::Lane;
+use crate::turn::lock;
+use crate::vhost::outbox::Outbox;
+use crate::vhost::topology::Topology;
 
 /// An exchange's definition and figures at one moment.
 pub struct ExchangeReport {
@@ -76,7 +81,15 @@ pub struct Vhost {
     name: Name,
     pub(crate) context: Arc<Context>,
     pub(crate) spec: RwLock<VhostSpec>,
-    topology: RwLock<Topology>,
+    topology: lock::RwLock<Topology>,
+    /// Held for the whole of a change of settings, which can take many slices.
+    reconfiguring: lock::Mutex<()>,
+    /// Set while such a change has reached some of its queues and not others.
+    is_half_reconfigured: AtomicBool,
+    /// Committed transactions that the timers are finishing. `None` once the vhost is deleted.
+    outboxes: Mutex<Option<Vec<Arc<Outbox>>>>,
+    /// Its turns that have stepped aside.
+    pub lane: Arc<Lane>,
     /// What each user may do here.
     pub grants: GrantTable,
     pub(crate) replies: Arc<ReplyTargets>,
@@ -89,7 +102,11 @@ pub struct Vhost {
 impl Vhost {
     pub(crate) fn new(context: Arc<Context>, name: Name, spec: VhostSpec) -> Arc<Self> {
         let vhost = Arc::new(Self {
-            topology: RwLock::new(Topology::new(name.clone())),
+            topology: lock::RwLock::new(Topology::new(name.clone(), context.store.account())),
+            reconfiguring: lock::Mutex::default(),
+            is_half_reconfigured: false.into(),
+            outboxes: Some(Vec::new()).into(),
+            lane: Arc::default(),
             name,
             context,
             spec: RwLock::new(spec),
@@ -158,7 +175,10 @@ impl Vhost {
     /// The bindings from one exchange, or from all. The default exchange's are implicit, and are not among them.
     pub fn bindings_from(&self, source: Option<&str>) -> Vec<Arc<Binding>> {
         let topology = self.topology.read();
-        let outgoing = |exchange: &Exchange| exchange.outgoing.keys().cloned().collect::<Vec<_>>();
+        let outgoing = |exchange: &Exchange| {
+            let live = exchange.outgoing.values().filter(|route| !topology.graph.is_retired(route.target));
+            live.map(|route| route.binding.clone()).collect::<Vec<_>>()
+        };
         match source {
             None => topology.graph.exchanges.values().flat_map(outgoing).collect(),
             Some(name) => topology.graph.exchanges.get(name).map(outgoing).unwrap_or_default(),
@@ -187,7 +207,8 @@ impl Vhost {
             Kind::Queue => topology.graph.queues.get(name).map(|node| &node.incoming),
             Kind::Exchange => topology.graph.exchanges.get(name).map(|exchange| &exchange.incoming),
         };
-        incoming.into_iter().flatten().cloned().collect()
+        let is_live = |binding: &&Arc<Binding>| topology.graph.exchanges.get(&binding.source).is_some();
+        incoming.into_iter().flatten().filter(is_live).cloned().collect()
     }
 
     /// Looks at the exchanges and queues, which cannot change meanwhile.
@@ -203,7 +224,7 @@ impl Vhost {
         plan: &mut RoutingPlan,
         can_nack: bool,
         admit: impl Fn(&str) -> Result<Option<Check>, Exception>,
-    ) -> Result<(), RoutingError> {
+    ) -> Result<usize, RoutingError> {
         let topology = self.topology.read();
         // A crash could still undo an unbind that a message is routed by, so its confirm waits for that too.
         if topology.durable_at > self.context.store.synced() {
@@ -214,71 +235,55 @@ impl Vhost {
         BatchRouter { graph: &topology.graph, replies: &self.replies, plan }.route_published(batch, can_nack, admit)
     }
 
-    /// Routes messages that the broker itself publishes.
-    pub(crate) fn route_internal(&self, batch: &mut [Publication], entry: EntryPoint<'_>) -> RoutingPlan {
+    /// Routes messages that the broker itself publishes. Returns how many from the front the plan has, which is at
+    /// least one.
+    pub(crate) fn route_internal(&self, batch: &mut [Publication], entry: EntryPoint<'_>) -> (RoutingPlan, usize) {
         let mut plan = RoutingPlan::default();
-        self.with_graph(|graph| {
+        let count = self.with_graph(|graph| {
             BatchRouter { graph, replies: &self.replies, plan: &mut plan }.route_internal(batch, entry)
         });
-        plan
+        (plan, count)
     }
 
-    /// Changes the topology and journals the change.
-    ///
-    /// An answer about something stored waits for the vhost's latest change even if it makes none itself: the object
-    /// that it found, or did not find, may be that change.
-    fn edit<T>(
-        &self,
-        concerns_stored: bool,
-        change: impl FnOnce(&mut Topology, &mut Edit) -> Result<T, Exception>,
-    ) -> Result<Done<T>, Exception> {
-        let mut topology = self.topology.write();
-        let mut edit = Edit::default();
-        if topology.is_deleted {
-            return Err(ReplyCode::ConnectionForced.because(format!("vhost '{}' is deleted", self.name)));
-        }
-        // The change takes effect before it is journalled, and no sync or checkpoint may come between the two.
-        let section = self.context.store.atomic_section();
-        let value = change(&mut topology, &mut edit)?;
-        let concerns_stored = concerns_stored || !edit.changes.is_empty();
-        if !edit.changes.is_empty() {
-            topology.durable_at = self.context.store.define(edit.changes);
-        }
-        let durable_at = if concerns_stored { topology.durable_at } else { Position::default() };
-        drop(section);
-        drop(topology);
-        edit.dead_logs.into_iter().for_each(Log::destroy);
-        for (name, delayed) in edit.abandoned_exchanges {
-            LogEntry::in_vhost(&self.name, &name).messages(delayed).log(&Actor::Broker, "exchange deleted");
-        }
-        Ok(Done { value, durable_at })
-    }
-
-    /// Removes everything in the vhost, atomically with `changes`. Returns how many messages it held.
-    pub(crate) fn destroy(&self, mut changes: Vec<Change>) -> Result<Done<u64>, Exception> {
+    /// Journals `removal`, which deletes the vhost, and then removes all that is in it. A start drops what a crash has
+    /// left of that. Returns how many messages it held.
+    pub(crate) fn destroy(&self, removal: Change) -> Result<Done<u64>, Exception> {
+        let mut changes = vec![removal];
         for user in self.grants.by_user().keys() {
             self.grants.revoke(&self.name, user, &mut changes);
         }
-        self.edit(true, |topology, edit| {
+        let _ = self.edit(true, |topology, edit| {
             edit.changes = changes;
-            let queues: Vec<_> = topology.graph.queues.values().map(|node| node.queue.clone()).collect();
-            let exchanges: Vec<_> =
-                topology.graph.exchanges.values().map(|exchange| exchange.spec.name.clone()).collect();
-            let mut messages: u64 = topology.graph.exchanges.values().map(Exchange::delayed_count).sum();
-            for name in &exchanges {
-                topology.remove_exchange(name, edit);
-            }
-            for queue in &queues {
-                messages += self.remove_queue(topology, edit, queue, DeleteCondition::ALWAYS)?.all;
-            }
-            for kind in [PolicyKind::Regular, PolicyKind::Operator] {
-                let names = std::mem::take(&mut topology.policies.by_kind[kind as usize]).into_keys();
-                edit.changes.extend(names.map(|name| Key::Policy { vhost: self.name.clone(), kind, name }.remove()));
+            for (kind, policies) in
+                [PolicyKind::Regular, PolicyKind::Operator].into_iter().zip(&topology.policies.by_kind)
+            {
+                let keys =
+                    policies.keys().map(|name| Key::Policy { vhost: self.name.clone(), kind, name: name.clone() });
+                edit.changes.extend(keys.map(|key| key.remove()));
             }
             topology.is_deleted = true;
-            // The log gets one line for the vhost, and none for its exchanges or queues.
-            edit.abandoned_exchanges.clear();
-            Ok(messages)
-        })
+            Ok(())
+        })?;
+        let outboxes = self.outboxes.lock().take();
+        outboxes.into_iter().flatten().for_each(|outbox| outbox.close());
+
+        let exchanges = self.exchanges();
+        let mut messages = exchanges.iter().filter_map(|exchange| exchange.delayed).sum();
+        for exchange in exchanges {
+            self.context.store.wait_for_room();
+            let _ = self.edit_even_if_deleted(false, |topology, edit| {
+                Ok::<_, Exception>(topology.retire_exchange(&exchange.spec.name, edit))
+            });
+        }
+        for queue in self.queues() {
+            self.context.store.wait_for_room();
+            let removed = self.edit_even_if_deleted(false, |topology, edit| {
+                self.remove_queue(topology, edit, &queue, DeleteCondition::ALWAYS)
+            });
+            messages += removed.map_or(0, |removed| removed.value.all);
+        }
+        // A vhost of the same name may follow, and an earlier deletion must not remove that one's bindings.
+        self.wait_for_sweep(|topology| !topology.graph.exchanges.slots.is_empty());
+        Ok(Done { value: messages, durable_at: self.topology.read().durable_at })
     }
 }

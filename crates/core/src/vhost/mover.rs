@@ -12,13 +12,16 @@ use leveret_store::{AtomicSection, Backpressure, Timestamp};
 use crate::model::effects::Effects;
 use crate::model::publication::Publication;
 use crate::queue::Queue;
-use crate::queue::batch_limit::BatchLimit;
 use crate::queue::delayed::{DelayedMessages, DueBatch};
-use crate::queue::work::dead_letters::{DeadLetterBatch, LetterFate, MOST_WAITING_DEAD_LETTERS, MovedDeadLetters};
+use crate::queue::work::dead_letters::{DeadLetterBatch, LetterFate, MovedDeadLetters};
 use crate::routing::batch::EntryPoint;
 use crate::routing::plan::RoutingPlan;
 use crate::runtime::drops::DropReason;
+use crate::turn::{self, Slice};
 use crate::vhost::Vhost;
+
+/// Outside a turn, this ends the draining of a queue that keeps making dead letters.
+const DRAINING_STEPS: usize = 1 << 19;
 
 /// Where a batch that is being moved has come from. Both methods are called inside the atomic section.
 pub(crate) trait MoveSource {
@@ -53,8 +56,10 @@ impl<'a> Mover<'a> {
         plan: &mut RoutingPlan,
         source: &mut impl MoveSource,
     ) -> Effects {
-        let section = self.vhost.context.store.atomic_section();
-        let mut effects = source.claim(plan);
+        let store = &self.vhost.context.store;
+        let mut effects = plan.enqueue_excess(batch, store, self.now);
+        let section = store.atomic_section();
+        effects |= source.claim(plan);
         effects |= plan.enqueue(batch, &section, self.now);
         effects |= source.settle(batch, &section, effects.backpressure);
         effects
@@ -64,29 +69,32 @@ impl<'a> Mover<'a> {
     pub(super) fn release_due(self, delayed: &DelayedMessages) {
         let Some(due) = delayed.take_due(self.now) else { return };
         let mut batch = due.publications(self.now);
-        let mut plan = self.vhost.route_internal(&mut batch, EntryPoint::Released(&delayed.exchange));
+        let (mut plan, routed) = self.vhost.route_internal(&mut batch, EntryPoint::Released(&delayed.exchange));
+        batch.truncate(routed);
         self.vhost.drops.record_unroutable(&batch, self.now);
         self.carry_out(&mut batch, &mut plan, &mut DueSource { delayed, due, now: self.now });
     }
 
-    /// Moves one batch of a queue's dead letters. `None` if it had none, or someone else is moving them.
+    /// Moves one batch of a queue's dead letters. `None` if it had none, or they cannot be moved now.
     pub(super) fn move_dead_letters(self, queue: &Queue) -> Option<Effects> {
-        let taken = queue.take_dead_letters(self.now)?;
-        let settings = &taken.settings;
+        let mut taken = queue.take_dead_letters(self.now)?;
         let mut letters = taken.letters(queue.name(), self.now);
         let has_exchange =
-            settings.dead_letter_exchange.as_ref().is_some_and(|name| self.vhost.find_exchange(name).is_some());
-        let mut plan = RoutingPlan::default();
-        if has_exchange {
-            plan = self.vhost.route_internal(&mut letters, EntryPoint::DeadLetter);
-        }
-        if settings.keeps_undeliverable_dead_letters {
+            taken.settings.dead_letter_exchange.as_ref().is_some_and(|name| self.vhost.find_exchange(name).is_some());
+        let (mut plan, routed) = match has_exchange {
+            _ if self.vhost.is_half_reconfigured() => (RoutingPlan::default(), 0),
+            true => self.vhost.route_internal(&mut letters, EntryPoint::DeadLetter),
+            false => (RoutingPlan::default(), letters.len()),
+        };
+        letters.truncate(routed);
+        taken.cut_short(routed);
+        if taken.settings.keeps_undeliverable_dead_letters {
             plan.withhold_from_full_queues(&mut letters);
         }
         let effects =
             self.carry_out(&mut letters, &mut plan, &mut DeadLetterSource { queue, taken: &taken, now: self.now });
         self.account_for_dead_letters(queue, &taken, &letters, has_exchange);
-        Some(effects)
+        (routed > 0).then_some(effects)
     }
 
     /// Counts the dead letters that have arrived, and records those that were dropped.
@@ -116,19 +124,18 @@ impl<'a> Mover<'a> {
         }
     }
 
-    /// Moves dead letters on the task that caused them, so that they cannot pile up. What is left, and what dies in the
-    /// targets, is moved by the timer. Call this with no atomic section open.
+    /// Moves dead letters on the task that caused them, so that they cannot pile up. The few that the turn leaves, and
+    /// what dies in the targets, are moved by the timer. Call this with no atomic section open.
     #[inline]
     pub(crate) fn drain_dead_letters<'q>(self, queues: impl IntoIterator<Item = &'q Arc<Queue>>) -> Effects {
         let mut effects = Effects::default();
         for queue in queues {
-            let mut batches_left = MOST_WAITING_DEAD_LETTERS / BatchLimit::USUAL_MESSAGES;
+            let slice = Slice::of(DRAINING_STEPS);
             while queue.has_dead_letters()
-                && batches_left > 0
+                && (!turn::is_spent() && !slice.is_over() || queue.has_many_dead_letters())
                 && let Some(moved) = self.move_dead_letters(queue)
             {
                 effects |= moved;
-                batches_left -= 1;
             }
         }
         effects
@@ -142,8 +149,8 @@ struct DueSource<'a> {
 }
 
 impl MoveSource for DueSource<'_> {
-    fn settle(&mut self, _: &mut [Publication], _: &AtomicSection<'_>, added_to: Backpressure) -> Effects {
-        self.delayed.finish_due(&self.due, added_to, self.now);
+    fn settle(&mut self, moved: &mut [Publication], _: &AtomicSection<'_>, added_to: Backpressure) -> Effects {
+        self.delayed.finish_due(&self.due, moved.len(), added_to, self.now);
         Effects::default()
     }
 }

@@ -1,23 +1,30 @@
 //! Changing the settings of what is live: policies, and the arguments of queues.
 //!
-//! A limit acts on a backlog as soon as it is set. So changes that belong together are made in one step: each queue
-//! goes straight from its old settings to its new ones, and no dead letter is routed until all of them have.
+//! A limit acts on a backlog as soon as it is set. So each queue goes straight from its old settings to its new ones,
+//! and no dead letter is routed until all of them have.
+//!
+//! What each queue is to get is worked out with no lock held. The first slice then journals the policies, which is what
+//! makes the change happen. The other queues follow in further slices, or after a crash at the start.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
+use foldhash::{HashMap, HashSet};
 use leveret_codec::Exception;
-use leveret_store::Change;
+use leveret_store::{LogId, MemoryUse, Position};
 
 use crate::model::arguments::Arguments;
 use crate::model::audit::{Actor, LogEntry};
 use crate::model::effects::Done;
 use crate::model::names::{Kind, refusal};
-use crate::model::policy::{Policies, Policy, PolicyChange, PolicyKind};
+use crate::model::policy::{AppliedPolicies, Policies, Policy, PolicyChange, PolicyKind};
 use crate::model::queue_settings::TtlReach;
 use crate::queue::Queue;
 use crate::stored::keys::Key;
+use crate::turn::{self, Slice};
 use crate::vhost::Vhost;
-use crate::vhost::topology::{Edit, Topology};
+use crate::vhost::edit::Edit;
+use crate::vhost::topology::Topology;
 
 /// New arguments for a queue, which have been checked.
 pub(crate) struct Revision {
@@ -25,6 +32,46 @@ pub(crate) struct Revision {
     /// What the queue had when they were checked.
     pub(crate) from: Arguments,
     pub(crate) wanted: Arguments,
+}
+
+/// What it costs to give a queue new settings.
+const RECONFIGURING_STEPS: usize = 64;
+
+/// What one queue is to get.
+struct Update<'a> {
+    queue: Arc<Queue>,
+    arguments: Option<&'a Arguments>,
+    policies: AppliedPolicies,
+    /// Half of it could destroy messages that neither the old settings nor the new would.
+    must_be_in_first_slice: bool,
+}
+
+/// A change, and the policies that it leads to.
+struct Planner<'a> {
+    changes: &'a [PolicyChange],
+    policies: Arc<Policies>,
+    revisions: HashMap<LogId, &'a Revision>,
+    seen: HashSet<LogId>,
+}
+
+impl<'a> Planner<'a> {
+    /// The updates for those of the queues that change, and that have not been looked at before.
+    fn plan(&mut self, queues: Vec<Arc<Queue>>) -> Vec<Update<'a>> {
+        let update = |queue: Arc<Queue>| {
+            turn::spend(4);
+            let before = self.seen.insert(queue.id()).then(|| queue.policies())??;
+            let policies = self.policies.applied_after(self.changes, &before, queue.name(), Some(queue.queue_type()));
+            let arguments = self.revisions.get(&queue.id()).map(|revision| &revision.wanted);
+            let must_be_in_first_slice = arguments.is_some() && policies != before;
+            (arguments.is_some() || policies != before).then_some(Update {
+                queue,
+                arguments,
+                policies,
+                must_be_in_first_slice,
+            })
+        };
+        queues.into_iter().filter_map(update).collect()
+    }
 }
 
 fn validate(changes: &[PolicyChange]) -> Result<(), Exception> {
@@ -40,7 +87,7 @@ impl Vhost {
     /// The policies as they would be.
     pub(crate) fn policies_after(&self, changes: &[PolicyChange]) -> Result<Policies, Exception> {
         validate(changes)?;
-        let mut policies = self.topology.read().policies.clone();
+        let mut policies = Policies::clone(&self.topology.read().policies);
         for change in changes {
             policies.change(change);
         }
@@ -60,28 +107,27 @@ impl Vhost {
         revisions: &[Revision],
         reach: TtlReach,
     ) -> Result<Done<bool>, Exception> {
-        validate(policies)?;
-        let Done { value: replaced, durable_at } = self.edit(false, |topology, edit| {
-            for Revision { queue, from, .. } in revisions {
-                let current = topology.graph.queues.get(queue.name()).map(|node| &node.queue);
-                if !current.is_some_and(|current| Arc::ptr_eq(current, queue) && current.arguments() == *from) {
-                    return Err(refusal(format!("{} has just been changed or deleted", queue.resource())));
-                }
+        let one_at_a_time = self.reconfiguring.lock();
+        for Revision { queue, from, .. } in revisions {
+            if queue.is_deleted() || queue.arguments() != *from {
+                return Err(refusal(format!("{} has just been changed or deleted", queue.resource())));
             }
-            let mut replaced = Vec::new();
-            for change @ (kind, name, policy) in policies {
-                replaced.push(topology.policies.change(change));
-                let key = Key::Policy { vhost: self.name.clone(), kind: *kind, name: name.clone() };
-                edit.changes.push(key.set_or_remove(policy.as_ref()));
-            }
-            for Revision { queue, wanted, .. } in revisions {
-                edit.changes.extend(self.reconfigure_queue(topology, queue, Some(wanted), reach));
-            }
-            if !policies.is_empty() {
-                self.apply_policies(topology, edit, reach);
-            }
-            Ok(replaced)
-        })?;
+        }
+        let before = self.topology.read().policies.clone();
+        let replaced =
+            Vec::from_iter(policies.iter().map(|(kind, name, _)| before.by_kind[*kind as usize].get(name).cloned()));
+        let mut planner = Planner {
+            changes: policies,
+            policies: Arc::new(self.policies_after(policies)?),
+            revisions: revisions.iter().map(|revision| (revision.queue.id(), revision)).collect(),
+            seen: HashSet::default(),
+        };
+        let growth = planner.policies.memory_bytes().saturating_sub(before.memory_bytes());
+        let _charge = (growth > 0).then(|| self.context.charge(MemoryUse::Definitions, growth)).transpose()?;
+        let applied = self.apply(&mut planner, revisions, reach);
+        self.is_half_reconfigured.store(false, SeqCst);
+        drop(one_at_a_time);
+        let durable_at = applied?;
 
         for ((kind, name, policy), replaced) in policies.iter().zip(&replaced) {
             let kind = if *kind == PolicyKind::Operator { "operator policy" } else { "policy" };
@@ -100,6 +146,7 @@ impl Vhost {
     }
 
     pub(crate) fn remember_arguments(&self, name: &str, former: &[Arguments]) -> Result<Done<()>, Exception> {
+        let _one_at_a_time = self.reconfiguring.lock();
         self.edit(false, |topology, edit| {
             let node = topology.graph.queues.get(name).ok_or_else(|| self.resource(Kind::Queue, name).not_found())?;
             node.queue.remember_arguments(former);
@@ -110,27 +157,108 @@ impl Vhost {
 
     /// For a vhost that has no queues yet.
     pub(crate) fn restore_policy(&self, kind: PolicyKind, policy: Policy) {
-        let mut topology = self.topology.write();
-        topology.policies.by_kind[kind as usize].insert(policy.name.clone(), Arc::new(policy));
-        topology.apply_policies_to_exchanges();
-    }
-
-    pub(super) fn apply_policies(&self, topology: &mut Topology, edit: &mut Edit, reach: TtlReach) {
-        topology.apply_policies_to_exchanges();
-        for node in topology.graph.queues.values() {
-            edit.changes.extend(self.reconfigure_queue(topology, &node.queue, None, reach));
+        let changes = [(kind, policy.name.clone(), Some(policy))];
+        let topology = &mut *self.topology.write();
+        Arc::make_mut(&mut topology.policies).change(&changes[0]);
+        topology.policies_charge.resize(topology.policies.memory_bytes());
+        for (_, exchange) in &mut topology.graph.exchanges.slots {
+            exchange.apply_policies(topology.policies.applied_after(
+                &changes,
+                &exchange.policies,
+                &exchange.spec.name,
+                None,
+            ));
         }
     }
 
-    /// Returns what is to be stored.
-    fn reconfigure_queue(
+    /// Whether dead letters have to wait.
+    pub(super) fn is_half_reconfigured(&self) -> bool {
+        self.is_half_reconfigured.load(SeqCst)
+    }
+
+    fn apply(&self, planner: &mut Planner<'_>, revisions: &[Revision], reach: TtlReach) -> Result<Position, Exception> {
+        let has_policies = !planner.changes.is_empty();
+        let revised = || revisions.iter().map(|revision| revision.queue.clone()).collect();
+        let mut updates = planner.plan(if has_policies { self.queues() } else { revised() });
+        // They are taken from the back.
+        updates.sort_by_key(|update| update.must_be_in_first_slice);
+        if has_policies && reach == TtlReach::LaterMessages {
+            self.spare_backlogs(&updates)?;
+        }
+        let choose =
+            |name: &str, before: &AppliedPolicies| planner.policies.applied_after(planner.changes, before, name, None);
+        let exchanges = if has_policies { self.exchanges() } else { Vec::new() };
+        let mut of_exchanges: HashMap<_, _> = exchanges
+            .into_iter()
+            .map(|report| (report.spec.name.clone(), choose(&report.spec.name, &report.policies)))
+            .collect();
+
+        self.is_half_reconfigured.store(true, SeqCst);
+        let mut done = self.edit(false, |topology, edit| {
+            topology.policies = planner.policies.clone();
+            topology.policies_charge.resize(planner.policies.memory_bytes());
+            for (_, exchange) in topology.graph.exchanges.slots.iter_mut().filter(|_| has_policies) {
+                let name = &exchange.spec.name;
+                turn::spend(4);
+                exchange.apply_policies(of_exchanges.remove(name).unwrap_or_else(|| choose(name, &exchange.policies)));
+            }
+            for (kind, name, policy) in planner.changes {
+                let key = Key::Policy { vhost: self.name.clone(), kind: *kind, name: name.clone() };
+                edit.changes.push(key.set_or_remove(policy.as_ref()));
+            }
+            self.update_slice(topology, edit, &mut updates, reach);
+            Ok(())
+        })?;
+        if has_policies {
+            // Queues that have been declared meanwhile. Any further one gets the new policies from the start.
+            updates.extend(planner.plan(self.queues()));
+        }
+        while !updates.is_empty() {
+            self.pause_between_slices();
+            let of_slice = self.edit(false, |topology, edit| {
+                self.update_slice(topology, edit, &mut updates, reach);
+                Ok(())
+            })?;
+            done.durable_at = done.durable_at.max(of_slice.durable_at);
+        }
+        Ok(done.durable_at)
+    }
+
+    /// Stores, for each backlog that is to keep its time to live, that it does. This comes before the policies, or a
+    /// crash between two slices could let the backlog expire. Under the old policies it changes nothing.
+    fn spare_backlogs(&self, updates: &[Update<'_>]) -> Result<(), Exception> {
+        for Update { queue, policies, .. } in updates.iter().filter(|update| update.queue.is_stored()) {
+            if let Some(record) = queue.record_sparing_backlog(policies, self.context.clock.now()) {
+                self.context.store.wait_for_room();
+                let _ = self.edit(false, |topology, edit| {
+                    edit.changes
+                        .extend(topology.has_queue(queue).then(|| topology.queue_key(queue.name()).set(&record)));
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn update_slice(&self, topology: &Topology, edit: &mut Edit<'_>, updates: &mut Vec<Update<'_>>, reach: TtlReach) {
+        let slice = Slice::usual();
+        while let Some(update) = updates.pop_if(|update| update.must_be_in_first_slice || !slice.is_over()) {
+            turn::spend(RECONFIGURING_STEPS);
+            self.update_queue(topology, edit, &update.queue, (update.arguments, update.policies), reach);
+        }
+    }
+
+    pub(super) fn update_queue(
         &self,
         topology: &Topology,
+        edit: &mut Edit<'_>,
         queue: &Queue,
-        arguments: Option<&Arguments>,
+        (arguments, policies): (Option<&Arguments>, AppliedPolicies),
         reach: TtlReach,
-    ) -> Option<Change> {
-        let applied = topology.policies.applied_to(queue.name(), Some(queue.queue_type()));
-        queue.reconfigure(arguments, applied, reach, self.context.clock.now()).then(|| topology.storing(queue))?
+    ) {
+        edit.make_atomic();
+        if queue.reconfigure(arguments, policies, reach, self.context.clock.now()) {
+            edit.changes.extend(topology.storing(queue));
+        }
     }
 }

@@ -7,7 +7,8 @@ use leveret_store::Timestamp;
 use crate::queue::Queue;
 use crate::queue::delayed::DelayedMessages;
 use crate::queue::deletion::DeleteCondition;
-use crate::runtime::time::TimerHandler;
+use crate::runtime::time::{Postponed, TimerHandler};
+use crate::turn;
 use crate::vhost::Vhost;
 use crate::vhost::mover::Mover;
 
@@ -22,14 +23,27 @@ impl QueueTimer {
     }
 }
 
+/// Refuses while the vhost has as many long turns as it may.
+pub(super) fn begin_work_in(vhost: &Vhost) -> Result<(), Postponed> {
+    turn::act_in(&vhost.lane);
+    if vhost.lane.is_crowded() { Err(Postponed) } else { Ok(()) }
+}
+
 impl TimerHandler for QueueTimer {
-    fn on_timer(&self, now: Timestamp) {
-        let (Some(vhost), Some(queue)) = (self.vhost.upgrade(), self.queue.upgrade()) else { return };
-        Mover::new(&vhost, now).move_dead_letters(&queue);
+    fn on_timer(&self, now: Timestamp) -> Result<(), Postponed> {
+        let (Some(vhost), Some(queue)) = (self.vhost.upgrade(), self.queue.upgrade()) else { return Ok(()) };
+        begin_work_in(&vhost)?;
+        if vhost.is_half_reconfigured() && queue.has_dead_letters() {
+            return Err(Postponed);
+        }
         let has_expired = queue.handle_timer(now);
+        if queue.has_dead_letters() {
+            Mover::new(&vhost, now).move_dead_letters(&queue);
+        }
         if has_expired {
             vhost.auto_delete(&queue, DeleteCondition::Expired);
         }
+        Ok(())
     }
 }
 
@@ -45,9 +59,11 @@ impl DelayTimer {
 }
 
 impl TimerHandler for DelayTimer {
-    fn on_timer(&self, now: Timestamp) {
+    fn on_timer(&self, now: Timestamp) -> Result<(), Postponed> {
         if let (Some(vhost), Some(delayed)) = (self.vhost.upgrade(), self.delayed.upgrade()) {
+            begin_work_in(&vhost)?;
             Mover::new(&vhost, now).release_due(&delayed);
         }
+        Ok(())
     }
 }

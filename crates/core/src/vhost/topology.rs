@@ -5,40 +5,48 @@ use std::sync::Arc;
 
 use leveret_codec::Exception;
 use leveret_filter::Filter;
-use leveret_store::{Change, Log, Position};
+use leveret_store::{Account, Change, Charge, MemoryUse, Position};
 
 use crate::model::binding::Binding;
 use crate::model::names::{Kind, Name};
 use crate::model::policy::Policies;
 use crate::queue::Queue;
+use crate::queue::deletion::Remains;
 use crate::routing::graph::Graph;
 use crate::routing::router::{Route, Router, Target};
 use crate::runtime::client::ClientId;
 use crate::stored::keys::Key;
+use crate::turn::{self, Slice};
+use crate::vhost::edit::Edit;
 
-/// What one operation does to the store. It is applied all at once, so a crash never leaves half of it.
-#[derive(Default)]
-pub(super) struct Edit {
-    pub(super) changes: Vec<Change>,
-    pub(super) dead_logs: Vec<Log>,
-    /// Auto-delete exchanges that went with their last binding, and how many delayed messages each held.
-    pub(super) abandoned_exchanges: Vec<(Name, u64)>,
-}
+/// What it costs to add or remove a binding, a queue or an exchange.
+pub(super) const DEFINITION_STEPS: usize = 40;
 
-#[derive(Default)]
 pub(super) struct Topology {
     pub(super) graph: Graph,
     pub(super) exclusive_queues: BTreeSet<(ClientId, Name)>,
-    pub(super) policies: Policies,
+    /// Replaced as a whole, so that patterns can be matched with no lock held.
+    pub(super) policies: Arc<Policies>,
+    pub(super) policies_charge: Charge,
     /// When the latest change to anything stored is durable.
     pub(super) durable_at: Position,
     pub(super) is_deleted: bool,
+    bindings_charge: Charge,
     next_route_id: u64,
 }
 
 impl Topology {
-    pub(super) fn new(vhost: Name) -> Self {
-        Self { graph: Graph { vhost, ..Graph::default() }, ..Self::default() }
+    pub(super) fn new(vhost: Name, account: &Arc<Account>) -> Self {
+        Self {
+            graph: Graph::new(vhost, account.clone()),
+            exclusive_queues: BTreeSet::new(),
+            policies: Arc::default(),
+            policies_charge: account.open(MemoryUse::Definitions),
+            durable_at: Position::default(),
+            is_deleted: false,
+            bindings_charge: account.open(MemoryUse::Definitions),
+            next_route_id: 0,
+        }
     }
 
     pub(super) fn exchange_key(&self, name: &Name) -> Key {
@@ -49,10 +57,9 @@ impl Topology {
         Key::Queue { vhost: self.graph.vhost.clone(), name: name.clone() }
     }
 
-    pub(super) fn apply_policies_to_exchanges(&mut self) {
-        for (_, exchange) in &mut self.graph.exchanges.slots {
-            exchange.apply_policies(self.policies.applied_to(&exchange.spec.name, None));
-        }
+    /// Whether this very queue is here, and not only one of its name.
+    pub(super) fn has_queue(&self, queue: &Queue) -> bool {
+        self.graph.queues.get(queue.name()).is_some_and(|node| std::ptr::eq(&*node.queue, queue))
     }
 
     /// What stores the queue as it is now, if it is one that is stored.
@@ -60,14 +67,13 @@ impl Topology {
         queue.is_stored().then(|| self.queue_key(queue.name()).set(&queue.to_record()))
     }
 
-    /// The binding's key, if it is stored: that is when both its ends are.
-    pub(super) fn binding_key(&self, binding: &Binding) -> Option<Key> {
-        let is_durable = |name| self.graph.exchanges.get(name).is_some_and(|exchange| exchange.spec.durable);
-        let is_stored = match binding.destination_kind {
-            Kind::Queue => self.graph.queues.get(&binding.destination).is_some_and(|node| node.queue.is_stored()),
-            Kind::Exchange => is_durable(&binding.destination),
+    /// The key of a binding between these ends, if it is stored: that is when both of them are.
+    pub(super) fn binding_key(&self, (source, target): (Target, Target), binding: &Binding) -> Option<Key> {
+        let is_stored = |end: Target| match end.kind {
+            Kind::Queue => self.graph.queues.slots[end.slot as usize].queue.is_stored(),
+            Kind::Exchange => self.graph.exchanges.slots[end.slot as usize].spec.durable,
         };
-        (is_stored && is_durable(&binding.source))
+        (is_stored(source) && is_stored(target))
             .then(|| Key::Binding { vhost: self.graph.vhost.clone(), binding: binding.clone() })
     }
 
@@ -78,78 +84,109 @@ impl Topology {
         }
     }
 
-    /// Returns whether the binding is new. `index` is to add the route to the router, or to refuse it.
+    /// Returns whether the binding is new. `index` is given its size in memory, and is to add the route to the router
+    /// and charge for it, or to refuse it.
     pub(super) fn add_binding(
         &mut self,
         (source, target): (Target, Target),
         binding: &Binding,
         filter: Option<Arc<Filter>>,
-        index: impl FnOnce(&mut Router, Route) -> Result<(), Exception>,
+        index: impl FnOnce(&mut Router, Route, usize) -> Result<Charge, Exception>,
     ) -> Result<bool, Exception> {
+        turn::spend(DEFINITION_STEPS);
         let exchange = &mut self.graph.exchanges.slots[source.slot as usize];
         if exchange.outgoing.contains_key(binding) {
             return Ok(false);
         }
+        let bytes = Route::memory_bytes(binding, filter.as_deref());
         let binding = Arc::new(binding.clone());
         let route = Route { id: self.next_route_id, target, binding: binding.clone(), filter };
-        index(&mut exchange.router, route.clone())?;
+        self.bindings_charge.take_from(&mut index(&mut exchange.router, route.clone(), bytes)?);
         exchange.outgoing.insert(binding.clone(), route);
         self.incoming(target).insert(binding);
         self.next_route_id += 1;
         Ok(true)
     }
 
-    /// Removes bindings, and the auto-delete exchanges that this leaves without one, and so on.
-    pub(super) fn remove_bindings(&mut self, mut bindings: Vec<Arc<Binding>>, edit: &mut Edit) {
-        // The newest goes first, because taking a route off a router's list moves all those after it.
-        bindings
-            .sort_by_cached_key(|binding| Some(self.graph.exchanges.get(&binding.source)?.outgoing.get(binding)?.id));
-        let mut abandoned = Vec::new();
-        while let Some(binding) = bindings.pop() {
-            let key = self.binding_key(&binding);
-            let Some(exchange) = self.graph.exchanges.get_mut(&binding.source) else { continue };
-            let Some(route) = exchange.outgoing.remove(&binding) else { continue };
-            exchange.router.remove(&route);
-            if exchange.spec.auto_delete && exchange.outgoing.is_empty() {
-                bindings.extend(exchange.incoming.iter().cloned());
-                abandoned.push((binding.source.clone(), exchange.delayed_count()));
-            }
-            self.incoming(route.target).remove(&binding);
-            edit.changes.extend(key.map(|key| key.remove()));
-        }
-        for (name, _) in &abandoned {
-            self.remove_unbound_exchange(name, edit);
-        }
-        edit.abandoned_exchanges.extend(abandoned);
+    /// Removes a binding, and retires an auto-delete exchange that this leaves without one. Returns whether it existed.
+    pub(super) fn remove_binding(&mut self, binding: &Binding, edit: &mut Edit<'_>) -> bool {
+        turn::spend(DEFINITION_STEPS);
+        let exchanges = &mut self.graph.exchanges;
+        let source = exchanges.slot(binding.source.as_bytes()).or_else(|| exchanges.retired_slot(&binding.source));
+        let Some(slot) = source else { return false };
+        let Some(route) = exchanges.slots[slot as usize].outgoing.remove(binding) else { return false };
+        exchanges.slots[slot as usize].router.remove(&route);
+        self.incoming(route.target).remove(binding);
+        self.bindings_charge
+            .resize(self.bindings_charge.bytes() - Route::memory_bytes(binding, route.filter.as_deref()));
+        let ends = (Target { kind: Kind::Exchange, slot }, route.target);
+        edit.changes.extend(self.binding_key(ends, binding).map(|key| key.remove()));
+        self.retire_if_abandoned(&binding.source, edit);
+        true
     }
 
-    pub(super) fn remove_exchange(&mut self, name: &str, edit: &mut Edit) {
-        let Some(exchange) = self.graph.exchanges.get(name) else { return };
-        let bindings = exchange.incoming.iter().chain(exchange.outgoing.keys()).cloned().collect();
-        self.remove_bindings(bindings, edit);
-        edit.abandoned_exchanges.retain(|(abandoned, _)| **abandoned != *name);
-        self.remove_unbound_exchange(name, edit);
+    /// For an exchange that has just lost a binding.
+    pub(super) fn retire_if_abandoned(&mut self, name: &Name, edit: &mut Edit<'_>) {
+        if self.graph.exchanges.get(name).is_some_and(|found| found.spec.auto_delete && found.outgoing.is_empty()) {
+            let delayed = self.retire_exchange(name, edit);
+            // The log gets one line for a vhost, and none for what was in it.
+            edit.abandoned_exchanges.extend((!self.is_deleted).then(|| (name.clone(), delayed)));
+        }
     }
 
-    fn remove_unbound_exchange(&mut self, name: &str, edit: &mut Edit) {
-        let Some(exchange) = self.graph.exchanges.remove(name) else { return };
+    /// Deletes an exchange, whose bindings [`Self::sweep`] then removes. Returns how many messages it was delaying.
+    pub(super) fn retire_exchange(&mut self, name: &str, edit: &mut Edit<'_>) -> u64 {
+        turn::spend(DEFINITION_STEPS);
+        let Some(slot) = self.graph.exchanges.retire(name) else { return 0 };
+        let exchange = &self.graph.exchanges.slots[slot as usize];
+        let delayed = exchange.delayed_count();
         let mut keys = vec![self.exchange_key(&exchange.spec.name)];
-        for (key, log) in exchange.delays.iter().flat_map(|delays| delays.close()) {
-            keys.push(key);
-            edit.dead_logs.push(log);
+        if let Some(delays) = &exchange.delays {
+            edit.make_atomic();
+            for (key, log) in delays.close() {
+                keys.push(key);
+                edit.remains.push(Remains::of_log(log));
+            }
         }
         edit.changes.extend(keys.iter().filter(|_| exchange.spec.durable).map(Key::remove));
+        edit.retired.push(Target { kind: Kind::Exchange, slot });
+        delayed
     }
 
-    /// Removes a queue that has been closed.
-    pub(super) fn remove_queue(&mut self, queue: &Queue, edit: &mut Edit) {
-        let bindings =
-            self.graph.queues.get(queue.name()).into_iter().flat_map(|node| &node.incoming).cloned().collect();
-        self.remove_bindings(bindings, edit);
-        self.graph.queues.remove(queue.name());
+    /// Likewise for a queue that has been closed.
+    pub(super) fn retire_queue(&mut self, queue: &Queue, edit: &mut Edit<'_>) {
+        turn::spend(DEFINITION_STEPS);
+        edit.retired.extend(self.graph.queues.retire(queue.name()).map(|slot| Target { kind: Kind::Queue, slot }));
         if let Some(owner) = queue.owner() {
             self.exclusive_queues.remove(&(owner, queue.name().clone()));
         }
         edit.changes.extend(queue.is_stored().then(|| self.queue_key(queue.name()).remove()));
+    }
+
+    /// Removes a slice of the bindings of what the edit has retired, and what has none left.
+    pub(super) fn sweep(&mut self, edit: &mut Edit<'_>) {
+        let slice = Slice::usual();
+        while let Some(&target) = edit.retired.last().filter(|_| !slice.is_over()) {
+            let Graph { exchanges, queues, .. } = &mut self.graph;
+            let (name, binding) = match target.kind {
+                Kind::Queue => {
+                    let node = &queues.slots[target.slot as usize];
+                    (node.queue.name().clone(), node.incoming.last())
+                }
+                Kind::Exchange => {
+                    let exchange = &exchanges.slots[target.slot as usize];
+                    (exchange.spec.name.clone(), exchange.incoming.last().or(exchange.outgoing.keys().next_back()))
+                }
+            };
+            if let Some(binding) = binding.cloned() {
+                self.remove_binding(&binding, edit);
+                continue;
+            }
+            edit.retired.pop();
+            match target.kind {
+                Kind::Queue => queues.remove_retired(&name),
+                Kind::Exchange => exchanges.remove_retired(&name),
+            }
+        }
     }
 }

@@ -3,6 +3,8 @@
 //! That version chose and merged policies by other rules than RabbitMQ's. Under today's, another policy can take over
 //! a queue, with a lower limit. So the queues are opened under the old rules, and change over only if that costs no message.
 
+use std::sync::Arc;
+
 use crate::model::policy::{AppliedPolicies, Policies, PolicyKind};
 use crate::model::queue_settings::{QueueSettings, TtlReach};
 use crate::queue::forecast::Forecast;
@@ -28,7 +30,7 @@ pub struct UnsafeUpgrade {
 
 /// Call this before the vhost's queues are restored.
 pub(crate) fn note_old_policy(vhost: &Vhost) {
-    vhost.topology.write().policies.are_from_0_1_0 = true;
+    Arc::make_mut(&mut vhost.topology.write().policies).are_from_0_1_0 = true;
 }
 
 /// Changes nothing, so after an error version 0.1.0 can go on with the data.
@@ -37,10 +39,10 @@ pub(crate) fn check(vhost: &Vhost) -> Result<(), UnsafeUpgrade> {
     if !topology.policies.are_from_0_1_0 {
         return Ok(());
     }
-    let todays = Policies { are_from_0_1_0: false, ..topology.policies.clone() };
+    let todays = Policies { are_from_0_1_0: false, ..Policies::clone(&topology.policies) };
     for queue in topology.graph.queues.values().map(|node| &node.queue) {
         let [before, after] =
-            [&topology.policies, &todays].map(|policies| policies.applied_to(queue.name(), Some(queue.queue_type())));
+            [&*topology.policies, &todays].map(|policies| policies.applied_to(queue.name(), Some(queue.queue_type())));
         let settings = QueueSettings::resolve(queue.queue_type(), &queue.arguments(), &after);
         if Forecast::of(queue, &settings, TtlReach::LaterMessages, vhost.context.clock.now()).is_risky() {
             let policies = Vec::from_iter(names(&after).into_iter().flatten()).join("' and '");
@@ -58,14 +60,20 @@ pub(crate) fn check(vhost: &Vhost) -> Result<(), UnsafeUpgrade> {
 /// Stores the policies again, which marks them as today's.
 pub(crate) fn carry_out(vhost: &Vhost) {
     let upgraded = vhost.edit(false, |topology, edit| {
-        if std::mem::take(&mut topology.policies.are_from_0_1_0) {
+        if std::mem::take(&mut Arc::make_mut(&mut topology.policies).are_from_0_1_0) {
             for kind in [PolicyKind::Regular, PolicyKind::Operator] {
                 for (name, policy) in &topology.policies.by_kind[kind as usize] {
                     edit.changes
                         .push(Key::Policy { vhost: vhost.name.clone(), kind, name: name.clone() }.set(&**policy));
                 }
             }
-            vhost.apply_policies(topology, edit, TtlReach::LaterMessages);
+            for (_, exchange) in &mut topology.graph.exchanges.slots {
+                exchange.apply_policies(topology.policies.applied_to(&exchange.spec.name, None));
+            }
+            for queue in topology.graph.queues.values().map(|node| &node.queue) {
+                let policies = topology.policies.applied_to(queue.name(), Some(queue.queue_type()));
+                vhost.update_queue(topology, edit, queue, (None, policies), TtlReach::LaterMessages);
+            }
         }
         Ok(())
     });

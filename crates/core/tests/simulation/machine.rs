@@ -93,6 +93,7 @@ impl Drop for Interleaving {
 fn tiny_config(rng: &mut fastrand::Rng) -> Config {
     let mut pick = |sizes: [usize; 3]| sizes[rng.usize(..3)];
     Config {
+        memory_bytes: 1 << 30,
         generation_bytes: 16 << 10,
         segment_bytes: pick([1 << 10, 12 << 10, 64 << 10]) as u32,
         waiting_bytes: pick([0, 4 << 10, 1 << 20]),

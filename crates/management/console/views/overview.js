@@ -6,17 +6,31 @@ import { bytes, count, duration, plural, rate } from "../lib/format.js";
 import { is } from "../lib/session.js";
 import { attentionCard } from "./attention.js";
 
-/** @param {string} label @param {string} text @param {number} share How near the alarm is, from 0 to 1. */
-const gauge = (label, text, share) =>
+/**
+ * @param {string} label
+ * @param {string} text
+ * @param {number} share How near the alarm is, from 0 to 1.
+ * @param {HTMLElement} [below]
+ */
+const gauge = (label, text, share, below) =>
   div(
     "gauge",
     span("", h("b", {}, label), muted(text)),
     h("meter", { value: Math.min(1, share) || 0, low: 0.75, high: 0.95, optimum: 0, "aria-label": label }),
+    below,
   );
 
+/** What holds the memory, the largest first. @param {Record<string, number>} memory */
+const byKind = (memory) =>
+  Object.entries(memory)
+    .filter(([, size]) => size > 0)
+    .sort(([, one], [, other]) => other - one)
+    .map(([kind, size]) => `${kind.replace("_", " ")} ${bytes(size)}`)
+    .join(" · ");
+
 /** @param {BrokerNode} node */
-const resources = ({ mem_used, mem_limit, disk_free, disk_free_limit }) => [
-  gauge("Memory", `${bytes(mem_used)} used, alarm at ${bytes(mem_limit)}`, mem_used / mem_limit),
+const resources = ({ mem_used, mem_limit, memory = {}, disk_free, disk_free_limit }) => [
+  gauge("Memory", `${bytes(mem_used)} used, alarm at ${bytes(mem_limit)}`, mem_used / mem_limit, muted(byKind(memory))),
   gauge("Disk", `${bytes(disk_free)} free, alarm at ${bytes(disk_free_limit)}`, disk_free_limit / disk_free),
 ];
 

@@ -14,17 +14,18 @@ use leveret_core::model::publication::Publication;
 use leveret_core::queue::Queue;
 use leveret_core::runtime::counters::Counter;
 use leveret_core::session::Session;
+use leveret_core::session::messages::Published;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{exchanges, require_exists};
 use crate::http::{Call, Error, Reply, Result};
-use crate::json::{Entries, GivenTable, Integer, Row, Shown};
+use crate::json::{Entries, GivenTable, InBase64, Integer, Row, Shown};
 
 /// Properties travel in one frame, after 12 bytes of their own header, and clients take frames of 128 KiB.
 const MOST_PROPERTY_BYTES: usize = 128 * 1024 - FRAME_OVERHEAD_BYTES - 12;
 const MOST_MESSAGES: i64 = 10_000;
-/// A get stops once it has this much, and `message_count` tells that there is more.
+/// A get stops once it has this much, or sooner if memory is short, and `message_count` tells that there is more.
 const MOST_BYTES: usize = 32 * 1024 * 1024;
 
 #[derive(Deserialize)]
@@ -92,8 +93,8 @@ pub(crate) fn publish(call: &Call) -> Result<Reply> {
         session.begin_message(address, &encode_properties(&given.properties)?, body.len() as u64, None)?;
     builder.put(&body);
     let mut batch = vec![Publication::new(builder.finish(now))];
-    let (backpressure, published) = session.publish(0, &mut batch, true, now);
-    published?;
+    let Published { backpressure, rest, .. } = session.publish(0, &mut batch, true, now);
+    rest?;
     let Publication { is_routed, is_refused, is_undecided, durable_at, .. } = batch[0];
     session.vhost().retired.add_published(&batch, (!is_routed).into());
     if is_undecided {
@@ -170,7 +171,7 @@ impl Get {
             .put("payload_bytes", parts.body.len());
         match str::from_utf8(body).ok().filter(|_| self.encoding != Some(Encoding::Base64)) {
             Some(text) => row.put("payload", text).put("payload_encoding", "string"),
-            None => row.put("payload", BASE64_STANDARD.encode(body)).put("payload_encoding", "base64"),
+            None => row.put("payload", InBase64(body)).put("payload_encoding", "base64"),
         };
     }
 }
@@ -201,8 +202,14 @@ pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
         if session.vhost().is_tracing() {
             session.trace_delivery(&queue, &delivery, broker.now());
         }
-        bytes += delivery.message.size();
+        let size = delivery.message.size();
+        bytes += size;
         taken.messages.push((delivery, left));
+        match call.hold_messages(size) {
+            Ok(()) => {}
+            Err(refusal) if taken.messages.len() == 1 => return Err(refusal),
+            Err(_) => break,
+        }
         tokio::task::coop::consume_budget().await;
     }
 
@@ -218,5 +225,5 @@ pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
     counters.add(Counter::Redelivered, redelivered.count() as u64);
     let render = move |call: &Call| (call.all(&taken.messages, |message, row| request.write(message, row)), taken);
     let (reply, mut taken) = call.work(render).await?;
-    Ok(reply.after(taken.settle(how)))
+    Ok(reply?.after(taken.settle(how)))
 }

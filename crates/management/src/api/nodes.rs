@@ -1,5 +1,7 @@
 //! The one node, and the limits that raise its alarms.
 
+use leveret_core::broker::Broker;
+use leveret_store::MemoryUse;
 use serde::Deserialize;
 
 use super::features::BUILT_IN_PLUGINS;
@@ -37,6 +39,16 @@ fn write_settings(call: &Call, row: &mut Row<'_>) {
     write_contexts(call, row);
 }
 
+/// What is charged for each use, and last what the process takes beyond that: its code, its threads' stacks, and what
+/// the allocator keeps.
+pub(crate) fn memory_by_kind(broker: &Broker) -> Vec<(&'static str, u64)> {
+    let used = |(purpose, name)| (name, broker.store().account().used(purpose) as u64);
+    let mut kinds = Vec::from(MemoryUse::ALL.map(used));
+    let charged: u64 = kinds.iter().map(|(_, bytes)| bytes).sum();
+    kinds.push(("other_system", broker.alarms.resources().memory_used.saturating_sub(charged)));
+    kinds
+}
+
 fn write(call: &Call, row: &mut Row<'_>) {
     let resources = call.broker().alarms.resources();
     write_versions(row.put("name", call.node_name()));
@@ -48,6 +60,12 @@ fn write(call: &Call, row: &mut Row<'_>) {
         .put("processors", std::thread::available_parallelism().map_or(1, usize::from))
         .put("mem_total", resources.memory_total)
         .put("mem_limit", resources.memory_limit)
+        .object("memory", |row| {
+            for (kind, bytes) in memory_by_kind(call.broker()) {
+                row.put(kind, bytes);
+            }
+        })
+        .put("log_lines_dropped", (call.management.node.dropped_log_lines)())
         .put("mem_alarm", resources.is_low_on_memory())
         .put("disk_free_limit", resources.disk_free_limit)
         .put("disk_free_alarm", resources.is_low_on_disk())

@@ -92,7 +92,7 @@ impl Definition {
                 broker.config().password_rule.check(password.as_bytes())?;
                 // MD5 is for hashes that exist already.
                 let named = self.hashing()?.filter(|hashing| *hashing != Hashing::Md5);
-                Password::hash(named.unwrap_or(broker.config().hashing), password.as_bytes())
+                broker.hash_password(named.unwrap_or(broker.config().hashing), password.as_bytes())
             }
             // RabbitMQ stores such a hash, and lets nobody in with it.
             (None, Some(_)) if self.hashing_algorithm.as_deref() == Some("") => {
@@ -248,6 +248,6 @@ pub(crate) fn delete_many(call: &Call) -> Result<Reply> {
 
 /// A hash for `password_hash`, in a definition that names no algorithm.
 pub(crate) fn hash_password(call: &Call) -> Result<Reply> {
-    let password = Password::hash(rabbitmq_hashing(call.broker()), call.parameter("password").as_bytes());
+    let password = call.broker().hash_password(rabbitmq_hashing(call.broker()), call.parameter("password").as_bytes());
     Ok(Reply::json(serde_json::json!({ "ok": BASE64_STANDARD.encode(password.to_hash().1) })))
 }

@@ -94,7 +94,7 @@ impl From<LoginError> for Error {
                 "User can only log in via localhost. To have one who can log in from anywhere, set [user] in \
                  leveret.toml, or RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS",
             ),
-            LoginError::Busy => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+            LoginError::Busy | LoginError::Memory(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
         }
     }
 }

@@ -9,6 +9,8 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use leveret_core::broker::Broker;
 use leveret_core::session::Session;
 use leveret_core::vhost::Vhost;
+use leveret_store::{Account, Charge, MemoryUse};
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::route::Parameters;
@@ -23,6 +25,8 @@ pub(crate) struct Call {
     head: Parts,
     parameters: Parameters,
     query: Vec<(String, String)>,
+    /// For what its handler holds.
+    charge: Mutex<Charge>,
 }
 
 impl Call {
@@ -32,11 +36,32 @@ impl Call {
     pub(super) fn new(management: Arc<Management>, head: Parts, peer: Option<Peer>, parameters: Parameters) -> Self {
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let query = query.into_owned().take(Self::MOST_QUERY_PAIRS).collect();
-        Self { management, caller: Caller::Anonymous, body: Bytes::new(), peer, head, parameters, query }
+        let charge = management.broker.store().account().open(MemoryUse::HttpWork).into();
+        Self { management, charge, caller: Caller::Anonymous, body: Bytes::new(), peer, head, parameters, query }
     }
 
     pub(crate) fn broker(&self) -> &Arc<Broker> {
         &self.management.broker
+    }
+
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        self.broker().store().account()
+    }
+
+    /// Keeps a charge until the request has been handled.
+    pub(super) fn keep(&self, mut charge: Charge) {
+        self.charge.lock().take_from(&mut charge);
+    }
+
+    /// Charges for messages that the handler holds, if there is room for them and for their part of the answer.
+    pub(crate) fn hold_messages(&self, bytes: usize) -> Result<()> {
+        let mut charge = self.charge.lock();
+        let held = charge.bytes() + bytes;
+        // The first always gets its chance, since the answer may leave out most of its body.
+        let probed = if charge.bytes() == 0 { bytes } else { bytes + 2 * held };
+        charge.try_grow(probed)?;
+        charge.resize(held);
+        Ok(())
     }
 
     pub(crate) fn node_name(&self) -> &str {

@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use leveret_codec::{Exception, ReplyCode};
+use leveret_store::OutOfMemory;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -52,5 +53,11 @@ impl From<Exception> for Error {
             ReplyCode::NotFound => Self::new(StatusCode::NOT_FOUND, detail),
             _ => Self::bad_request(detail),
         }
+    }
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(cause: OutOfMemory) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{cause}; try again"))
     }
 }

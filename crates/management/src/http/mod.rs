@@ -2,6 +2,8 @@
 //! the runtime, and wait until what it changed is on disk.
 
 mod access;
+mod answer;
+mod body;
 mod call;
 mod cors;
 mod error;
@@ -12,24 +14,23 @@ mod sessions;
 
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use leveret_core::turn;
+use leveret_store::MemoryUse;
 
 pub(crate) use self::access::{Access, Caller};
+pub(crate) use self::answer::Answer;
 pub(crate) use self::call::{Call, wait_for};
 pub(crate) use self::error::{Error, Result};
 pub(crate) use self::reply::Reply;
 pub(crate) use self::route::{Handler, Port, Route, Routes};
 pub(crate) use self::sessions::Sessions;
 use crate::{Management, Peer};
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn router(management: &Arc<Management>, routes: Routes) -> axum::Router {
     let management = management.clone();
@@ -87,13 +88,17 @@ async fn dispatch(management: Arc<Management>, routes: Routes, head: Parts, body
     if call.optional("vhost").is_some() {
         call.vhost()?;
     }
-    call.body = read_body(call.headers(), body, body_limit).await?;
+    call.body = body::read(call.account(), call.headers(), body, body_limit).await?;
 
     let call = Arc::new(call);
+    if call.body.len() > body::FREE_BYTES {
+        let bytes = call.work(|call| body::working_bytes(&call.body)).await?;
+        call.keep(body::reserve(call.account(), MemoryUse::HttpWork, bytes).await?);
+    }
     let reply = match route.handler {
         Handler::Blocking(handle) => call.work(handle).await??,
         Handler::Inline(handle) => handle(&call)?,
-        Handler::Async(handle) => handle(call.clone()).await?,
+        Handler::Async(handle) => turn::in_turns(handle(call.clone())).await?,
     };
     if !call.is_read() && matches!(route.access, Access::Policymaker | Access::Administrator) {
         tracing::info!(user = ?call.caller.name(), method = route.method, path = ?call.path(), "administrative request");
@@ -108,17 +113,4 @@ async fn dispatch(management: Arc<Management>, routes: Routes, head: Parts, body
     })
     .await;
     Ok(reply)
-}
-
-async fn read_body(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes> {
-    let too_large = || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request body is over {limit} bytes"));
-    let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    if announced > Some(limit as u64) {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(read)) => Ok(read.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        _ => Err(Error::new(StatusCode::REQUEST_TIMEOUT, "the request body did not arrive whole and in time")),
-    }
 }

@@ -1,5 +1,6 @@
 //! What a handler answers, and what must reach the disk before the answer is sent.
 
+use axum::body::Bytes;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use leveret_core::model::effects::{Done, Effects};
@@ -12,16 +13,16 @@ use super::{Error, Result};
 pub(crate) struct Reply {
     status: StatusCode,
     headers: HeaderMap,
-    body: Vec<u8>,
+    body: Bytes,
     pub(super) effects: Effects,
 }
 
 impl Reply {
-    pub(crate) fn new(content_type: &'static str, body: Vec<u8>) -> Self {
-        Self { body, ..Self::default() }.with_header(header::CONTENT_TYPE, content_type)
+    pub(crate) fn new(content_type: &'static str, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..Self::default() }.with_header(header::CONTENT_TYPE, content_type)
     }
 
-    pub(crate) fn json_bytes(body: Vec<u8>) -> Self {
+    pub(crate) fn json_bytes(body: impl Into<Bytes>) -> Self {
         Self::new("application/json", body)
     }
 

@@ -8,7 +8,7 @@ use leveret_core::model::pattern::Pattern;
 use serde_json::Value;
 
 use super::row::{Columns, Row};
-use crate::http::{Call, Error, Reply, Result};
+use crate::http::{Answer, Call, Error, Reply, Result};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MOST_PAGE_SIZE: usize = 500;
@@ -21,16 +21,16 @@ impl Call {
 
     /// Answers with one object.
     pub(crate) fn one(&self, fill: impl FnOnce(&mut Row<'_>)) -> Result<Reply> {
-        let mut out = Vec::new();
+        let mut out = Answer::new(self.account());
         Row::write(&mut out, &self.columns(), 1, fill);
-        Ok(Reply::json_bytes(out))
+        Ok(Reply::json_bytes(out.finish()?))
     }
 
     /// Answers with every item, and ignores any filter, order or page in the query.
-    pub(crate) fn all<T>(&self, items: &[T], fill: impl Fn(&T, &mut Row<'_>)) -> Reply {
-        let mut out = Vec::new();
+    pub(crate) fn all<T>(&self, items: &[T], fill: impl Fn(&T, &mut Row<'_>)) -> Result<Reply> {
+        let mut out = Answer::new(self.account());
         Row::write_all(&mut out, &self.columns(), items, fill);
-        Reply::json_bytes(out)
+        Ok(Reply::json_bytes(out.finish()?))
     }
 
     /// `items` are in their default order. Only those on the page are written, unless they are sorted by a field other
@@ -64,7 +64,7 @@ impl Call {
             Some("name") => items.sort_by_cached_key(|item| name(item)),
             Some(path) => {
                 let columns = Columns::parse(path);
-                items.sort_by_cached_key(|item| SortKey::of(path, &columns, total_count, &|row| fill(item, row)));
+                items.sort_by_cached_key(|item| SortKey::of(self, path, &columns, total_count, &|row| fill(item, row)));
             }
             None => {}
         }
@@ -72,11 +72,11 @@ impl Call {
             items.reverse();
         }
 
-        let mut out = Vec::new();
+        let mut out = Answer::new(self.account());
         let columns = self.columns();
         let Some((page, page_size)) = page else {
             Row::write_all(&mut out, &columns, items, fill);
-            return Ok(Reply::json_bytes(out));
+            return Ok(Reply::json_bytes(out.finish()?));
         };
         let Some(shown) = items.chunks(page_size).nth(page - 1).or((page == 1).then_some(&[])) else {
             let reason = format!("page {page} is past the end: there are {} items", items.len());
@@ -91,7 +91,7 @@ impl Call {
                 .put("total_count", total_count)
                 .page(&columns, shown, |item, row| fill(item, row));
         });
-        Ok(Reply::json_bytes(out))
+        Ok(Reply::json_bytes(out.finish()?))
     }
 
     /// The number and size of the page that is asked for.
@@ -113,10 +113,10 @@ struct SortKey {
 }
 
 impl SortKey {
-    fn of(path: &str, columns: &Columns, list_len: usize, fill: &dyn Fn(&mut Row<'_>)) -> Self {
-        let mut out = Vec::new();
+    fn of(call: &Call, path: &str, columns: &Columns, list_len: usize, fill: &dyn Fn(&mut Row<'_>)) -> Self {
+        let mut out = Answer::new(call.account());
         Row::write(&mut out, columns, list_len, fill);
-        let row: Value = serde_json::from_slice(&out).unwrap_or_default();
+        let row: Value = serde_json::from_slice(out.as_ref()).unwrap_or_default();
         match Columns::steps(path).fold(&row, |value, step| &value[step]) {
             Value::Null => Self { text: None, number: 0.0 },
             Value::Number(number) => Self { text: None, number: number.as_f64().unwrap_or_default() },

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::http::Answer;
+
 /// The chosen fields, each with what is chosen inside it. Choosing none means all.
 #[derive(Default)]
 pub(super) struct Columns(BTreeMap<String, Columns>);
@@ -45,43 +47,46 @@ impl Columns {
 
 /// An object being written. The names of its fields are ours, and need no escaping.
 pub(crate) struct Row<'a> {
-    out: &'a mut Vec<u8>,
+    out: &'a mut Answer,
     columns: &'a Columns,
     /// How many rows its list has, and 1 if it stands alone.
     pub(crate) list_len: usize,
 }
 
 impl<'a> Row<'a> {
-    pub(super) fn write(out: &mut Vec<u8>, columns: &Columns, list_len: usize, fill: impl FnOnce(&mut Row<'_>)) {
-        out.push(b'{');
+    pub(super) fn write(out: &mut Answer, columns: &Columns, list_len: usize, fill: impl FnOnce(&mut Row<'_>)) {
+        out.put("{");
         fill(&mut Row { out, columns, list_len });
         close(out, b'}');
     }
 
     pub(super) fn write_all<T>(
-        out: &mut Vec<u8>,
+        out: &mut Answer,
         columns: &Columns,
         items: impl IntoIterator<Item = T>,
         fill: impl Fn(T, &mut Row<'_>),
     ) {
         let items = items.into_iter();
         let (list_len, _) = items.size_hint();
-        out.push(b'[');
+        out.put("[");
         for item in items {
+            if out.is_refused() {
+                break;
+            }
             Self::write(out, columns, list_len, |row| fill(item, row));
-            out.push(b',');
+            out.put(",");
         }
         close(out, b']');
     }
 
     #[inline]
-    fn field(&mut self, name: &'static str, write: impl FnOnce(&mut Vec<u8>, &Columns)) -> &mut Self {
+    fn field(&mut self, name: &'static str, write: impl FnOnce(&mut Answer, &Columns)) -> &mut Self {
         if let Some(columns) = self.columns.inside(name) {
-            self.out.push(b'"');
-            self.out.extend_from_slice(name.as_bytes());
-            self.out.extend_from_slice(b"\":");
+            self.out.put("\"");
+            self.out.put(name);
+            self.out.put(b"\":");
             write(self.out, columns);
-            self.out.push(b',');
+            self.out.put(",");
         }
         self
     }
@@ -96,7 +101,7 @@ impl<'a> Row<'a> {
                 columns.prune(&mut tree);
                 serde_json::to_writer(out, &tree)
             };
-            written.expect("keys are strings, and memory takes any write");
+            written.expect("keys are strings, and an answer takes any write");
         })
     }
 
@@ -126,7 +131,7 @@ impl<'a> Row<'a> {
 }
 
 /// Every member is written with a comma after it, so the last comma is removed here.
-fn close(out: &mut Vec<u8>, bracket: u8) {
-    out.pop_if(|last| *last == b',');
-    out.push(bracket);
+fn close(out: &mut Answer, bracket: u8) {
+    out.remove_suffix(b',');
+    out.put([bracket]);
 }

@@ -23,7 +23,7 @@ fn scrape(call: &Call, endpoint: &str, detail: Detail) -> Result<Reply> {
     if detail != Detail::Chosen {
         messages::write(&mut scrape, &by_queue_type);
     }
-    Ok(Reply::new("text/plain; version=0.0.4; charset=utf-8", scrape.text.into_bytes()))
+    Ok(Reply::new("text/plain; version=0.0.4; charset=utf-8", scrape.text.finish()?))
 }
 
 pub(crate) fn configured(call: &Call) -> Result<Reply> {

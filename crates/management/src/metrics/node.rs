@@ -12,8 +12,8 @@ use leveret_store::SyncTimes;
 use super::scrape::Total::{Omitted, Sum};
 use super::scrape::{Detail, Metric, Scrape};
 use super::text::{Histogram, Labels, Value};
-use crate::api::login;
 use crate::api::overview::ERLANG_VERSION;
+use crate::api::{login, nodes};
 use crate::{Management, process};
 
 struct Process {
@@ -76,6 +76,13 @@ pub(super) fn write(scrape: &mut Scrape<'_>, endpoint: &str) {
     if scrape.detail != Detail::Chosen {
         write_sync_times(scrape, &broker.store().sync_times());
         write_certificates(scrape, management);
+        let text = scrape.text.metric("leveret_memory_bytes", "Memory in use, by what holds it");
+        for (kind, bytes) in nodes::memory_by_kind(broker) {
+            text.sample(&Labels::new(&[("kind", kind)]), bytes.into());
+        }
+        let text =
+            scrape.text.metric("leveret_log_lines_dropped_total", "Lines that a log was too slow or unable to take");
+        text.sample(&Labels::default(), (management.node.dropped_log_lines)().into());
     }
 }
 

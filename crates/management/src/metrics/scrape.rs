@@ -6,7 +6,7 @@ use std::sync::Arc;
 use leveret_core::vhost::Vhost;
 
 use super::text::{Labels, Text, Value};
-use crate::http::Call;
+use crate::http::{Answer, Call};
 use crate::stats::Counts;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +41,8 @@ pub(super) struct Scrape<'a> {
 
 impl<'a> Scrape<'a> {
     pub(super) fn new(call: &'a Call, detail: Detail) -> Self {
-        let text = Text::new(if detail == Detail::Chosen { "rabbitmq_detailed_" } else { "rabbitmq_" });
+        let prefix = if detail == Detail::Chosen { "rabbitmq_detailed_" } else { "rabbitmq_" };
+        let text = Text::new(prefix, Answer::new(call.account()));
         Self { call, detail, text, traffic: OnceCell::new() }
     }
 

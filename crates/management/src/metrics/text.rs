@@ -1,5 +1,9 @@
 //! Prometheus's text format, written straight to one buffer.
 
+use axum::body::Bytes;
+
+use crate::http::{Answer, Result};
+
 /// Encoded once for an object, and used for each of its metrics.
 #[derive(Default)]
 pub(super) struct Labels(String);
@@ -66,7 +70,7 @@ impl<T: Into<Self>> From<Option<T>> for Value {
 }
 
 pub(super) struct Text {
-    out: String,
+    out: Answer,
     /// Goes before a metric's name, unless that starts with `leveret_`, or is marked as complete by a leading `/`.
     prefix: &'static str,
     /// The full name of the current metric.
@@ -74,8 +78,8 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub(super) fn new(prefix: &'static str) -> Self {
-        Self { out: String::new(), prefix, name: String::new() }
+    pub(super) fn new(prefix: &'static str, out: Answer) -> Self {
+        Self { out, prefix, name: String::new() }
     }
 
     /// Starts a metric: a counter if its name ends in `_total`, and otherwise a gauge.
@@ -89,7 +93,7 @@ impl Text {
             None if name.starts_with("leveret_") => name.into(),
             None => [self.prefix, name].concat(),
         };
-        self.out.extend(["# HELP ", &self.name, " ", help, "\n# TYPE ", &self.name, " ", kind, "\n"]);
+        self.out.put_all(["# HELP ", &self.name, " ", help, "\n# TYPE ", &self.name, " ", kind, "\n"]);
         self
     }
 
@@ -98,13 +102,13 @@ impl Text {
         if matches!(value, Value::Absent) {
             return;
         }
-        self.out.push_str(&self.name);
-        self.out.push_str(&labels.0);
+        self.out.put(&self.name);
+        self.out.put(&labels.0);
         match value {
             // Among thousands of objects, most values are zero.
-            Value::Whole(0) | Value::Fraction(0.0) => self.out.push_str(" 0\n"),
-            Value::Whole(whole) => self.out.extend([" ", itoa::Buffer::new().format(whole), "\n"]),
-            _ => self.out.extend([" ", &value.or_zero().to_string(), "\n"]),
+            Value::Whole(0) | Value::Fraction(0.0) => self.out.put(" 0\n"),
+            Value::Whole(whole) => self.out.put_all([" ", itoa::Buffer::new().format(whole), "\n"]),
+            _ => self.out.put_all([" ", &value.or_zero().to_string(), "\n"]),
         }
     }
 
@@ -122,8 +126,8 @@ impl Text {
         }
     }
 
-    pub(super) fn into_bytes(self) -> Vec<u8> {
-        self.out.into_bytes()
+    pub(super) fn finish(self) -> Result<Bytes> {
+        self.out.finish()
     }
 }
 

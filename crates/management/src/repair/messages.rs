@@ -4,22 +4,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_core::inspect::browse::Found;
 use leveret_core::inspect::browse::removal::{Destination, Outcome};
 use leveret_core::model::effects::Effects;
 use leveret_core::model::names::Name;
+use leveret_store::MemoryUse;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::pass::{Choice, Pass};
 use crate::http::{Call, Error, Reply, Result};
-use crate::json::{Entries, Row, Shown};
+use crate::json::{Entries, InBase64, Row, Shown};
 
 const USUAL_PAGE_MESSAGES: usize = 50;
 const MOST_PAGE_MESSAGES: usize = 1000;
 /// A page takes no further batch once its messages are this large.
 const MOST_PAGE_BYTES: usize = 8 << 20;
+/// About the size of one batch of messages.
+const BATCH_BYTES: usize = 1 << 20;
 const MOST_REASONS: usize = 20;
 const NOT_THERE: &str = "not among the ready messages";
 
@@ -42,10 +44,16 @@ pub(crate) async fn browse(call: Arc<Call>) -> Result<Reply> {
         && let Some(batch) = pass.next_batch().await
     {
         let room = count - messages.len();
+        let charge = call.account().try_charge(MemoryUse::HttpWork, size_of_all(&batch))?;
         let (chosen, rest) = call.work(move |_| (pass.choose(batch, room), pass)).await?;
         pass = rest;
-        bytes += chosen.iter().map(|found| found.message.size()).sum::<usize>();
+        drop(charge);
+        bytes += size_of_all(&chosen);
+        let is_held = call.hold_messages(size_of_all(&chosen)).is_ok();
         messages.extend(chosen);
+        if !is_held {
+            break;
+        }
     }
     let render = move |call: &Call| {
         call.one(|row| {
@@ -54,6 +62,10 @@ pub(crate) async fn browse(call: Arc<Call>) -> Result<Reply> {
         })
     };
     call.work(render).await?
+}
+
+fn size_of_all(messages: &[Found]) -> usize {
+    messages.iter().map(|found| found.message.size()).sum()
 }
 
 fn write(found: &Found, most_bytes: usize, row: &mut Row<'_>) {
@@ -71,7 +83,7 @@ fn write(found: &Found, most_bytes: usize, row: &mut Row<'_>) {
         Ok(text) => row.put("payload", &text[..text.floor_char_boundary(most_bytes)]).put("payload_encoding", "string"),
         Err(_) => {
             let start = &parts.body[..parts.body.len().min(most_bytes)];
-            row.put("payload", BASE64_STANDARD.encode(start)).put("payload_encoding", "base64")
+            row.put("payload", InBase64(start)).put("payload_encoding", "base64")
         }
     };
 }
@@ -199,9 +211,15 @@ impl Removal {
 
 async fn remove(call: Arc<Call>, action: Action) -> Result<Reply> {
     let mut removal = call.work(move |call| Removal::begin(call, action)).await??;
+    call.hold_messages(BATCH_BYTES)?;
     // If the disk is behind, the answer waits for it, and so does the caller's next request.
     while !call.broker().store().is_congested(removal.effects.backpressure) || !removal.pass.has_begun() {
+        if call.account().is_full(MemoryUse::HttpWork) && removal.pass.has_begun() {
+            break;
+        }
         let Some(batch) = removal.pass.next_batch().await else { break };
+        // What is done already has to be reported, so this is no place for a refusal.
+        let _charge = call.account().charge(MemoryUse::HttpWork, size_of_all(&batch));
         removal = call.work(move |_| removal.handle(batch).map(|()| removal)).await??;
     }
     removal.finish(&call)

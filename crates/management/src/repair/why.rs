@@ -69,7 +69,7 @@ pub(crate) fn drops(call: &Call) -> Result<Reply> {
         drops.sort_by_key(|(_, dropped)| Reverse(dropped.time));
         drops.truncate(MOST_DROPS);
     }
-    Ok(call.all(&drops, |(vhost, dropped), row| {
+    call.all(&drops, |(vhost, dropped), row| {
         let exchange = dropped.address.as_ref().map(|(exchange, _)| Shown::text(exchange));
         let key = dropped.address.as_ref().map(|(_, key)| Shown::text(key));
         row.put("vhost", vhost)
@@ -79,5 +79,5 @@ pub(crate) fn drops(call: &Call) -> Result<Reply> {
             .put("queue", &dropped.queue)
             .put("exchange", exchange)
             .put("routing_key", key);
-    }))
+    })
 }

@@ -8,16 +8,18 @@ use leveret_core::model::delivery::{DeliveryTag, RequeueCause, Settlement};
 use leveret_core::model::names::Name;
 use leveret_core::runtime::mailbox::DeliveryBatch;
 use leveret_core::session::consuming::{Got, TimedOut};
+use leveret_core::turn;
 
 use super::methods::wire_count;
 use super::{Channel, Mode, Wait};
 use crate::connection::ConnectionContext;
+use crate::connection::checks::STALL;
 
 impl Channel {
     /// Encodes a batch of deliveries to one consumer.
     pub(crate) fn deliver(&mut self, batch: DeliveryBatch, connection: &mut ConnectionContext) {
         tracing::debug!(peer = %connection.peer(), channel = self.number, messages = batch.count(), "delivered");
-        self.consuming.deliver(batch, &mut connection.turn());
+        self.consuming.deliver(batch, &mut connection.outlet());
     }
 
     pub(super) fn handle_get(&mut self, get: basic::Get, connection: &mut ConnectionContext) -> Result<(), Exception> {
@@ -69,24 +71,23 @@ impl Channel {
     }
 
     /// Ends a consumer from our side, and tells the client if it understands that.
-    fn revoke(&mut self, slot: u16, connection: &mut ConnectionContext) {
-        let revoked = self.consuming.revoke(slot, &mut connection.turn());
-        self.announce_cancel(revoked, connection);
+    ///
+    /// If this channel has deleted the queue, clients expect to hear of the deletion first. And the acks that this
+    /// flushes must not overtake an unfinished batch.
+    pub(crate) fn revoke(&mut self, slot: u16, connection: &mut ConnectionContext) {
+        let is_deletion_unanswered = matches!(self.wait, Some(Wait::Sync(..))) && self.consuming.has_lost_queue(slot);
+        if is_deletion_unanswered || self.batch.is_unfinished() {
+            self.cancellations_due.push(slot);
+        } else {
+            let revoked = self.consuming.revoke(slot, &mut connection.outlet());
+            self.announce_cancel(revoked, connection);
+        }
     }
 
     fn announce_cancel(&self, revoked: Option<Name>, connection: &mut ConnectionContext) {
         if let Some(tag) = revoked.filter(|_| connection.wants_cancel_notices) {
             let notice = basic::Cancel { consumer_tag: (*tag).into(), nowait: true };
             connection.send(self.number, &Control::Basic(Basic::Cancel(notice)));
-        }
-    }
-
-    /// The consumer's queue is gone. If this channel deleted it, clients expect to hear of the deletion first.
-    pub(crate) fn handle_queue_gone(&mut self, slot: u16, connection: &mut ConnectionContext) {
-        if matches!(self.wait, Some(Wait::Sync(..))) {
-            self.cancellations_due.push(slot);
-        } else {
-            self.revoke(slot, connection);
         }
     }
 
@@ -99,10 +100,17 @@ impl Channel {
 
     /// Cancels each consumer that has held a delivery for too long, and requeues all that it holds.
     pub(crate) fn check_timeouts(&mut self, connection: &mut ConnectionContext) {
+        if self.batch.is_unfinished() {
+            // The acks may be waiting behind it.
+            connection.inbox.next_timeout_check = connection.inbox.next_timeout_check.min(connection.now + STALL);
+            return;
+        }
         let channel = self.number;
-        for TimedOut { slot, queue, timeout } in self.consuming.timed_out(&mut connection.inbox, connection.now) {
+        let late = self.consuming.timed_out(&mut connection.inbox, connection.now);
+        for TimedOut { queue, timeout, .. } in &late {
             let peer = connection.peer();
-            tracing::warn!(%peer, channel, queue = &*queue, timeout_ms = timeout.get(), "consumer timed out");
+            tracing::warn!(%peer, channel, queue = &**queue, timeout_ms = timeout.get(), "consumer timed out");
+            turn::spend(40);
             if !connection.wants_cancel_notices {
                 // It would never learn that it has been cancelled, so the channel is closed.
                 let detail = format!(
@@ -111,8 +119,12 @@ impl Channel {
                 let closed = self.fail(ReplyCode::PreconditionFailed.because(detail), connection);
                 return closed.expect("this code closes only the channel");
             }
-            let revoked = self.consuming.revoke_timed_out(slot, &mut connection.turn());
-            self.announce_cancel(revoked, connection);
+        }
+        if !late.is_empty() {
+            let revoked = self.consuming.revoke_timed_out(&late, &mut connection.outlet());
+            for tag in revoked {
+                self.announce_cancel(Some(tag), connection);
+            }
         }
     }
 }

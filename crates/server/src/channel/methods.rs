@@ -11,10 +11,13 @@ use leveret_core::model::exchange_spec::ExchangeSpec;
 use leveret_core::model::names::{Kind, Name};
 use leveret_core::model::queue_spec::QueueSpec;
 use leveret_core::session::consuming::ConsumeRequest;
-use leveret_store::Position;
+use leveret_store::{Backpressure, Position};
 
 use super::{Channel, Mode, Phase};
 use crate::connection::{ConnectionContext, narration};
+
+/// About what a queue, an exchange or a binding takes in the journal.
+const DEFINITION_BYTES: usize = 256;
 
 /// The reply, unless the client asked for none, and when it may be sent.
 type Answer = (Option<Control>, Position);
@@ -74,6 +77,10 @@ impl Channel {
             }
             Control::Confirm(_) | Control::Access(_) | Control::Connection(_) => Err(unimplemented()),
         }?;
+        if durable_at > Position::default() {
+            // Nothing else slows down a client that asks for no replies.
+            connection.note_added(Backpressure::JOURNAL, DEFINITION_BYTES);
+        }
         if let Some(reply) = reply {
             self.reply(reply, durable_at, connection);
         }
@@ -133,7 +140,7 @@ impl Channel {
                 )
             }
             Cancel(basic::Cancel { consumer_tag, nowait }) => {
-                let durable_at = self.consuming.cancel(consumer_tag.as_str(), &mut connection.turn());
+                let durable_at = self.consuming.cancel(consumer_tag.as_str(), &mut connection.outlet());
                 answer(nowait, Control::Basic(CancelOk(basic::CancelOk { consumer_tag })), durable_at)
             }
             // Some clients answer our `basic.cancel`.
@@ -241,7 +248,7 @@ impl Channel {
                 self.consuming.handle().is_transactional.store(true, Relaxed);
                 at_once(Control::Tx(SelectOk(tx::SelectOk {})))
             }
-            Commit(_) => answer(false, Control::Tx(CommitOk(tx::CommitOk {})), self.commit(connection)?),
+            Commit(_) => self.commit(connection).map(|()| Answer::default()),
             Rollback(_) => {
                 let Mode::Transactional(transaction) = &mut self.mode else { return Err(not_transactional()) };
                 transaction.roll_back(&mut self.consuming);
@@ -250,21 +257,9 @@ impl Channel {
             _ => Err(unimplemented()),
         }
     }
-
-    /// Returns when the commit is durable.
-    fn commit(&mut self, connection: &mut ConnectionContext) -> Result<Position, Exception> {
-        let Mode::Transactional(transaction) = &mut self.mode else { return Err(not_transactional()) };
-        let (batch, effects) = transaction.commit(&connection.session, &mut self.consuming, connection.now);
-        connection.backpressure |= effects.backpressure;
-        self.report_outcomes(&batch, connection);
-        if batch.iter().any(|publication| publication.is_refused) {
-            return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
-        }
-        Ok(effects.durable_at)
-    }
 }
 
-fn not_transactional() -> Exception {
+pub(super) fn not_transactional() -> Exception {
     ReplyCode::PreconditionFailed.because("channel is not transactional")
 }
 

@@ -4,7 +4,9 @@
 //! a request has to wait (for a sync, a read or an alarm), the channel puts its later frames off, and the
 //! connection's other channels carry on.
 
+mod body;
 mod consuming;
+mod content;
 mod methods;
 mod publishing;
 
@@ -12,18 +14,22 @@ use leveret_codec::methods::basic;
 use leveret_codec::methods::channel::{self, AMQPMethod as ChannelMethod};
 use leveret_codec::{Control, Exception, Frame, FrameKind, Method, MethodId, Publish, ReplyCode, encode};
 use leveret_core::model::names::Name;
-use leveret_core::model::publication::Publication;
 use leveret_core::session::Session;
 use leveret_core::session::confirms::Confirms;
 use leveret_core::session::consuming::Consuming;
 use leveret_core::session::transaction::Transaction;
+use leveret_core::turn;
 use leveret_store::Position;
 
-use self::publishing::Content;
+use self::content::Content;
+use self::publishing::{Batch, Commit};
 use crate::connection::{ConnectionContext, narration};
 
 /// With this much put off by its waiting channels, a connection is not read any further.
 const MOST_DEFERRED_BYTES: usize = 64 * 1024;
+const COMMIT: MethodId = MethodId { class: 90, method: 20 };
+/// What the cheapest control methods cost of a turn.
+const CONTROL_STEPS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
@@ -50,6 +56,9 @@ enum Wait {
     Alarm,
     /// The client is not reading its replies.
     Output,
+    /// A message that has waited on disk is being put together.
+    LargeMessage,
+    Commit(Box<Commit>),
 }
 
 impl Wait {
@@ -59,6 +68,8 @@ impl Wait {
             Self::Get(_) => "a message on disk",
             Self::Alarm => "an alarm to clear",
             Self::Output => "the client to read its replies",
+            Self::LargeMessage => "memory for a message",
+            Self::Commit(_) => "a commit to reach its queues",
         }
     }
 }
@@ -81,15 +92,21 @@ pub(crate) struct Channel {
     is_listed_as_waiting: bool,
     last_declared_queue: Option<Name>,
     content: Content,
-    /// The current batch.
-    publications: Vec<Publication>,
+    batch: Batch,
     pub(crate) consuming: Consuming,
-    /// The slots of consumers whose queue is gone, to be cancelled after the reply that is waiting.
+    /// The slots of consumers that are to be cancelled after the reply that is waiting, or the unfinished batch.
     cancellations_due: Vec<u16>,
 }
 
 pub(crate) fn misplaced(kind: FrameKind, channel: u16) -> Exception {
     ReplyCode::UnexpectedFrame.because(format!("a frame of type {} does not belong on channel {channel}", kind as u8))
+}
+
+/// Decodes a method, and pays for handling it.
+pub(crate) fn decode(payload: &[u8]) -> Result<Method<'_>, Exception> {
+    let method = turn::spend_on(payload.len() / 4, || Method::decode(payload))?;
+    turn::spend(if matches!(method, Method::Control(_)) { CONTROL_STEPS } else { 1 });
+    Ok(method)
 }
 
 impl Channel {
@@ -103,7 +120,7 @@ impl Channel {
             is_listed_as_waiting: false,
             last_declared_queue: None,
             content: Content::default(),
-            publications: Vec::new(),
+            batch: Batch::default(),
             consuming: Consuming::open(session, number)?,
             cancellations_due: Vec::new(),
         })
@@ -118,13 +135,17 @@ impl Channel {
     ) -> Result<Status, Exception> {
         let was_waiting = self.wait.is_some();
         let mut is_input_waiting = false;
+        let mut is_turn_over = false;
         // A frame that cannot be parsed is left for the connection to report.
         while let Some(frame) = Frame::first(input, connection.frame_max)
             && frame.channel == self.number
             && !(self.phase == Phase::Closed && self.wait.is_none())
         {
             let (bytes, rest) = input.split_at(frame.wire_len());
-            if self.wait.is_some() {
+            if self.batch.is_unfinished() || is_turn_over {
+                is_input_waiting = true;
+                break;
+            } else if self.wait.is_some() || !self.deferred.is_empty() {
                 is_input_waiting = connection.deferred_bytes >= MOST_DEFERRED_BYTES || self.phase == Phase::Closed;
                 if is_input_waiting {
                     break;
@@ -137,10 +158,14 @@ impl Channel {
                     Ok(false) => continue,
                     Err(exception) => self.fail(exception, connection)?,
                 }
+                // Messages go on gathering, because a batch is paid for when it is published.
+                is_turn_over = self.batch.is_empty() && frame.kind == FrameKind::Method && turn::is_spent();
             }
             *input = rest;
         }
-        self.flush(connection).or_else(|exception| self.fail(exception, connection))?;
+        if !self.batch.is_unfinished() {
+            self.flush(connection).or_else(|exception| self.fail(exception, connection))?;
+        }
         if let Some(wait) = self.wait.as_ref().filter(|_| !was_waiting) {
             narration::waiting(connection.peer(), self.number, wait.reason());
         }
@@ -162,8 +187,20 @@ impl Channel {
             return Ok(true);
         }
         match frame.kind {
-            FrameKind::Body => self.handle_body(frame.payload, connection)?,
-            FrameKind::Header => self.handle_header(frame.payload, connection)?,
+            FrameKind::Body
+                if self.content.is_on_disk() && connection.session.broker().alarms.resources().is_low_on_disk() =>
+            {
+                self.wait = Some(Wait::Alarm);
+                return Ok(false);
+            }
+            FrameKind::Body => {
+                let progress = self.content.handle_body(frame.payload, connection)?;
+                self.handle_progress(progress, connection)?;
+            }
+            FrameKind::Header => {
+                let progress = self.content.handle_header(frame.payload, self.consuming.reply_address(), connection)?;
+                self.handle_progress(progress, connection)?;
+            }
             FrameKind::Heartbeat => return Err(misplaced(frame.kind, frame.channel)),
             // Nearly every method is a publish, and going through `Method` would be a tenth of its cost.
             FrameKind::Method
@@ -173,7 +210,7 @@ impl Channel {
                 self.content.begin(&publish).map_err(|exception| exception.during(MethodId::PUBLISH))?;
             }
             FrameKind::Method => {
-                let method = Method::decode(frame.payload)?;
+                let method = decode(frame.payload)?;
                 let id = method.id();
                 return self.handle_method(method, connection).map_err(|exception| exception.during(id));
             }
@@ -192,6 +229,9 @@ impl Channel {
             Method::Control(_) => connection.has_unread_replies().then_some(Wait::Output),
         };
         self.flush(connection).or_else(|exception| self.fail(exception, connection))?;
+        if self.batch.is_unfinished() {
+            return Ok(false);
+        }
         let wait = wait.or_else(|| self.wait_before_cancel(&method, connection));
         match (self.phase, wait, method) {
             (Phase::Open, None, Method::Control(control)) => {
@@ -205,7 +245,7 @@ impl Channel {
     }
 
     fn handle_while_closing(&mut self, method: &[u8], connection: &mut ConnectionContext) {
-        let Ok(Method::Control(control)) = Method::decode(method) else { return };
+        let Ok(Method::Control(control)) = decode(method) else { return };
         match *control {
             Control::Channel(ChannelMethod::CloseOk(_)) => self.phase = Phase::Closed,
             Control::Channel(ChannelMethod::Close(_)) => {
@@ -219,13 +259,16 @@ impl Channel {
     /// Publishes go first: a crash must not keep an ack and lose the publish that came before it.
     #[inline]
     fn flush(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
-        if !self.publications.is_empty() {
-            self.flush_publications(connection).map_err(|exception| exception.during(MethodId::PUBLISH))?;
+        if !self.batch.is_empty() {
+            self.flush_publications(connection)?;
+            if self.batch.is_unfinished() {
+                return Ok(());
+            }
         }
         narration::settled(connection.peer(), self.number, self.consuming.pending_settlements());
         self.consuming.flush_settlements(&connection.session, connection.now);
         if let Mode::Transactional(transaction) = &self.mode {
-            transaction.report(&self.consuming);
+            transaction.report(&mut self.consuming);
         }
         Ok(())
     }
@@ -235,6 +278,10 @@ impl Channel {
     fn fail(&mut self, exception: Exception, connection: &mut ConnectionContext) -> Result<(), Exception> {
         // What came before the fault stands, unless it holds an earlier fault.
         let exception = self.flush(connection).err().unwrap_or(exception);
+        let Some(exception) = self.batch.put_off(exception) else {
+            self.list_if_waiting(connection);
+            return Ok(());
+        };
         if exception.code.is_hard() {
             return Err(exception);
         }
@@ -252,8 +299,8 @@ impl Channel {
 
     /// Gives up everything that the channel holds. Returns when the deletions that follow from that are durable.
     pub(crate) fn release(&mut self, connection: &mut ConnectionContext) -> Position {
-        let durable_at = self.consuming.cancel_all(&mut connection.turn());
-        connection.unfinished_bytes -= std::mem::take(&mut self.content).unfinished_bytes();
+        let durable_at = self.consuming.cancel_all(&mut connection.outlet());
+        self.content.clear(connection);
         if let Mode::Transactional(mut transaction) = std::mem::replace(&mut self.mode, Mode::Plain) {
             transaction.roll_back(&mut self.consuming);
         }
@@ -271,7 +318,9 @@ impl Channel {
     }
 
     fn list_if_waiting(&mut self, connection: &mut ConnectionContext) {
-        if !self.is_listed_as_waiting && (self.wait.is_some() || self.awaited_position().is_some()) {
+        let needs_attention =
+            || self.is_waiting() || self.awaited_position().is_some() || self.content.is_yielding_memory();
+        if !self.is_listed_as_waiting && needs_attention() {
             self.is_listed_as_waiting = true;
             connection.waiting_channels.push(self.number);
         }
@@ -281,16 +330,12 @@ impl Channel {
     pub(crate) fn attend(&mut self, connection: &mut ConnectionContext) -> Result<Status, Exception> {
         self.is_listed_as_waiting = false;
         self.send_confirms(connection);
-        match self.wait.take() {
-            Some(Wait::Sync(durable_at, reply)) => self.reply(*reply, durable_at, connection),
-            Some(Wait::Get(get)) => self
-                .handle_get(get, connection)
-                .or_else(|exception| self.fail(exception.during(MethodId::GET), connection))?,
-            Some(Wait::Cancel(position)) if position > connection.synced() => self.wait = Some(Wait::Cancel(position)),
-            Some(Wait::Alarm | Wait::Output | Wait::Cancel(_)) | None => {}
+        if self.content.is_yielding_memory() {
+            self.content.yield_memory(connection);
         }
+        self.resume(connection).or_else(|exception| self.fail(exception, connection))?;
         for slot in std::mem::take(&mut self.cancellations_due) {
-            self.handle_queue_gone(slot, connection);
+            self.revoke(slot, connection);
         }
         if self.wait.is_none() && !self.deferred.is_empty() {
             let deferred = std::mem::take(&mut self.deferred);
@@ -304,6 +349,35 @@ impl Channel {
         }
         self.list_if_waiting(connection);
         Ok(self.status())
+    }
+
+    /// Goes on with the unfinished batch, and then with the request that is waiting.
+    fn resume(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
+        if self.batch.is_unfinished() {
+            self.flush(connection)?;
+        }
+        match self.wait.take_if(|_| !self.batch.is_unfinished()) {
+            Some(Wait::Sync(durable_at, reply)) => self.reply(*reply, durable_at, connection),
+            Some(Wait::Get(get)) => self.handle_get(get, connection).map_err(|error| error.during(MethodId::GET))?,
+            Some(Wait::Cancel(position)) if position > connection.synced() => self.wait = Some(Wait::Cancel(position)),
+            Some(Wait::LargeMessage) => {
+                self.take_large_message(connection)?;
+                self.flush(connection)?;
+            }
+            Some(Wait::Commit(commit)) => {
+                self.continue_commit(*commit, connection).map_err(|error| error.during(COMMIT))?
+            }
+            Some(Wait::Alarm | Wait::Output | Wait::Cancel(_)) | None => {}
+        }
+        Ok(())
+    }
+
+    /// Gives up memory that others need, or takes what it has waited for. Returns whether it still waits.
+    pub(crate) fn check_memory(&mut self, connection: &mut ConnectionContext) -> bool {
+        self.content.yield_memory(connection);
+        self.list_if_waiting(connection);
+        self.consuming.resume_starved(connection.now);
+        self.consuming.waits_for_memory()
     }
 
     /// Frames that came after the channel's end, for a new channel with the same number.
@@ -320,8 +394,12 @@ impl Channel {
         self.content.unfinished_bytes()
     }
 
+    pub(crate) fn unpublished_bytes(&self) -> usize {
+        self.content.unpublished_bytes() + self.batch.unpublished_bytes()
+    }
+
     pub(crate) fn is_waiting(&self) -> bool {
-        self.wait.is_some()
+        self.wait.is_some() || self.batch.is_unfinished() || !self.deferred.is_empty()
     }
 
     pub(crate) fn is_held_by_alarm(&self) -> bool {

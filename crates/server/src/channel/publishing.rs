@@ -1,152 +1,209 @@
-//! From `basic.publish` and its content frames to the queues, and the returns and confirms that follow.
+//! From a channel's batch of messages to the queues, and the returns and confirms that follow.
+//!
+//! A batch that does not fit in a turn, or that the disk is not ready for, goes on in later turns. So does a large commit.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
-use leveret_codec::{ContentHeader, Exception, MethodId, Publish, ReplyCode, Settle, Verdict, encode};
-use leveret_core::model::message::MessageBuilder;
+use leveret_codec::methods::tx;
+use leveret_codec::{Control, Exception, MethodId, ReplyCode, Settle, Verdict, encode};
 use leveret_core::model::publication::Publication;
 use leveret_core::runtime::channel::ChannelHandle;
 use leveret_core::runtime::counters::Counter;
 use leveret_core::session::confirms::Confirm;
+use leveret_core::session::messages::Published;
+use leveret_core::session::transaction::{Committed, UnfinishedCommit};
+use leveret_core::turn;
+use leveret_store::{Charge, Position};
 
-use super::{Channel, Mode};
+use super::content::Progress;
+use super::{Channel, Mode, Wait};
 use crate::connection::ConnectionContext;
 
-/// The message that is arriving.
+/// The messages that a channel has received, and not yet published.
 #[derive(Default)]
-pub(super) struct Content {
-    expects: Expects,
-    /// The exchange's name, and then the routing key.
-    address: Vec<u8>,
-    exchange_len: usize,
-    is_mandatory: bool,
+pub(super) struct Batch {
+    publications: Vec<Publication>,
+    /// For the large ones.
+    charge: Option<Charge>,
+    /// Set from when a flush leaves some of it until the last is published.
+    unfinished: Option<Box<Unfinished>>,
 }
 
-#[derive(Default)]
-enum Expects {
-    #[default]
-    Method,
-    Header,
-    Body(MessageBuilder),
+struct Unfinished {
+    /// What it takes of the connection's input.
+    bytes: usize,
+    /// What the channel is to fail with afterwards.
+    failure: Option<Exception>,
 }
 
-impl Content {
+impl Batch {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.publications.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
+    pub(super) fn unpublished_bytes(&self) -> usize {
+        self.unfinished.as_ref().map_or(0, |unfinished| unfinished.bytes)
+    }
+
+    /// Keeps the first failure until an unfinished batch is done. Gives it back if there is none.
+    pub(super) fn put_off(&mut self, failure: Exception) -> Option<Exception> {
+        let Some(unfinished) = &mut self.unfinished else { return Some(failure) };
+        unfinished.failure.get_or_insert(failure);
+        None
+    }
+
     #[cold]
-    fn out_of_order(&self, got: &str) -> Exception {
-        let detail = match self.expects {
-            Expects::Method => format!("expected method frame, got {got} frame instead"),
-            Expects::Header => "expected content header for class 60, got non content header frame instead".into(),
-            Expects::Body(_) => "expected content body, got non content body frame instead".into(),
-        };
-        let exception = ReplyCode::UnexpectedFrame.because(detail);
-        if matches!(self.expects, Expects::Method) { exception } else { exception.during(MethodId::PUBLISH) }
-    }
-
-    #[inline]
-    pub(super) fn require_none(&self) -> Result<(), Exception> {
-        if matches!(self.expects, Expects::Method) { Ok(()) } else { Err(self.out_of_order("method")) }
-    }
-
-    #[inline]
-    pub(super) fn begin(&mut self, publish: &Publish<'_>) -> Result<(), Exception> {
-        self.require_none()?;
-        if publish.immediate {
-            return Err(ReplyCode::NotImplemented.because("immediate=true"));
+    fn leave_unfinished(&mut self, connection: &mut ConnectionContext) {
+        if self.unfinished.is_none() {
+            let sizes = self.publications.iter().map(|own| own.message.size() + size_of::<Publication>());
+            let bytes = sizes.sum::<usize>().saturating_sub(self.charge.as_ref().map_or(0, Charge::bytes));
+            self.unfinished = Some(Box::new(Unfinished { bytes, failure: None }));
+            connection.unpublished_bytes += bytes;
+            connection.publishing_channels += 1;
         }
-        self.address.clear();
-        self.address.extend_from_slice(publish.exchange);
-        self.address.extend_from_slice(publish.routing_key);
-        self.exchange_len = publish.exchange.len();
-        self.is_mandatory = publish.mandatory;
-        self.expects = Expects::Header;
-        Ok(())
     }
 
-    /// The size of the body that has been begun, if one has.
-    pub(super) fn unfinished_bytes(&self) -> u64 {
-        if let Expects::Body(message) = &self.expects { message.body_len() as u64 } else { 0 }
+    /// Returns the failure that was put off.
+    #[inline]
+    fn finish(&mut self, connection: &mut ConnectionContext) -> Option<Exception> {
+        self.publications = Vec::new();
+        self.charge = None;
+        let unfinished = self.unfinished.take()?;
+        connection.unpublished_bytes -= unfinished.bytes;
+        connection.publishing_channels -= 1;
+        unfinished.failure
     }
+}
+
+/// A commit whose messages are on their way to their queues.
+pub(super) struct Commit {
+    rest: Option<UnfinishedCommit>,
+    durable_at: Position,
+    is_partial: bool,
 }
 
 impl Channel {
-    #[inline]
-    pub(super) fn handle_header(
+    #[inline(always)]
+    pub(super) fn handle_progress(
         &mut self,
-        payload: &[u8],
+        progress: Progress,
         connection: &mut ConnectionContext,
     ) -> Result<(), Exception> {
-        if !matches!(self.content.expects, Expects::Header) {
-            return Err(self.content.out_of_order("non method"));
-        }
-        let message =
-            self.begin_message(payload, connection).map_err(|exception| exception.during(MethodId::PUBLISH))?;
-        connection.unfinished_bytes += message.body_len() as u64;
-        let is_empty = message.missing() == 0;
-        self.content.expects = Expects::Body(message);
-        if is_empty { self.handle_body(&[], connection) } else { Ok(()) }
-    }
-
-    #[inline]
-    fn begin_message(&self, payload: &[u8], connection: &ConnectionContext) -> Result<MessageBuilder, Exception> {
-        let header = ContentHeader::decode(payload)?;
-        let size = header.body_size;
-        let most = connection.max_unfinished_bytes;
-        // One message on its own, or one that is too large anyway, is for the limit on message size to judge.
-        if connection.unfinished_bytes > 0
-            && size <= connection.session.broker().config().max_message_bytes
-            && connection.unfinished_bytes + size > most
-        {
-            let detail = format!("the unfinished messages of this connection exceed max_unfinished_bytes ({most})");
-            return Err(ReplyCode::ResourceError.because(detail));
-        }
-        let reply_address = self.consuming.reply_address();
-        connection.session.begin_message(
-            self.content.address.split_at(self.content.exchange_len),
-            header.properties,
-            size,
-            reply_address,
-        )
-    }
-
-    #[inline]
-    pub(super) fn handle_body(&mut self, part: &[u8], connection: &mut ConnectionContext) -> Result<(), Exception> {
-        let Expects::Body(message) = &mut self.content.expects else {
-            return Err(self.content.out_of_order("non method"));
-        };
-        if part.len() > message.missing() {
-            let detail = format!("the body is longer than the {} bytes that its header announced", message.body_len());
-            return Err(ReplyCode::FrameError.because(detail).during(MethodId::PUBLISH));
-        }
-        message.put(part);
-        if message.missing() == 0
-            && let Expects::Body(message) = std::mem::take(&mut self.content.expects)
-        {
-            connection.unfinished_bytes -= message.body_len() as u64;
-            let mut publication = Publication::new(message.finish(connection.now));
-            publication.is_mandatory = self.content.is_mandatory;
-            self.publications.push(publication);
+        match progress {
+            Progress::Incomplete => {}
+            Progress::Complete(publication) => self.batch.publications.push(publication),
+            Progress::Large => self.take_large_message(connection)?,
         }
         Ok(())
     }
 
+    pub(super) fn take_large_message(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
+        let Poll::Ready((publication, mut charge)) = self.content.poll_large(connection)? else {
+            self.wait = Some(Wait::LargeMessage);
+            return Ok(());
+        };
+        self.batch.publications.push(publication);
+        match &mut self.batch.charge {
+            Some(total) => total.take_from(&mut charge),
+            None => self.batch.charge = Some(charge),
+        }
+        Ok(())
+    }
+
+    /// If the batch is left unfinished, then the turn is spent or the connection will be woken.
     pub(super) fn flush_publications(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
-        let mut batch = std::mem::take(&mut self.publications);
-        let published = if let Mode::Transactional(transaction) = &mut self.mode {
+        while !connection.must_hold_messages() {
+            match self.publish_some(connection) {
+                Ok(rest) if rest.is_empty() => return self.batch.finish(connection).map_or(Ok(()), Err),
+                Ok(rest) => self.batch.publications = rest,
+                Err(exception) => {
+                    self.batch.finish(connection);
+                    // A settlement that followed a failed publish must not stand: the client may rely on their order.
+                    self.consuming.undo_settlements();
+                    return Err(exception.during(MethodId::PUBLISH));
+                }
+            }
+            if turn::is_spent() {
+                break;
+            }
+        }
+        self.batch.leave_unfinished(connection);
+        Ok(())
+    }
+
+    /// Returns the rest of the batch.
+    fn publish_some(&mut self, connection: &mut ConnectionContext) -> Result<Vec<Publication>, Exception> {
+        let mut batch = std::mem::take(&mut self.batch.publications);
+        let Published { backpressure, added_bytes, rest } = if let Mode::Transactional(transaction) = &mut self.mode {
             transaction.publish(&connection.session, batch)
         } else {
             let can_nack = matches!(self.mode, Mode::Confirming(_));
-            let (backpressure, published) =
-                connection.session.publish(self.number, &mut batch, can_nack, connection.now);
-            connection.backpressure |= backpressure;
+            let published = connection.session.publish(self.number, &mut batch, can_nack, connection.now);
             self.report_outcomes(&batch, connection);
             published
         };
-        // A settlement that followed a failed publish must not stand: the client may be relying on their order.
-        published.inspect_err(|_| self.consuming.undo_settlements())
+        connection.note_added(backpressure, added_bytes);
+        rest
+    }
+
+    /// For a connection that is ending: drops what is unpublished, and the settlements that may have followed it.
+    pub(crate) fn abandon_batch(&mut self, connection: &mut ConnectionContext) {
+        if !self.batch.is_empty() {
+            self.batch.finish(connection);
+            self.consuming.undo_settlements();
+        }
+    }
+
+    /// `tx.commit`, and its answer.
+    pub(super) fn commit(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
+        let Mode::Transactional(transaction) = &mut self.mode else { return Err(super::methods::not_transactional()) };
+        let (committed, rest) = transaction.commit(&connection.session, &mut self.consuming, connection.now);
+        let mut commit = Commit { rest, durable_at: Position::default(), is_partial: false };
+        self.add_to_commit(&mut commit, committed, connection);
+        self.continue_commit(commit, connection)
+    }
+
+    fn add_to_commit(&mut self, commit: &mut Commit, committed: Committed, connection: &mut ConnectionContext) {
+        let Committed { batch, effects, added_bytes } = committed;
+        connection.note_added(effects.backpressure, added_bytes);
+        self.report_outcomes(&batch, connection);
+        commit.durable_at = commit.durable_at.max(effects.durable_at);
+        commit.is_partial |= batch.iter().any(|publication| publication.is_refused);
+    }
+
+    pub(super) fn continue_commit(
+        &mut self,
+        mut commit: Commit,
+        connection: &mut ConnectionContext,
+    ) -> Result<(), Exception> {
+        while let Some(rest) = &commit.rest {
+            let must_wait = turn::is_spent() || connection.has_unread_replies() || connection.must_hold_messages();
+            let ConnectionContext { session, now, waker, .. } = &*connection;
+            match if must_wait { Poll::Pending } else { rest.poll_next(session, self.number, *now, waker) } {
+                Poll::Ready(Some(committed)) => self.add_to_commit(&mut commit, committed, connection),
+                Poll::Ready(None) => commit.rest = None,
+                Poll::Pending => {
+                    self.wait = Some(Wait::Commit(commit.into()));
+                    return Ok(());
+                }
+            }
+        }
+        if commit.is_partial {
+            return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
+        }
+        self.reply(Control::Tx(tx::AMQPMethod::CommitOk(tx::CommitOk {})), commit.durable_at, connection);
+        Ok(())
     }
 
     /// Returns the mandatory messages that reached no queue, and then confirms what needs no sync.
-    pub(super) fn report_outcomes(&mut self, batch: &[Publication], connection: &mut ConnectionContext) {
+    fn report_outcomes(&mut self, batch: &[Publication], connection: &mut ConnectionContext) {
         let channel = self.number;
         if let Some(first) = batch.first() {
             tracing::debug!(

@@ -1,6 +1,7 @@
 //! The turns of an open connection. The driver owns the socket and the clock, and feeds [`Protocol`].
 //!
-//! Each turn reads what the socket has and handles all of it, encodes the deliveries that are waiting, and writes once.
+//! Each turn reads what the socket has and handles it, encodes the deliveries that are waiting, and writes once. What
+//! does not fit in the [`Turn`] is left for the next.
 //! Nothing waits for a timer to fill a batch: batches grow by themselves when there is load.
 
 use std::future::poll_fn;
@@ -9,35 +10,41 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use leveret_codec::{Value, encode};
+use leveret_codec::{ReplyCode, Value, encode};
 use leveret_core::runtime::client::Client;
 use leveret_core::session::Session;
-use leveret_store::{Backpressure, Millis, Timestamp};
+use leveret_core::turn::lane::Busy;
+use leveret_core::turn::{self, Turn};
+use leveret_store::{Millis, Timestamp};
 use tokio::time::{Instant, Sleep, timeout};
 
-use super::buffers::{Input, Output};
+use super::checks::{Checks, STALL};
 use super::heartbeat::{Beat, Heartbeat};
+use super::input::{AHEAD_READ_BYTES, FRAME_TIMEOUT, Input, READ_BYTES, Received};
+use super::output::Output;
 use super::protocol::Protocol;
 use super::{CLOSE_TIMEOUT, ConnectionContext, Ending, Socket, narration};
 use crate::settings::ConnectionLimits;
 
-/// What a connection may send while the disk is behind, so that a quiet publisher is not held for a busy one.
-const GRACE_BYTES: u64 = 32 * 1024;
 const LONGEST_SLEEP: Millis = Millis::new(86_400_000);
 
 pub(super) struct Driver {
     protocol: Protocol,
     input: Input,
     heartbeat: Heartbeat,
+    checks: Checks,
     timer: Pin<Box<Sleep>>,
-    /// The consumer timeout that the timer was set for. `None` if it needs setting.
+    /// The consumer timeout or the check that the timer was set for. `None` if it needs setting.
     timer_set_for: Option<Timestamp>,
     /// Whether `input` starts with a frame that had to wait.
     is_input_waiting: bool,
     has_input_ended: bool,
+    /// Since when the output has not been empty. [`Timestamp::NEVER`] if it is.
+    unsent_since: Timestamp,
+    /// Set while each turn leaves more to do.
+    busy: Option<Busy>,
+    was_aside: bool,
     received: u64,
-    /// What `received` was when the disk last kept up with this connection's publishes.
-    received_uncongested: u64,
     sent: u64,
 }
 
@@ -62,13 +69,16 @@ impl Driver {
         Self {
             heartbeat,
             protocol: Protocol::new(connection),
-            is_input_waiting: !input.0.is_empty(),
+            is_input_waiting: !input.bytes.is_empty(),
             input,
             timer: Box::pin(tokio::time::sleep_until(now)),
             timer_set_for: None,
             has_input_ended: false,
+            checks: Checks::new(),
+            unsent_since: Timestamp::NEVER,
+            busy: None,
+            was_aside: false,
             received: 0,
-            received_uncongested: 0,
             sent: 0,
         }
     }
@@ -76,7 +86,7 @@ impl Driver {
     /// Returns once the connection has left the broker, with what is still in its buffers.
     pub(super) async fn run(mut self, socket: &mut impl Socket) -> (Ending, Input, Output) {
         let ending = loop {
-            match poll_fn(|context| self.turn(socket, context)).await {
+            match poll_fn(|context| self.poll_turn(socket, context)).await {
                 // Every other connection gets its turn before this one gets another.
                 Ok(()) => {
                     self.give_way_to_journal();
@@ -91,54 +101,86 @@ impl Driver {
             let _ = Box::pin(timeout(CLOSE_TIMEOUT / 3, synced)).await;
             self.protocol.send_last_confirms();
         }
+        poll_fn(|context| if self.is_admitted(context) { Poll::Ready(()) } else { Poll::Pending }).await;
+        self.leave(ending)
+    }
+
+    fn leave(mut self, ending: Ending) -> (Ending, Input, Output) {
+        let _turn = self.begin_turn();
         self.protocol.release();
         let connection = &mut self.protocol.connection;
         ending.log(connection.peer(), Some(&connection.client));
-        self.input.0.clear();
-        (ending, self.input, std::mem::take(&mut connection.output))
+        let nothing = Output::new(connection.store().account());
+        let input = Input::new(Vec::new(), connection.store().account());
+        let output = std::mem::replace(&mut connection.output, nothing);
+        // Dropping the session deletes its exclusive queues, which is work for this turn too.
+        drop(self);
+        (ending, input, output)
+    }
+
+    fn is_admitted(&self, context: &Context<'_>) -> bool {
+        self.protocol.connection.session.vhost().lane.admits(self.was_aside, context.waker())
+    }
+
+    fn begin_turn(&self) -> Turn {
+        let session = &self.protocol.connection.session;
+        turn::act_in(&session.vhost().lane);
+        Turn::begin(session.broker().load.connection_turn())
     }
 
     /// Ready if there is more to do at once.
-    fn turn(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Poll<Result<(), Ending>> {
+    fn poll_turn(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Poll<Result<(), Ending>> {
+        if !self.is_admitted(context) {
+            self.busy = None;
+            return Poll::Pending;
+        }
+        let turn = self.begin_turn();
+        let has_more = self.work(socket, context).inspect_err(|_| self.busy = None)? || turn::is_spent();
+        self.was_aside = turn.is_aside();
+        if !has_more {
+            self.busy = None;
+            return Poll::Pending;
+        }
+        self.busy.get_or_insert_with(|| self.protocol.connection.session.broker().load.add());
+        Poll::Ready(Ok(()))
+    }
+
+    /// Returns whether there is more to do at once.
+    fn work(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Result<bool, Ending> {
         let reopened = self.protocol.begin_turn()?;
         if !reopened.is_empty() {
-            self.input.0.splice(..0, reopened);
+            self.input.bytes.splice(..0, reopened);
             self.is_input_waiting = true;
         }
         let reading = self.read(socket, context)?;
         let mut has_more = reading == Reading::MayHaveMore;
         // Now, so that the disk works during the deliveries, and goes from one batch straight on to the next.
-        self.protocol.connection.session.broker().store().request_sync(self.protocol.last_unconfirmed());
+        self.protocol.connection.store().request_sync(self.protocol.last_unconfirmed());
         if has_more {
             self.give_way_to_journal();
         }
         self.protocol.handle_events()?;
         self.protocol.send_deliveries();
-        self.check_timer(context, reading != Reading::Paused)?;
+        let has_timer_fired = self.timer.is_elapsed();
+        self.keep_time(reading, has_timer_fired)?;
         self.protocol.prepare_to_sleep();
-
-        let connection = &mut self.protocol.connection;
-        let had_unread_replies = connection.has_unread_replies();
-        if connection.output.poll_write(socket, context, &mut self.sent)?.is_ready() {
-            connection.delivery_bytes = 0;
-            has_more |= had_unread_replies || self.protocol.has_deliveries();
-        } else {
-            narration::waiting(connection.peer(), 0, "the client to read");
+        has_more |= self.write(socket, context)?;
+        self.account_for_memory(reading)?;
+        if has_timer_fired || self.timer_set_for != Some(self.next_deadline()) {
+            has_more |= self.set_timer(context).is_ready();
         }
-        let connection = &mut self.protocol.connection;
+
+        let connection = &self.protocol.connection;
         connection.client.bytes_received.store(self.received, Relaxed);
         connection.client.bytes_sent.store(self.sent, Relaxed);
-        self.input.release_memory();
-        connection.output.release_memory();
-        has_more |= connection.inbox.has_events();
         if self.has_input_ended && (self.protocol.is_blocked() || !self.protocol.has_unfinished_requests()) {
-            return Poll::Ready(Err(Ending::socket_closed()));
+            return Err(Ending::socket_closed());
         }
-        if has_more { Poll::Ready(Ok(())) } else { Poll::Pending }
+        Ok(has_more || connection.inbox.has_events())
     }
 
     fn give_way_to_journal(&self) {
-        if self.protocol.connection.backpressure.journal {
+        if self.protocol.connection.pacing.has_journalled() {
             leveret_store::give_way();
         }
     }
@@ -150,28 +192,29 @@ impl Driver {
         // A second read finds the socket empty without a system call, and asks to be woken.
         for _ in 0..2 {
             let connection = &mut self.protocol.connection;
-            let store = connection.session.broker().store();
-            let is_congested = store.is_congested(connection.backpressure);
-            let must_wait = is_congested && self.received - self.received_uncongested >= GRACE_BYTES;
-            if self.is_input_waiting || self.has_input_ended {
+            let broker = connection.session.broker();
+            if self.is_input_waiting || self.has_input_ended || connection.publishing_channels > 0 {
                 return Ok(Reading::Paused);
             }
-            if must_wait && store.hold_if_congested(connection.backpressure, &connection.waker) {
+            if connection.pacing.must_wait(broker.store(), &connection.waker) {
                 narration::waiting(connection.peer(), 0, "the disk to catch up");
                 return Ok(Reading::Paused);
             }
-            let is_ahead = is_congested || store.is_ahead_of_readers(connection.backpressure);
-            let Poll::Ready((len, is_full)) = self.input.poll_read(socket, context, is_ahead)? else {
+            let most = READ_BYTES / broker.load.divisor() as usize;
+            let most = if connection.pacing.is_ahead(broker.store()) { most.min(AHEAD_READ_BYTES) } else { most };
+            let Poll::Ready(most) = self.input.poll_allowance(most, &connection.waker) else {
+                narration::waiting(connection.peer(), 0, "memory for a frame");
+                return Ok(Reading::Paused);
+            };
+            let Poll::Ready(Received { len, is_full }) = self.input.poll_read(socket, context, most)? else {
                 return Ok(Reading::Drained);
             };
-            if !is_congested {
-                connection.backpressure = Backpressure::default();
-                self.received_uncongested = self.received;
-            }
+            connection.pacing.begin_batch(broker.store());
             self.has_input_ended = len == 0;
             self.received += len as u64;
+            turn::spend_on_bytes(len);
             self.handle_input()?;
-            if is_full {
+            if is_full || turn::is_spent() {
                 break;
             }
         }
@@ -179,36 +222,86 @@ impl Driver {
     }
 
     fn handle_input(&mut self) -> Result<(), Ending> {
-        let mut rest = &self.input.0[..];
+        let mut rest = &self.input.bytes[..];
         self.is_input_waiting = !self.protocol.handle_input(&mut rest)?;
-        self.input.consume(self.input.0.len() - rest.len());
+        self.input.consume(self.input.bytes.len() - rest.len());
         Ok(())
     }
 
-    fn check_timer(&mut self, context: &mut Context<'_>, is_listening: bool) -> Result<(), Ending> {
-        while self.timer_set_for != Some(self.protocol.connection.inbox.next_timeout_check) || self.timer.is_elapsed() {
-            let now = Instant::now();
+    /// Returns whether that has made room for more work.
+    fn write(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Result<bool, Ending> {
+        let connection = &mut self.protocol.connection;
+        let had_unread_replies = connection.has_unread_replies();
+        if connection.output.poll_write(socket, context, &mut self.sent)?.is_ready() {
+            connection.delivery_bytes = 0;
+            self.unsent_since = Timestamp::NEVER;
+            return Ok(had_unread_replies || self.protocol.has_deliveries());
+        }
+        narration::waiting(connection.peer(), 0, "the client to read");
+        self.unsent_since = self.unsent_since.min(connection.now);
+        if connection.now.since(self.unsent_since) >= STALL && connection.must_spool() {
+            self.protocol.spool_output();
+        }
+        Ok(had_unread_replies && !self.protocol.connection.has_unread_replies())
+    }
+
+    /// Charges for what the connection still holds, and sees to it that this is looked at again.
+    fn account_for_memory(&mut self, reading: Reading) -> Result<(), Ending> {
+        let connection = &mut self.protocol.connection;
+        let now = connection.now;
+        self.input.release_memory(connection.deferred_bytes + connection.unpublished_bytes);
+        connection.output.release_memory();
+        let holds_memory = connection.inbox.release_memory()
+            || !connection.output.frames.is_empty()
+            || connection.unfinished_bytes > 0
+            || self.input.is_large();
+        let is_short = connection.is_short_of_memory;
+        if self.input.is_overdue(now, reading != Reading::Paused) {
+            let detail = format!("a frame has stayed unfinished for {FRAME_TIMEOUT} ms while memory is short");
+            return Err(ReplyCode::ResourceError.because(detail).into());
+        }
+        if self.checks.is_due(now) {
+            if self.protocol.check_memory() || holds_memory {
+                self.checks.repeat(now, is_short);
+            } else {
+                self.checks.stop();
+            }
+        } else if holds_memory || self.protocol.may_wait_for_memory() {
+            self.checks.plan(now);
+        }
+        Ok(())
+    }
+
+    fn next_deadline(&self) -> Timestamp {
+        self.protocol.connection.inbox.next_timeout_check.min(self.checks.deadline())
+    }
+
+    fn keep_time(&mut self, reading: Reading, has_timer_fired: bool) -> Result<(), Ending> {
+        let is_listening = reading != Reading::Paused;
+        let is_hidden = !is_listening && self.protocol.is_held_by_alarm();
+        let mut must_beat = self.checks.is_probe_due(self.protocol.connection.now, is_hidden);
+        if has_timer_fired {
             // A client that is not read because it does not read shows that it lives by taking some of its output.
             let has_unread_replies = self.protocol.connection.has_unread_replies();
             let signs_of_life = self.received + if has_unread_replies { self.sent } else { 0 };
-            match self.heartbeat.check(now, signs_of_life, self.sent, is_listening || has_unread_replies) {
+            match self.heartbeat.check(Instant::now(), signs_of_life, self.sent, is_listening || has_unread_replies) {
                 Beat::PeerIsDead => return Err(Ending::Dropped("missed heartbeats from the client".into())),
-                Beat::Send if self.protocol.connection.output.frames.is_empty() => {
-                    encode::heartbeat(self.protocol.connection.out())
-                }
-                _ => {}
-            }
-            self.protocol.check_consumer_timeouts();
-            let connection = &self.protocol.connection;
-            let wait = connection.inbox.next_timeout_check.since(connection.now).min(LONGEST_SLEEP);
-            // The broker's clock is rounded down, so without this the timer could fire just too early.
-            let deadline = now + Duration::from(wait) + Duration::from_millis(1);
-            self.timer.as_mut().reset(self.heartbeat.deadline().map_or(deadline, |tick| tick.min(deadline)));
-            self.timer_set_for = Some(connection.inbox.next_timeout_check);
-            if self.timer.as_mut().poll(context).is_pending() {
-                break;
+                beat => must_beat |= beat == Beat::Send,
             }
         }
+        self.protocol.check_consumer_timeouts();
+        if must_beat && self.protocol.connection.output.is_empty() {
+            encode::heartbeat(self.protocol.connection.out());
+        }
         Ok(())
+    }
+
+    fn set_timer(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let wait = self.next_deadline().since(self.protocol.connection.now).min(LONGEST_SLEEP);
+        // The broker's clock is rounded down, so without this the timer could fire just too early.
+        let deadline = Instant::now() + Duration::from(wait) + Duration::from_millis(1);
+        self.timer.as_mut().reset(self.heartbeat.deadline().map_or(deadline, |tick| tick.min(deadline)));
+        self.timer_set_for = Some(self.next_deadline());
+        self.timer.as_mut().poll(context)
     }
 }

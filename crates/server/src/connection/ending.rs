@@ -11,7 +11,9 @@ use leveret_core::runtime::client::Client;
 use tokio::io::AsyncWriteExt;
 
 use super::Socket;
-use super::buffers::{Input, Output};
+use super::input::{AHEAD_READ_BYTES, Input, Received};
+use super::output::Output;
+use super::pool::SMALL_BYTES;
 
 /// Why a connection is over.
 pub(super) enum Ending {
@@ -93,16 +95,21 @@ pub(super) async fn say_goodbye(
     // Closing a socket with unread input resets it, which can destroy our close before the client has read it.
     // So the client closes first, also after its own `connection.close`, which it may send more than once.
     let mut is_answered = false;
+    let most_output = output.len() + SMALL_BYTES;
     poll_fn(|context| {
-        while !is_answered && let Poll::Ready((len, _)) = input.poll_read(socket, context, false)? {
-            let mut rest = &input.0[..];
+        while !is_answered
+            && let Poll::Ready(Received { len, .. }) = input.poll_read(socket, context, AHEAD_READ_BYTES)?
+        {
+            let mut rest = &input.bytes[..];
             loop {
                 match Frame::parse(rest, 1 << 20) {
                     Ok(None) => break,
                     Ok(Some(frame)) => {
                         match (frame.kind, frame.channel, frame.payload) {
                             (FrameKind::Method, 0, [0, 10, 0, 51]) => is_answered = true,
-                            (FrameKind::Method, 0, [0, 10, 0, 50, ..]) => close_ok(&mut output),
+                            (FrameKind::Method, 0, [0, 10, 0, 50, ..]) if output.len() < most_output => {
+                                close_ok(&mut output)
+                            }
                             _ => {}
                         }
                         rest = &rest[frame.wire_len()..];
@@ -110,10 +117,10 @@ pub(super) async fn say_goodbye(
                     Err(_) => rest = &[],
                 }
             }
-            input.consume(input.0.len() - rest.len());
+            input.consume(input.bytes.len() - rest.len());
             is_answered |= len == 0;
         }
-        input.release_memory();
+        input.release_memory(0);
         std::task::ready!(output.poll_write(socket, context, &mut 0))?;
         if is_answered { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
     })

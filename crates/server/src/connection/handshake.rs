@@ -14,6 +14,7 @@ use leveret_core::session::Session;
 use leveret_core::{RABBITMQ_VERSION, VERSION};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::SemaphorePermit;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::codec::Framed;
 
 use super::login::Offer;
@@ -24,8 +25,6 @@ use crate::tls::{self, Stream};
 
 /// The greeting of AMQP 0-9, which clients of 0-9-1 have sent too.
 const EARLIER_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
-/// The largest frame before a login, if the setting for it is zero.
-const LARGE_INITIAL_FRAME_BYTES: u32 = 128 << 10;
 const TUNE_OK: MethodId = MethodId { class: 10, method: 31 };
 const OPEN: MethodId = MethodId { class: 10, method: 40 };
 const CAPABILITIES: [&str; 9] = [
@@ -44,6 +43,7 @@ pub(super) struct Handshake<'a, 'b> {
     pub(super) socket: &'a mut Stream,
     pub(super) ends: Ends,
     pub(super) shared: &'b Shared,
+    pub(super) deadline: Instant,
 }
 
 pub(super) struct Opened<'a> {
@@ -57,6 +57,7 @@ pub(super) struct Opened<'a> {
 struct Frames<'a, S> {
     framed: Framed<&'a mut S, FrameCodec>,
     peer: SocketAddr,
+    deadline: Instant,
 }
 
 impl From<TransportError> for Ending {
@@ -74,27 +75,28 @@ pub(super) fn has_capability(properties: &Arguments, name: &str) -> bool {
 
 impl<'b> Handshake<'_, 'b> {
     pub(super) async fn run(self) -> Result<Opened<'b>, Ending> {
-        let Self { socket, ends, shared } = self;
+        let Self { socket, ends, shared, deadline } = self;
         let Shared { broker, limits, admissions } = shared;
-        expect_protocol_header(socket).await?;
+        before(deadline, expect_protocol_header(socket)).await??;
         let is_tls = matches!(socket, Stream::Right(_));
         let tls = tls::details(socket).map(Box::new);
         let offer = Offer::new(limits, socket);
-        let frame_max = Some(limits.initial_frame_max).filter(|bytes| *bytes > 0).unwrap_or(LARGE_INITIAL_FRAME_BYTES);
+        let frame_max = limits.first_frame_max();
         let framed = Framed::with_capacity(socket, FrameCodec { frame_max }, 512);
-        let frames = &mut Frames { framed, peer: ends.peer };
+        let frames = &mut Frames { framed, peer: ends.peer, deadline };
 
         // Some probes greet the broker, and leave once it has answered.
         send(frames, Connection::Start(start(shared, &offer))).await.map_err(|_| Ending::Probe)?;
         let first = receive_unless_gone(frames).await?.ok_or(Ending::Probe)?;
         let Connection::StartOk(start_ok) = first else { return Err(out_of_order("start-ok")) };
         let properties = Arguments::new(&start_ok.client_properties)?;
-        let (mechanism, user) = offer.log_in(broker, &start_ok, ends).await.map_err(|ending| match ending {
-            Ending::Refused(refusal) if !has_capability(&properties, "authentication_failure_close") => {
-                Ending::Dropped(refusal.to_string())
-            }
-            other => other,
-        })?;
+        let (mechanism, user) =
+            off_the_clock(frames, offer.log_in(broker, &start_ok, ends)).await.map_err(|ending| match ending {
+                Ending::Refused(refusal) if !has_capability(&properties, "authentication_failure_close") => {
+                    Ending::Dropped(refusal.to_string())
+                }
+                other => other,
+            })?;
 
         let ConnectionLimits { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = *limits;
         send(frames, Connection::Tune(connection::Tune { channel_max, frame_max, heartbeat })).await?;
@@ -125,6 +127,34 @@ impl<'b> Handshake<'_, 'b> {
     }
 }
 
+async fn before<T>(deadline: Instant, step: impl Future<Output = T>) -> Result<T, Ending> {
+    timeout_at(deadline, step).await.map_err(|_| Ending::timed_out())
+}
+
+/// For a step that waits for the broker, and so does not count against the client's time. It ends if the client goes.
+async fn off_the_clock<T>(
+    frames: &mut Frames<'_, impl Socket>,
+    step: impl Future<Output = Result<T, Ending>>,
+) -> Result<T, Ending> {
+    let began = Instant::now();
+    let Frames { framed, deadline, .. } = frames;
+    let gone = async {
+        // One that has sent its next frame ahead is taken to be there.
+        if framed.read_buffer().is_empty() {
+            let Ok(byte) = framed.get_mut().read_u8().await else { return };
+            framed.read_buffer_mut().extend_from_slice(&[byte]);
+        }
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = step => outcome,
+        () = gone => Err(Ending::Dropped("the client left while its login was waiting to be checked".into())),
+    };
+    *deadline += began.elapsed();
+    outcome
+}
+
 async fn expect_protocol_header(socket: &mut impl Socket) -> Result<(), Ending> {
     let mut header = [0; PROTOCOL_HEADER.len()];
     match socket.read_exact(&mut header).await {
@@ -142,7 +172,7 @@ async fn expect_protocol_header(socket: &mut impl Socket) -> Result<(), Ending> 
 async fn send(frames: &mut Frames<'_, impl Socket>, method: Connection) -> Result<(), Ending> {
     let method = Control::Connection(method);
     narration::sent(frames.peer, 0, &method);
-    Ok(frames.framed.send((0, method)).await?)
+    Ok(before(frames.deadline, frames.framed.send((0, method))).await??)
 }
 
 async fn receive(frames: &mut Frames<'_, impl Socket>) -> Result<Connection, Ending> {
@@ -151,7 +181,7 @@ async fn receive(frames: &mut Frames<'_, impl Socket>) -> Result<Connection, End
 
 async fn receive_unless_gone(frames: &mut Frames<'_, impl Socket>) -> Result<Option<Connection>, Ending> {
     loop {
-        let frame = match frames.framed.next().await {
+        let frame = match before(frames.deadline, frames.framed.next()).await? {
             None => return Ok(None),
             Some(Err(TransportError::Io(error))) if is_disconnection(&error) => return Ok(None),
             Some(frame) => frame?,

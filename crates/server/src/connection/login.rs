@@ -97,7 +97,7 @@ fn refusal(mechanism: &str, error: LoginError, reason: &str) -> Exception {
     let advice = match error {
         LoginError::Credentials => "For details see the broker logfile.".into(),
         // The password was right, so this gives nothing away.
-        LoginError::LoopbackOnly | LoginError::Busy => format!("Cause: {reason}."),
+        LoginError::LoopbackOnly | LoginError::Busy | LoginError::Memory(_) => format!("Cause: {reason}."),
     };
     ReplyCode::AccessRefused.because(format!("Login was refused using authentication mechanism {mechanism}. {advice}"))
 }

@@ -1,13 +1,17 @@
 //! One task for each connection: its handshake, then its turns, and its ending.
 
-mod buffers;
+pub(crate) mod checks;
 mod context;
 mod driver;
 mod ending;
 mod handshake;
 mod heartbeat;
+mod input;
 mod login;
 pub(crate) mod narration;
+mod output;
+mod pacing;
+mod pool;
 mod protocol;
 mod proxy;
 #[cfg(test)]
@@ -23,11 +27,12 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use self::buffers::{Input, Output};
 pub(crate) use self::context::ConnectionContext;
 use self::driver::Driver;
 use self::ending::{Ending, say_goodbye};
 use self::handshake::{Handshake, Opened};
+use self::input::Input;
+use self::output::Output;
 use crate::listener::{Accepted, is_disconnection};
 use crate::settings::ConnectionLimits;
 use crate::tls::{self, Stream, Tls};
@@ -61,7 +66,8 @@ struct Ends {
 }
 
 pub(crate) async fn serve(accepted: Accepted, shared: Arc<Shared>) {
-    let Accepted { stream, tls, peer, local, permit: _permit } = accepted;
+    let Accepted { stream, tls, peer, local, permit: _permit, charge } = accepted;
+    let account = shared.broker.store().account();
     let mut ends = Ends { peer, local, is_loopback: peer.ip().is_loopback() };
     let deadline = Instant::now() + shared.limits.handshake_timeout;
     // Both are boxed, so that an open connection does not carry the handshake's state for the rest of its life.
@@ -69,14 +75,15 @@ pub(crate) async fn serve(accepted: Accepted, shared: Arc<Shared>) {
         Ok(socket) => socket,
         Err(ending) => return ending.log(ends.peer, None),
     };
-    let handshake = Box::pin(timeout_at(deadline, Handshake { socket: &mut socket, ends, shared: &shared }.run()));
-    let (ending, input, output) = match handshake.await.unwrap_or_else(|_| Err(Ending::timed_out())) {
+    let handshake = Box::pin(Handshake { socket: &mut socket, ends, shared: &shared, deadline }.run());
+    let (ending, input, output) = match handshake.await {
         Ok(Opened { session, input, admission: _admission }) => {
-            Driver::new(session, Input(input), &shared.limits).await.run(&mut socket).await
+            drop(charge);
+            Driver::new(session, Input::new(input, account), &shared.limits).await.run(&mut socket).await
         }
         Err(ending) => {
             ending.log(ends.peer, None);
-            (ending, Input(Vec::new()), Output::default())
+            (ending, Input::new(Vec::new(), account), Output::new(account))
         }
     };
     let _ = Box::pin(timeout(CLOSE_TIMEOUT, say_goodbye(&mut socket, ending, input, output))).await;

@@ -6,11 +6,13 @@ use foldhash::HashMap;
 use leveret_codec::methods::channel::{self, AMQPMethod as ChannelMethod};
 use leveret_codec::methods::connection::{AMQPMethod as Connection, Blocked, Unblocked, UpdateSecretOk};
 use leveret_codec::{Control, Exception, Frame, FrameKind, Method, ReplyCode};
-use leveret_core::runtime::mailbox::Event;
+use leveret_core::runtime::mailbox::{DeliveryBatch, Event};
 use leveret_core::session::inbox::Incoming;
-use leveret_store::{Position, Timestamp};
+use leveret_core::turn::{self, Slice};
+use leveret_store::{MemoryUse, Position, Timestamp};
 
 use super::handshake::has_capability;
+use super::pool::SMALL_BYTES;
 use super::{ConnectionContext, Ending, narration};
 use crate::channel::{Channel, Status};
 
@@ -31,10 +33,13 @@ impl Protocol {
 
     /// Handles frames from the front of `input`. Returns false if it stopped at one that must wait.
     pub(super) fn handle_input(&mut self, input: &mut &[u8]) -> Result<bool, Ending> {
+        let len_at_start = input.len();
         while let Some(frame) = Frame::parse(input, self.connection.frame_max)? {
-            if self.connection.has_unread_replies() {
+            let is_turn_over = turn::is_spent() && input.len() < len_at_start;
+            if is_turn_over || self.connection.publishing_channels > 0 || self.connection.has_unread_replies() {
                 return Ok(false);
             }
+            turn::spend(2);
             if let Some(channel) = self.channels.get_mut(&frame.channel) {
                 match channel.handle_frames(input, &mut self.connection)? {
                     Status::Open => {}
@@ -54,7 +59,7 @@ impl Protocol {
     fn handle_connection_frame(&mut self, frame: Frame<'_>) -> Result<bool, Ending> {
         let method = match (frame.kind, frame.channel) {
             (FrameKind::Heartbeat, 0) => return Ok(true),
-            (FrameKind::Method, _) => Method::decode(frame.payload)?,
+            (FrameKind::Method, _) => crate::channel::decode(frame.payload)?,
             (FrameKind::Heartbeat, _) | (_, 0) => {
                 return Err(crate::channel::misplaced(frame.kind, frame.channel).into());
             }
@@ -105,6 +110,10 @@ impl Protocol {
         self.connection.waiting_channels.iter().filter_map(|number| self.channels.get(number)).map(|channel| &**channel)
     }
 
+    pub(super) fn is_held_by_alarm(&self) -> bool {
+        self.waiting_channels().any(Channel::is_held_by_alarm)
+    }
+
     pub(super) fn is_blocked(&self) -> bool {
         self.is_blocked
     }
@@ -120,10 +129,12 @@ impl Protocol {
     /// Returns frames that were put off by a channel that has now closed, to be handled as new input.
     pub(super) fn begin_turn(&mut self) -> Result<Vec<u8>, Ending> {
         self.connection.now = self.connection.session.broker().now();
+        self.connection.is_short_of_memory = self.connection.store().account().is_short();
         self.handle_events()?;
         let mut reopened = Vec::new();
         for number in std::mem::take(&mut self.connection.waiting_channels) {
             let Some(channel) = self.channels.get_mut(&number) else { continue };
+            turn::spend(2);
             if channel.attend(&mut self.connection)? == Status::Closed {
                 let leftovers =
                     self.channels.remove(&number).map(|channel| channel.into_leftovers(&mut self.connection));
@@ -140,7 +151,7 @@ impl Protocol {
         if let Some(position) = self.waiting_channels().filter_map(Channel::awaited_position).chain(deliveries).min() {
             self.connection.await_sync(position);
         }
-        let is_blocked = self.waiting_channels().any(Channel::is_held_by_alarm);
+        let is_blocked = self.is_held_by_alarm();
         if std::mem::replace(&mut self.is_blocked, is_blocked) == is_blocked {
             return;
         }
@@ -160,16 +171,23 @@ impl Protocol {
             let channels = || self.channels.values();
             assert_eq!(self.connection.deferred_bytes, channels().map(|own| own.deferred_bytes()).sum::<usize>());
             assert_eq!(self.connection.unfinished_bytes, channels().map(|own| own.unfinished_bytes()).sum::<u64>());
+            assert_eq!(self.connection.unpublished_bytes, channels().map(|own| own.unpublished_bytes()).sum::<usize>());
         }
     }
 
     pub(super) fn handle_events(&mut self) -> Result<(), Ending> {
-        while let Some(event) = self.connection.inbox.next_event() {
+        let slice = Slice::usual();
+        while !slice.is_over()
+            && let Some(event) = self.connection.inbox.next_event()
+        {
+            turn::spend(10);
             match event {
                 Event::Close(exception) => return Err(exception.into()),
                 Event::Cancelled(consumer) => {
-                    if let Some(channel) = self.channels.get_mut(&consumer.channel) {
-                        channel.handle_queue_gone(consumer.slot, &mut self.connection);
+                    if let Some(channel) = self.channels.get_mut(&consumer.channel)
+                        && channel.consuming.has_lost_queue(consumer.slot)
+                    {
+                        channel.revoke(consumer.slot, &mut self.connection);
                     }
                 }
                 Event::PermissionsChanged => {
@@ -191,33 +209,66 @@ impl Protocol {
 
     /// Encodes deliveries, while the output has room.
     pub(super) fn send_deliveries(&mut self) {
-        let start = self.connection.output.frames.len();
-        if start >= OUTPUT_BATCH_BYTES || !self.has_deliveries() {
+        let start = self.connection.output.len();
+        let batch_bytes = if self.connection.is_short_of_memory { SMALL_BYTES } else { OUTPUT_BATCH_BYTES };
+        if start >= batch_bytes || !self.has_deliveries() {
             return;
         }
         let connection = &mut self.connection;
-        connection.output.reserve_for_deliveries();
+        if !connection.is_short_of_memory {
+            connection.output.reserve_for_deliveries();
+        }
         let synced = connection.synced();
+        // Deliveries get their share of a turn that publishing has used up.
+        let slice = Slice::divided_by(connection.session.broker().load.divisor());
         connection.inbox.begin_round();
-        while connection.output.frames.len() < OUTPUT_BATCH_BYTES
+        while connection.output.len() < batch_bytes
+            && !slice.is_over()
             && let Some(incoming) = connection.inbox.next(synced)
         {
             match incoming {
-                Incoming::Deliveries(batch) => {
-                    if let Some(channel) = batch.consumer().and_then(|id| self.channels.get_mut(&id.channel)) {
-                        channel.deliver(batch, connection);
-                    }
-                }
-                Incoming::Stalled(consumers) => {
-                    for consumer in consumers {
-                        if let Some(channel) = self.channels.get(&consumer.channel) {
-                            channel.consuming.resume(consumer, connection.now);
-                        }
+                Incoming::Deliveries(batch) => deliver(&mut self.channels, batch, connection),
+                Incoming::Stalled(consumer) => {
+                    turn::spend(4);
+                    if let Some(channel) = self.channels.get_mut(&consumer.channel) {
+                        channel.consuming.resume(consumer, connection.now);
                     }
                 }
             }
         }
-        connection.delivery_bytes += connection.output.frames.len() - start;
+        connection.delivery_bytes += connection.output.len() - start;
+    }
+
+    /// Moves the output to disk, and then the deliveries that wait behind it. The mailbox stays as full as it was, so
+    /// queues add no more.
+    pub(super) fn spool_output(&mut self) {
+        let connection = &mut self.connection;
+        let synced = connection.synced();
+        connection.inbox.collect();
+        connection.inbox.begin_round();
+        while connection.output.move_to_spool(connection.session.broker().store(), &connection.waker)
+            && !turn::is_spent()
+            && let Some(batch) = connection.inbox.next_collected(synced)
+        {
+            deliver(&mut self.channels, batch, connection);
+            connection.delivery_bytes += connection.output.frames.len();
+        }
+    }
+
+    /// Whether [`Self::check_memory`] may have consumers to resume.
+    #[inline]
+    pub(super) fn may_wait_for_memory(&self) -> bool {
+        self.connection.store().account().is_full(MemoryUse::Unacked)
+    }
+
+    /// Lets each channel give up memory that others need, or take what it has waited for. Returns whether any still waits.
+    pub(super) fn check_memory(&mut self) -> bool {
+        let mut is_waiting = false;
+        for channel in self.channels.values_mut() {
+            turn::spend(1);
+            is_waiting |= channel.check_memory(&mut self.connection);
+        }
+        is_waiting
     }
 
     pub(super) fn check_consumer_timeouts(&mut self) {
@@ -239,11 +290,19 @@ impl Protocol {
     /// Cancels every consumer, and then requeues what is unsettled, so that none of it comes straight back.
     pub(super) fn release(&mut self) {
         for channel in self.channels.values_mut() {
-            channel.consuming.cancel_all(&mut self.connection.turn());
+            channel.abandon_batch(&mut self.connection);
+            channel.consuming.cancel_all(&mut self.connection.outlet());
         }
         for (_, mut channel) in self.channels.drain() {
             channel.release(&mut self.connection);
         }
+    }
+}
+
+#[inline]
+fn deliver(channels: &mut HashMap<u16, Box<Channel>>, batch: DeliveryBatch, connection: &mut ConnectionContext) {
+    if let Some(channel) = batch.consumer().and_then(|id| channels.get_mut(&id.channel)) {
+        channel.deliver(batch, connection);
     }
 }
 

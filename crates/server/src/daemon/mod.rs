@@ -6,6 +6,7 @@ mod phase;
 mod pid_file;
 mod ports;
 mod services;
+mod timers;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -23,7 +24,7 @@ use self::phase::{Control, Handover};
 use self::services::Services;
 use crate::operator_socket::OperatorSocket;
 use crate::settings::{Flags, Log, Settings};
-use crate::{Failure, foreign_data, logging, resources};
+use crate::{Failure, foreign_data, log_writer, logging, resources};
 
 pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
     phase::survive_hangups()?;
@@ -44,11 +45,15 @@ pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
         .and_then(|settings| settings.pid_file.clone());
     let outcome = run_phase(settings).and_then(|next| match next.phase {
         Phase::Exited => Ok(()),
-        _ => Err(next.execute(&program?)),
+        _ => {
+            log_writer::flush_all();
+            Err(next.execute(&program?))
+        }
     });
     if let Some(path) = pid_file {
         pid_file::remove_if_own(&path);
     }
+    log_writer::flush_all();
     outcome
 }
 
@@ -83,6 +88,12 @@ fn run_phase(settings: Result<Settings, Failure>) -> Result<Handover, Failure> {
 fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        // The report blocks if nobody reads standard error.
+        let _ = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(2 * log_writer::FLUSH_TIMEOUT);
+            std::process::abort();
+        });
+        log_writer::flush_all();
         report(panic);
         std::process::abort();
     }));
@@ -119,9 +130,7 @@ fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failu
         .ok();
 
     let memory_total = settings.memory_total.unwrap_or_else(resources::memory_total);
-    let defaults = leveret_store::Config::default();
-    let config =
-        leveret_store::Config { flowing_bytes: defaults.flowing_bytes.min((memory_total / 16) as usize), ..defaults };
+    let config = leveret_store::Config::for_memory(memory_total.try_into().unwrap_or(usize::MAX));
     let (store, definitions) = Store::open(disk, config)?;
     let broker = Broker::open(store.clone(), definitions, settings.broker.clone(), Clock::System)?;
     broker.update_resources(|resources| {
@@ -129,7 +138,7 @@ fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failu
         resources.memory_limit = settings.memory_high_watermark.bytes(memory_total);
         resources.disk_free_limit = settings.disk_free_limit.bytes(memory_total);
     });
-    resources::sample(&broker);
+    let _watch = resources::Watch::start(broker.clone())?;
 
     let (report_failure, failures) = unbounded_channel();
     let workers = Workers::start(&store, move |error| drop(report_failure.send(error)))?;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use leveret_management::Node;
+use leveret_store::{Account, MemoryUse};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -14,6 +15,9 @@ use crate::{Failure, resources};
 
 /// Sockets beyond `max_connections`, for clients that are logging in, or being told that there is no room.
 const HANDSHAKES: usize = 1024;
+/// What a handshake takes beside the frame that it is reading.
+const HANDSHAKE_BYTES: usize = 8 << 10;
+const HTTP_CONNECTION: (MemoryUse, usize) = (MemoryUse::HttpConnections, crate::http::BUFFER_BYTES + (16 << 10));
 
 pub(super) struct Ports {
     pub(super) amqp: Vec<Listener>,
@@ -28,11 +32,12 @@ pub(super) struct Ports {
 struct Kind {
     tcp: TcpOptions,
     permits: Arc<Semaphore>,
+    memory: (MemoryUse, usize),
 }
 
 impl Kind {
-    fn new(tcp: TcpOptions, sockets: usize) -> Self {
-        Self { tcp, permits: Arc::new(Semaphore::new(sockets.min(Semaphore::MAX_PERMITS))) }
+    fn new(tcp: TcpOptions, sockets: usize, memory: (MemoryUse, usize)) -> Self {
+        Self { tcp, permits: Arc::new(Semaphore::new(sockets.min(Semaphore::MAX_PERMITS))), memory }
     }
 }
 
@@ -51,6 +56,7 @@ const METRICS: Protocol = Protocol { log_name: "metrics", api_name: "http/promet
 const SECURE_METRICS: Protocol = Protocol { log_name: "metrics/tls", api_name: "https/prometheus" };
 
 struct Opener<'a> {
+    account: &'a Arc<Account>,
     node: &'a mut Node,
     tasks: &'a mut JoinSet<()>,
 }
@@ -69,7 +75,14 @@ impl Opener<'_> {
         if let Some(tls) = &tls {
             self.tasks.spawn(tls.clone().watch(signal(SignalKind::hangup())?));
         }
-        let service = Service { protocol, tls, tcp: kind.tcp, permits: kind.permits.clone() };
+        let service = Service {
+            protocol,
+            tls,
+            tcp: kind.tcp,
+            permits: kind.permits.clone(),
+            account: self.account.clone(),
+            memory: kind.memory,
+        };
         let listeners = Address::distinct(addresses).map(|address| Listener::bind(&service, address));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         self.node.listeners.extend(listeners.iter().map(|listener| (api_name, listener.address)));
@@ -79,7 +92,12 @@ impl Opener<'_> {
 
 impl Ports {
     /// Tells `node` of them, and adds the watching of their certificates to `tasks`.
-    pub(super) fn open(settings: &Settings, node: &mut Node, tasks: &mut JoinSet<()>) -> Result<Self, Failure> {
+    pub(super) fn open(
+        settings: &Settings,
+        account: &Arc<Account>,
+        node: &mut Node,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Self, Failure> {
         let room = resources::room_for_connections();
         let http_sockets = settings.http.max_connections.min(room / 16).max(2);
         let metrics_sockets = (http_sockets / 4).max(2);
@@ -87,8 +105,9 @@ impl Ports {
         let max_connections = settings.connection.max_connections.min(amqp_room);
 
         let configured = &settings.listeners;
-        let mut opener = Opener { node, tasks };
-        let kind = Kind::new(configured.tcp, max_connections.saturating_add(HANDSHAKES).min(amqp_room));
+        let mut opener = Opener { account, node, tasks };
+        let handshake = (MemoryUse::Handshakes, HANDSHAKE_BYTES + settings.connection.first_frame_max() as usize);
+        let kind = Kind::new(configured.tcp, max_connections.saturating_add(HANDSHAKES).min(amqp_room), handshake);
         let mut amqp = opener.open(AMQP, &kind, &configured.amqp, None)?;
         for listener in opener.open(AMQPS, &kind, &configured.amqps, Some(&configured.tls))? {
             // Testcontainers waits for these very words.
@@ -98,12 +117,12 @@ impl Ports {
 
         // The kernel ends a connection whose client has stopped taking its response.
         let tcp = TcpOptions { send_timeout: Some(settings.http.timeout), ..TcpOptions::default() };
-        let kind = Kind::new(tcp, http_sockets);
+        let kind = Kind::new(tcp, http_sockets, HTTP_CONNECTION);
         let mut http = opener.open(HTTP, &kind, &configured.http, None)?;
         let tls = configured.https_tls.as_ref().unwrap_or(&configured.tls);
         http.extend(opener.open(HTTPS, &kind, &configured.https, Some(tls))?);
 
-        let kind = Kind::new(tcp, metrics_sockets);
+        let kind = Kind::new(tcp, metrics_sockets, HTTP_CONNECTION);
         let tls = configured.metrics_tls.as_ref().unwrap_or(&configured.tls);
         let mut metrics = opener.open(SECURE_METRICS, &kind, &configured.secure_metrics, Some(tls))?;
         let usual = [Address::One(([127, 0, 0, 1], 15692).into())];

@@ -2,14 +2,12 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use axum::Json;
 use axum::routing::get;
 use leveret_core::broker::Broker;
 use leveret_management::{Management, Node};
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
@@ -19,14 +17,12 @@ use super::ports::Ports;
 use crate::access_log::AccessLog;
 use crate::operator_socket::OperatorSocket;
 use crate::settings::{ConnectionLimits, Settings};
-use crate::{Failure, backup, connection, http, logging, resources};
+use crate::{Failure, backup, connection, http, logging};
 
 /// On the operator's socket only.
 const LOG_FILE_PATH: &str = "/api/leveret/log-file";
 /// How long clients get to acknowledge a shutdown.
 pub(super) const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
-/// Timers follow the wall clock, which can be set, so no sleep is trusted for longer than this.
-const LONGEST_SLEEP: Duration = Duration::from_millis(1000);
 
 pub(super) struct Services {
     tasks: JoinSet<()>,
@@ -45,7 +41,7 @@ impl Services {
         let mut tasks = JoinSet::new();
         let mut node = describe_node(settings)?;
         let access_log = settings.http.access_log_dir.as_deref().map(AccessLog::open).transpose()?.map(Arc::new);
-        let ports = Ports::open(settings, &mut node, &mut tasks)?;
+        let ports = Ports::open(settings, broker.store().account(), &mut node, &mut tasks)?;
         node.max_connections = Some(ports.max_connections);
         let is_suspended = node.is_suspended.clone();
         let management = Management::new(broker.clone(), node);
@@ -70,8 +66,7 @@ impl Services {
             tasks.spawn(server.clone().serve_operator(socket.listener()?, control.router(router)));
         }
         tasks.spawn(management.sample());
-        tasks.spawn(resources::watch(broker.clone()));
-        tasks.spawn(drive_timers(broker.clone()));
+        tasks.spawn(super::timers::drive(broker.clone()));
         Ok(Self { tasks, connections, amqp, http: server })
     }
 
@@ -97,26 +92,7 @@ fn describe_node(settings: &Settings) -> Result<Node, Failure> {
         log_files: file.into_iter().chain(console).collect(),
         auth_mechanisms: settings.connection.mechanism_names().collect(),
         set_log_level: Some(Arc::new(logging::set_level)),
+        dropped_log_lines: crate::log_writer::dropped_lines,
         ..settings.node.clone()
     })
-}
-
-async fn drive_timers(broker: Arc<Broker>) {
-    struct Earlier(Notify);
-    impl Wake for Earlier {
-        fn wake(self: Arc<Self>) {
-            self.0.notify_one();
-        }
-    }
-    let earlier = Arc::new(Earlier(Notify::new()));
-    let waker = Waker::from(earlier.clone());
-    loop {
-        let next_due = broker.fire_timer(&waker);
-        let wait = Duration::from(next_due.since(broker.now()));
-        if wait.is_zero() {
-            tokio::task::yield_now().await;
-        } else {
-            let _ = tokio::time::timeout(wait.min(LONGEST_SLEEP), earlier.0.notified()).await;
-        }
-    }
 }

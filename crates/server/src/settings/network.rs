@@ -115,6 +115,11 @@ impl Default for ConnectionLimits {
 }
 
 impl ConnectionLimits {
+    /// The largest frame before a login. Even a setting of zero leaves a limit.
+    pub(crate) fn first_frame_max(&self) -> u32 {
+        if self.initial_frame_max == 0 { 128 << 10 } else { self.initial_frame_max }
+    }
+
     /// The ways to log in that are switched on.
     pub(crate) fn mechanism_names(&self) -> impl Iterator<Item = &'static str> {
         [

@@ -10,6 +10,7 @@ pub(crate) mod reader;
 pub(crate) mod record;
 mod sync_times;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ use self::progress::Progress;
 use self::record::{BodyId, Change, Record};
 pub use self::sync_times::SyncTimes;
 use crate::error::Result;
-use crate::{Gather, Payload, StoreError};
+use crate::{Account, Gather, MemoryUse, Payload, StoreError};
 
 /// A batch that nobody waits for is flushed when it is this large, or after a short while.
 const EAGER_BYTES: u64 = 512 * 1024;
@@ -50,6 +51,7 @@ pub(crate) struct Journal {
     is_asleep: AtomicBool,
     pub(crate) progress: Progress,
     sync_times: Mutex<SyncTimes>,
+    account: Arc<Account>,
 }
 
 /// What a flush works with.
@@ -76,15 +78,17 @@ impl AtomicSection<'_> {
     /// Journals each payload once, however many logs will take it, and fills in the id to push it with.
     pub fn put_bodies<'p>(&self, bodies: impl IntoIterator<Item = (&'p Payload, &'p mut Option<BodyId>)>) {
         self.journal.extend(|open| {
+            let before = open.body_bytes;
             for (payload, id) in bodies {
                 *id = Some(open.add_body(payload));
             }
+            self.journal.account.replace(MemoryUse::Journal, before, open.body_bytes);
         });
     }
 }
 
 impl Journal {
-    pub(crate) fn new(writer: Writer, replayed_bytes: u64, changes: LatestChanges) -> Self {
+    pub(crate) fn new(writer: Writer, replayed_bytes: u64, changes: LatestChanges, account: Arc<Account>) -> Self {
         Self {
             gate: RwLock::new(()),
             open: Mutex::new(OpenBatch::new(writer.place().generation, changes)),
@@ -94,6 +98,7 @@ impl Journal {
             is_asleep: AtomicBool::new(false),
             progress: Progress::default(),
             sync_times: Mutex::default(),
+            account,
         }
     }
 
@@ -143,6 +148,10 @@ impl Journal {
         self.open_bytes.load(SeqCst) > 0
     }
 
+    pub(crate) fn has_large_batch(&self) -> bool {
+        self.open_bytes.load(Relaxed) > EAGER_BYTES
+    }
+
     pub(crate) fn is_congested(&self) -> bool {
         self.open_bytes.load(Relaxed) > CONGESTED_BYTES
     }
@@ -183,6 +192,7 @@ impl Journal {
         self.progress.note_synced(batch.position);
 
         buffer.clear();
+        self.account.replace(MemoryUse::Journal, batch.body_bytes, 0);
         let is_busy = replay_cost > file::BLOCK_BYTES;
         buffer.bytes.shrink_to(if is_busy { BUSY_BUFFER_BYTES } else { IDLE_BUFFER_BYTES });
         *output = Some(Output { writer, buffer });

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::chain::Chain;
 use super::entry::Entry;
 use super::fresh::{DeadRecords, FreshEntries};
+use super::run::Run;
 use super::scan::Scanned;
 use super::taken::TakenEntries;
 use crate::seq_set::SeqSet;
@@ -89,6 +90,13 @@ impl Entries {
         }
     }
 
+    /// Makes the last taken entry fresh again, if it has been put back. Returns whether it had.
+    pub(super) fn rewind_one(&mut self, written_end: Sequence) -> bool {
+        let Some(entry) = self.taken.pop_put_back() else { return false };
+        self.fresh.push_front(entry, written_end);
+        true
+    }
+
     /// Removes a taken entry, whether it is unacked or aside.
     pub(super) fn remove_taken(&mut self, seq: Sequence) -> Option<Entry> {
         self.take_aside(seq);
@@ -107,11 +115,11 @@ impl Entries {
         self.fresh.gap().map(|gap| gap.seq..self.fresh.gap_end(chain.end())).unwrap_or_default()
     }
 
-    pub(super) fn remove_all_ready(&mut self, chain: &mut Chain) {
+    pub(super) fn remove_all_ready(&mut self, chain: &mut Chain) -> [Run; 2] {
         self.taken.remove_all_aside();
-        self.fresh.clear();
         self.ready = Tally::default();
         chain.recount(Sequence::FIRST..Sequence::MAX, self.taken.iter());
+        self.fresh.clear()
     }
 
     /// Drops the entries of the oldest segment if it is surplus, and returns whether it was. See [`super::Log::trim`].

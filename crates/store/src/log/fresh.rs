@@ -36,8 +36,10 @@ pub(super) struct FreshEntries {
     next_seq: Sequence,
     /// The records to pass over when the gap is read.
     dead: DeadRecords,
-    /// Entries below this may have been taken before a restart.
+    /// Entries below this may have been taken before, such as before a restart.
     taken_before: Sequence,
+    /// How many at the front have been taken since then, and made fresh again.
+    pub(super) rewound: u64,
 }
 
 /// What a restart has found, from which [`FreshEntries`] are made.
@@ -51,7 +53,7 @@ pub(super) struct RecoveredEntries {
 
 impl From<RecoveredEntries> for FreshEntries {
     fn from(RecoveredEntries { gap, tail, next_seq, dead, taken_before }: RecoveredEntries) -> Self {
-        Self { head: Run::default(), gap: Some(gap), tail: tail.into(), next_seq, dead, taken_before }
+        Self { head: Run::default(), gap: Some(gap), tail: tail.into(), next_seq, dead, taken_before, rewound: 0 }
     }
 }
 
@@ -112,14 +114,34 @@ impl FreshEntries {
     pub(super) fn pop(&mut self) -> Entry {
         let run = if self.head.is_empty() { &mut self.tail } else { &mut self.head };
         let entry = run.pop().expect("peek found an entry");
+        self.rewound = self.rewound.saturating_sub(1);
         Entry { was_taken: entry.seq < self.taken_before, ..entry }
     }
 
-    pub(super) fn clear(&mut self) {
-        self.head = Run::default();
+    /// Adds an entry that has been taken before, and is earlier than all the others. If it has been written, only its
+    /// place on disk is kept.
+    pub(super) fn push_front(&mut self, entry: Entry, written_end: Sequence) {
+        let between = entry.seq.next()..self.start();
+        if !between.is_empty() {
+            self.dead.settled.insert(between);
+        }
+        self.taken_before = self.taken_before.max(entry.seq.next());
+        self.rewound += 1;
+        if entry.seq < written_end {
+            self.head = Run::default();
+            self.gap = Some((&entry).into());
+        } else {
+            debug_assert!(self.gap.is_none() && self.head.is_empty(), "nothing after an unwritten entry is written");
+            self.tail.push_front(entry);
+        }
+    }
+
+    /// Returns the entries that were in memory.
+    pub(super) fn clear(&mut self) -> [Run; 2] {
         self.gap = None;
-        self.tail = Run::default();
         self.dead.settled = SeqSet::default();
+        self.rewound = 0;
+        [std::mem::take(&mut self.head), std::mem::take(&mut self.tail)]
     }
 
     /// Removes an entry from wherever it is, if it is still there. [`FreshEntries::sweep`] must follow.

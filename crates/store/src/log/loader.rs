@@ -89,6 +89,10 @@ impl Loader {
         Some(Refill { plan: segment.read_plan(offset, self.read_ahead_bytes), target: Target::Head(gap) })
     }
 
+    pub(super) fn is_loading(&self) -> bool {
+        self.is_loading
+    }
+
     /// The planned read is over.
     pub(super) fn finish(&mut self) {
         self.is_loading = false;

@@ -12,7 +12,6 @@
 //!
 //! A log does no I/O and has no lock. Its [`LogOwner`] guards it, and the store's workers visit it there.
 
-mod account;
 mod chain;
 mod changes;
 mod counts;
@@ -25,6 +24,7 @@ mod pager;
 mod replay;
 mod run;
 mod scan;
+mod share;
 mod snapshot;
 mod taken;
 #[cfg(test)]
@@ -32,7 +32,6 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use self::account::MemoryAccount;
 use self::chain::Chain;
 pub(crate) use self::chain::CheckpointFiles;
 use self::changes::Changes;
@@ -43,9 +42,12 @@ use self::entry::Entry;
 pub use self::link::{LogId, LogOwner};
 pub(crate) use self::link::{LogRef, StoreLink};
 use self::loader::Loader;
+pub(crate) use self::loader::Refill;
 pub(crate) use self::pager::{Pager, Replacement};
 pub(crate) use self::replay::Replay;
+use self::run::Run;
 pub use self::scan::{Scanned, Scanner};
+use self::share::MemoryShare;
 pub(crate) use self::snapshot::{Preparation, Snapshot};
 use crate::error::Result;
 use crate::memory::Pool;
@@ -76,6 +78,20 @@ pub struct Taken {
     pub redelivered: bool,
 }
 
+/// What a purge has removed. Dropping it frees the entries, which is best done with the log unlocked.
+pub struct Purged {
+    /// The position that makes the purge durable.
+    pub durable_at: Position,
+    runs: [Run; 2],
+}
+
+impl Purged {
+    /// How many of the entries were in memory.
+    pub fn len_in_memory(&self) -> usize {
+        self.runs.iter().map(Run::len).sum()
+    }
+}
+
 /// Payloads in order, which are taken from the front and later settled or put back. Memory does not limit its length.
 ///
 /// Open one with [`Store::open_log`](crate::Store::open_log), and call [`Log::journal_changes`] after changing it.
@@ -85,7 +101,7 @@ pub struct Log {
     chain: Chain,
     counts: DeliveryCounts,
     changes: Changes,
-    account: MemoryAccount,
+    share: MemoryShare,
     loader: Loader,
 }
 
@@ -97,7 +113,7 @@ impl Log {
             entries: Entries::default(),
             counts: DeliveryCounts::default(),
             changes: Changes::default(),
-            account: MemoryAccount::default(),
+            share: MemoryShare::default(),
             loader: Loader::default(),
         }
     }
@@ -128,6 +144,16 @@ impl Log {
         self.entries.taken.aside()
     }
 
+    /// How many of the ready entries are aside, or have been until a [rewind](Log::rewind).
+    pub fn returned_count(&self) -> u64 {
+        (self.aside().len() as u64 + self.entries.fresh.rewound).min(self.ready().count)
+    }
+
+    /// How many entries are in memory, with or without their payloads.
+    pub fn len_in_memory(&self) -> usize {
+        self.entries.len_in_memory()
+    }
+
     /// What the entries in memory cost.
     pub fn resident_bytes(&self) -> usize {
         self.entries.resident_bytes()
@@ -152,7 +178,7 @@ impl Log {
         if let Some(body) = body {
             self.changes.note_append(entry.seq, body);
         }
-        self.account.note_added(entry.resident_bytes());
+        self.share.note_added(entry.resident_bytes());
         self.entries.push(entry);
     }
 
@@ -256,6 +282,20 @@ impl Log {
         self.entries.put_back(seq);
     }
 
+    /// Makes the last taken entries fresh again, for as long as they have been put back and `goes_on` agrees. A fresh
+    /// entry needs no memory once it is on disk, whereas one that is aside does. The entries keep their order.
+    pub fn rewind(&mut self, mut goes_on: impl FnMut(&Self) -> bool) {
+        while goes_on(self) && self.entries.rewind_one(self.chain.end()) {}
+        if self.entries.taken.is_mostly_spare() {
+            self.entries.taken.shrink();
+        }
+    }
+
+    /// Whether a read that it has asked for is still to come.
+    pub(crate) fn is_loading(&self) -> bool {
+        self.loader.is_loading()
+    }
+
     /// What was last set for the entry, or else zero.
     #[inline]
     pub fn delivery_count(&self, seq: Sequence) -> DeliveryCount {
@@ -307,19 +347,19 @@ impl Log {
         were_ready
     }
 
-    /// Removes every ready entry, without reading any. Returns the position that makes this durable.
-    pub fn purge(&mut self) -> Position {
+    /// Removes every ready entry, without reading any.
+    pub fn purge(&mut self) -> Purged {
         let end = self.next_seq();
         self.changes.journal(&mut self.link, end);
-        self.entries.remove_all_ready(&mut self.chain);
+        let runs = self.entries.remove_all_ready(&mut self.chain);
         let unacked = &self.entries.taken;
-        self.counts.retain(|seq| unacked.get(seq).is_some());
+        self.counts.keep_only(unacked.iter().map(|entry| entry.seq));
         self.link.mark_dirty();
         if !self.link.durable {
-            return Position::default();
+            return Purged { durable_at: Position::default(), runs };
         }
         let kept = unacked.iter().filter(|entry| entry.persistent).map(Entry::size).collect();
-        self.changes.journal_purge(&mut self.link, end, kept)
+        Purged { durable_at: self.changes.journal_purge(&mut self.link, end, kept), runs }
     }
 
     /// Makes segments smaller than usual, so that [`Log::trim`] works in finer steps.
@@ -350,9 +390,10 @@ impl Log {
         let mut backpressure = Backpressure { journal: self.changes.has_appends(), ..Backpressure::default() };
         let position = self.changes.journal(&mut self.link, self.entries.fresh.next_seq());
         let pool = if has_consumers { Pool::Flowing } else { Pool::Waiting };
-        backpressure.pools[pool as usize] = self.account.report(&self.link, pool, self.entries.resident_bytes());
+        backpressure.pools[pool as usize] = self.share.report(&self.link, pool, self.entries.resident_bytes());
+        self.share.report_taken(&self.link, self.entries.taken.len());
         if cfg!(debug_assertions) {
-            self.account.assert_totals(&self.link, self.resident_bytes());
+            self.share.assert_totals(&self.link, self.resident_bytes());
             if self.entries.len_in_memory() + self.segment_count() <= MOST_TO_RECOUNT_EACH_TIME {
                 self.assert_totals();
             }
@@ -391,6 +432,6 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.account.close(&self.link);
+        self.share.close(&self.link);
     }
 }

@@ -7,7 +7,7 @@ use super::chain::{Cursor, WritePlan};
 use super::fresh::DeadRecords;
 use super::loader::{Refill, Target};
 use crate::Sequence;
-use crate::memory::Charge;
+use crate::memory::PoolCharge;
 use crate::segment::{Chunk, ReadPlan, SegmentId, SegmentRecord};
 
 /// How to read a segment that is to be rewritten, and which of its records to leave out.
@@ -51,9 +51,9 @@ pub(crate) struct Pager<'a>(pub(super) &'a mut Log);
 
 impl Pager<'_> {
     /// The log's charge, with its discount for shared payloads worked out afresh. `None` if it has nothing in memory.
-    pub(crate) fn reprice(self) -> Option<Charge> {
-        let Log { link, entries, account, .. } = self.0;
-        let charge = account.reprice(link, entries);
+    pub(crate) fn reprice(self) -> Option<PoolCharge> {
+        let Log { link, entries, share, .. } = self.0;
+        let charge = share.reprice(link, entries);
         if charge.is_none() {
             self.0.shrink();
         }
@@ -97,16 +97,16 @@ impl Pager<'_> {
     }
 
     fn finish_eviction(self, resident_before: usize) {
-        let Log { link, entries, account, .. } = self.0;
-        account.note_eviction(link, resident_before, entries.resident_bytes());
+        let Log { link, entries, share, .. } = self.0;
+        share.note_eviction(link, resident_before, entries.resident_bytes());
         if entries.fresh.tail.is_empty() {
             self.0.shrink();
         }
     }
 
     pub(crate) fn plan_refill(self) -> Option<Refill> {
-        let Log { link, entries, chain, loader, account, .. } = self.0;
-        loader.plan(entries, chain, link.shared.config.smallest_read_bytes(), account.read_limit(link))
+        let Log { link, entries, chain, loader, share, .. } = self.0;
+        loader.plan(entries, chain, link.shared.config.smallest_read_bytes(), share.read_limit(link))
     }
 
     /// Uses a chunk that has been read, unless the log has moved on.
@@ -124,10 +124,10 @@ impl Pager<'_> {
     }
 
     fn refill_taken(self, wanted: Sequence, chunk: Chunk) {
-        let Log { entries, account, .. } = self.0;
+        let Log { entries, share, .. } = self.0;
         let resident_before = entries.resident_bytes();
         entries.taken.refill(chunk.records);
-        account.note_added(entries.resident_bytes() - resident_before);
+        share.note_added(entries.resident_bytes() - resident_before);
         // If the entry still has no payload, its record is damaged.
         if entries.taken.get_evicted(wanted).is_some()
             && let Some(lost) = entries.remove_taken(wanted)
@@ -138,11 +138,11 @@ impl Pager<'_> {
 
     /// `damaged_seqs` is what the chunk's segment spans, if it is damaged.
     fn refill_head(self, gap: Cursor, chunk: Chunk, damaged_seqs: Option<Range<Sequence>>) {
-        let Log { link, entries, chain, account, .. } = self.0;
+        let Log { link, entries, chain, share, .. } = self.0;
         let gap_end = entries.fresh.gap_end(chain.end());
         let resident_before = entries.resident_bytes();
         let reached = entries.fresh.refill_head(chunk, gap.seq..gap_end);
-        account.note_added(entries.resident_bytes() - resident_before);
+        share.note_added(entries.resident_bytes() - resident_before);
         // Once a damaged segment has been read to its end, whatever has not turned up is lost.
         if let Some(seqs) = damaged_seqs
             && reached >= gap_end.min(seqs.end)

@@ -91,7 +91,7 @@ impl Replay {
         let kept: Vec<_> = unacked.iter().filter(|entry| self.is_live(entry.seq)).collect();
         let is_kept = |seq: Sequence| kept.binary_search_by_key(&seq, |entry| entry.seq).is_ok();
         self.appended.retain(|entry| is_kept(entry.seq));
-        self.snapshot.counts.retain(is_kept);
+        self.snapshot.counts.keep_only(kept.iter().map(|entry| entry.seq));
         self.snapshot.settled = SeqSet::below(self.snapshot.end, kept.iter().map(|entry| entry.seq));
         for segment in &mut self.snapshot.segments {
             segment.persistent = Tally::default();
@@ -136,7 +136,7 @@ impl Replay {
         };
         log.chain = Chain::recovered(segments, end, log.chain.segment_bytes);
         log.entries = Entries::recovered(fresh.into(), ready, &log.chain);
-        log.account.note_added(log.entries.resident_bytes());
+        log.share.note_added(log.entries.resident_bytes());
         log.counts = counts;
         log.changes = Changes::resuming(self.latest);
         if self.latest.is_some() || self.is_stale || log.chain.has_sparse_segments() {

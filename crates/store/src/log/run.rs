@@ -48,6 +48,11 @@ impl Run {
         self.entries.push_back(entry);
     }
 
+    pub(super) fn push_front(&mut self, entry: Entry) {
+        self.resident_bytes += entry.resident_bytes();
+        self.entries.push_front(entry);
+    }
+
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Entry> {
         let entry = self.entries.pop_front()?;

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::chain::{Chain, Cursor};
+use super::chain::Cursor;
 use super::entry::Entry;
 use super::{Log, Next};
 use crate::error::Result;
-use crate::reads::{ChunkSlot, ReadJob};
+use crate::reads::{ChunkSlot, Read, ReadJob, ReadPurpose};
 use crate::segment::{ReadPlan, SegmentId, SegmentRecord};
-use crate::{Payload, Sequence};
+use crate::{Charge, MemoryUse, Payload, Sequence};
 
 /// A ready entry, as a scanner has seen it.
 #[derive(Clone, Copy, Debug)]
@@ -29,9 +29,10 @@ impl<'a> Scanned<'a> {
 
 /// A reader's place among the ready entries of one log. It buffers at most one small chunk.
 pub struct Scanner {
-    /// The next entry is the first ready one at or after this. Only ever move it forwards.
-    pub seq: Sequence,
+    /// The next entry is the first ready one at or after this.
+    seq: Sequence,
     buffer: VecDeque<SegmentRecord>,
+    buffer_charge: Option<Charge>,
     last_read: Option<FinishedRead>,
     reading: Option<PendingRead>,
 }
@@ -65,11 +66,44 @@ enum Location<'a> {
 impl Scanner {
     /// A scanner that starts at the first ready entry at or after `seq`.
     pub fn at(seq: Sequence) -> Self {
-        Self { seq, buffer: VecDeque::new(), last_read: None, reading: None }
+        Self { seq, buffer: VecDeque::new(), buffer_charge: None, last_read: None, reading: None }
+    }
+
+    /// The next entry is the first ready one at or after this.
+    pub fn seq(&self) -> Sequence {
+        self.seq
+    }
+
+    /// Passes over what is before `seq`. It never moves back.
+    #[inline]
+    pub fn move_to(&mut self, seq: Sequence) {
+        self.seq = self.seq.max(seq);
+        while self.buffer.pop_front_if(|record| record.seq < self.seq).is_some() {}
+        if self.buffer.is_empty() && self.buffer_charge.take().is_some() {
+            self.buffer = VecDeque::new();
+        }
+    }
+
+    /// Whether it waits for a read from disk.
+    pub fn is_loading(&self) -> bool {
+        self.reading.as_ref().is_some_and(|read| read.slot.lock().is_none())
+    }
+
+    /// Call this when its reader can take no more for now. If memory is short, what has been read ahead is dropped, and
+    /// will be read again.
+    pub fn pause(&mut self, log: &Log) {
+        self.finish_read(log);
+        if log.link.shared.memory.account.is_full(MemoryUse::ReadAhead)
+            && let (Some(first), Some(last_read)) = (self.buffer.front(), &mut self.last_read)
+        {
+            last_read.end = Cursor { seq: first.seq, offset: first.offset };
+            self.buffer = VecDeque::new();
+            self.buffer_charge = None;
+        }
     }
 
     pub(super) fn peek<'a>(&'a mut self, log: &'a Log) -> Next<Scanned<'a>> {
-        if !self.finish_read(&log.chain) {
+        if !self.finish_read(log) {
             return Next::Loading;
         }
         loop {
@@ -78,8 +112,7 @@ impl Scanner {
                 Location::Nowhere => return Next::Nothing,
                 Location::Disk(stretch) => stretch,
             };
-            self.seq = self.seq.max(stretch.start.seq);
-            while self.buffer.pop_front_if(|record| record.seq < self.seq).is_some() {}
+            self.move_to(stretch.start.seq);
             let Some(record) = self.buffer.front() else {
                 if self.start_read(log, &stretch) {
                     return Next::Loading;
@@ -135,20 +168,23 @@ impl Scanner {
         // Start from the furthest place that is known within this segment.
         let known = last_end.into_iter().chain([stretch.start]).filter(|place| place.seq > segment.seqs.start);
         let offset = known.map(|place| place.offset).max().unwrap_or(0);
-        let plan = segment.read_plan(offset, log.account.read_limit(&log.link) / 4);
+        let plan = segment.read_plan(offset, log.share.read_limit(&log.link) / 4);
         let slot = ChunkSlot::default();
-        log.link.shared.reads.push(ReadJob::Scan { log: log.link.log.clone(), plan: plan.clone(), slot: slot.clone() });
+        let read = Read { log: log.link.log.clone(), purpose: ReadPurpose::Scan(plan.clone(), slot.clone()) };
+        log.link.shared.reads.push(ReadJob::Planned(read));
         self.reading = Some(PendingRead { plan, slot });
         true
     }
 
     /// Buffers the result of any read that was started. Returns false if that read is still under way.
     #[inline]
-    fn finish_read(&mut self, chain: &Chain) -> bool {
+    fn finish_read(&mut self, log: &Log) -> bool {
         let Some(PendingRead { plan, slot }) = &self.reading else { return true };
-        let Some(chunk) = slot.lock().take() else { return false };
-        if chain.segment_of(plan).is_some() {
+        let Some((chunk, _in_transit)) = slot.lock().take() else { return false };
+        if log.chain.segment_of(plan).is_some() {
             self.last_read = Some(FinishedRead { segment: plan.segment, end: Cursor::after(&chunk) });
+            self.buffer_charge =
+                Some(log.link.shared.memory.account.charge(MemoryUse::ReadAhead, chunk.memory_bytes()));
             self.buffer = chunk.records.into();
         }
         self.reading = None;

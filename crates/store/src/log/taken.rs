@@ -127,6 +127,20 @@ impl TakenEntries {
         Some(entry)
     }
 
+    /// Removes the last entry, if it has been taken and put back.
+    pub(super) fn pop_put_back(&mut self) -> Option<Entry> {
+        let entry = self.entries.pop_back_if(|entry| !entry.is_unacked && entry.was_taken)?;
+        self.aside.pop_last();
+        self.resident_bytes -= entry.resident_bytes();
+        self.evicted_below = self.evicted_below.min(entry.seq);
+        Some(entry)
+    }
+
+    /// Whether shrinking would free much, for little work.
+    pub(super) fn is_mostly_spare(&self) -> bool {
+        self.entries.capacity() > 8 * self.len().max(SPARE_SLOTS)
+    }
+
     pub(super) fn remove_all_aside(&mut self) {
         self.entries.retain(|entry| entry.is_unacked);
         self.aside.clear();

@@ -181,6 +181,19 @@ impl<T: Keyed> SparseDeque<T> {
         self.tidy();
     }
 
+    /// Removes the item with the highest key, if it meets `condition`. That key may then be added again.
+    pub(crate) fn pop_back_if(&mut self, condition: impl FnOnce(&T) -> bool) -> Option<T> {
+        while self.slots.pop_back_if(|slot| slot.item().is_none()).is_some() {
+            self.vacant -= 1;
+        }
+        self.slots.pop_back_if(|slot| slot.item().is_some_and(condition))?.into_item()
+    }
+
+    /// How many items it has room for.
+    pub(crate) fn capacity(&self) -> usize {
+        self.slots.capacity()
+    }
+
     /// Removes the items that `keep` refuses.
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         self.slots.retain(|slot| slot.item().is_some_and(&mut keep));

@@ -1,7 +1,8 @@
-//! Runs a broker under a memory cap with many connections, churn and bad clients beside checked traffic.
+//! Runs a broker under a memory cap with many connections, churn, bad clients and heavy loads beside checked traffic.
 
 mod cgroup;
 mod clients;
+mod heavy;
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -10,17 +11,19 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use leveret_tests::{Broker, Client, MIB, body, wait_until};
+use leveret_tests::{Broker, Bystander, Client, Delays, MIB, body, wait_until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::cgroup::Cgroup;
 use crate::clients::{EXCHANGE, FLOWING, STEPS_PER_SECOND, STUCK};
 
 const SAMPLES: u32 = 40;
-/// How far the last quarter's mean memory may lie above the third's.
+/// The heavy loads take this share of the time. The rest shows that memory goes back, and then stays flat.
+const HEAVY_PERCENT: u32 = 80;
+/// How far the mean memory of the last tenth may lie above that of the one before.
 const TOLERANCE_BYTES: u64 = 4 * MIB;
 
-/// Fails if a message is lost, a connection is dropped, or memory is not flat.
+/// Fails if a message is lost, a connection is dropped, a bystander is held up, or memory is not flat.
 #[derive(Parser)]
 struct Options {
     #[arg(long, env = "LEVERET_BINARY", default_value = "target/release/leveret")]
@@ -33,6 +36,12 @@ struct Options {
     /// Consumers that never read
     #[arg(long, default_value_t = 20)]
     stuck_consumers: usize,
+    /// How many heavy loads run at a time
+    #[arg(long, default_value_t = 2)]
+    heavy_loads: u64,
+    /// Chooses the heavy loads [default: a random one]
+    #[arg(long)]
+    seed: Option<u32>,
     /// Confirmed messages a second
     #[arg(long, default_value_t = 1000)]
     rate: u32,
@@ -58,6 +67,8 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
         .map_err(|error| format!("{error}; run as root, or name a group of yours with --cgroup-parent"))?;
     let mut broker = Broker::new(&options.binary);
     broker.launcher = cgroup.launcher();
+    // On more cores, what the others do meanwhile would count as the bystander's delay.
+    broker.confine_to_one_core();
     let mut client = broker.start();
     for queue in [FLOWING, STUCK] {
         client.declare(queue)?;
@@ -68,7 +79,13 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let mut stuck = connect(options.stuck_consumers)?;
     stuck.iter_mut().try_for_each(|consumer| consumer.consume(STUCK, 0))?;
 
+    let bystander = Bystander::start(&broker)?;
     let (published, samples) = apply_load(&broker, &options)?;
+    let delays = bystander.finish()?;
+    println!(
+        "the bystander waited at most {:.1?} for a round trip, and {:.1?} for a timer",
+        delays.round_trip, delays.timer
+    );
 
     idle.iter_mut().try_for_each(|client| client.ready_count(FLOWING).map(drop))?;
     drop(stuck);
@@ -81,13 +98,14 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     drop((idle, client));
     broker.stop();
 
-    let means: Vec<_> = samples
-        .chunks(SAMPLES as usize / 4)
-        .map(|quarter| quarter.iter().sum::<u64>() / quarter.len() as u64)
-        .collect();
-    println!("mean memory by quarter {:.1?} MiB", means.iter().copied().map(mebibytes).collect::<Vec<_>>());
-    if means[3] > means[2] + TOLERANCE_BYTES {
+    let means: Vec<_> =
+        samples.chunks(SAMPLES as usize / 10).map(|tenth| tenth.iter().sum::<u64>() / tenth.len() as u64).collect();
+    println!("mean memory by tenth {:.1?} MiB", means.iter().copied().map(mebibytes).collect::<Vec<_>>());
+    if means[9] > means[8] + TOLERANCE_BYTES {
         return Err("memory is not flat".into());
+    }
+    if delays.round_trip > Delays::BOUNDS.round_trip || delays.timer > Delays::BOUNDS.timer {
+        return Err("the bystander was held up".into());
     }
     Ok(())
 }
@@ -105,20 +123,38 @@ fn apply_load(broker: &Broker, options: &Options) -> std::io::Result<(u64, Vec<u
         thread::spawn(move || clients::churn(port, until)),
         thread::spawn(move || clients::broken_frames(port, until)),
     ];
+    let seed = u64::from(options.seed.unwrap_or_else(|| fastrand::u32(..)));
+    println!("--seed {seed}");
+    let (samples, loads) = thread::scope(|scope| {
+        let until = start + duration * HEAVY_PERCENT / 100;
+        let run = |number| {
+            scope.spawn(move || heavy::run(broker, seed + number, until).inspect_err(|error| eprintln!("{error}")))
+        };
+        let threads = Vec::from_iter((0..options.heavy_loads).map(run));
+        let samples = take_samples(broker, start, duration);
+        (
+            samples,
+            threads.into_iter().map(|thread| thread.join().expect("a load's check failed")).sum::<Result<u64, _>>(),
+        )
+    });
+    println!("{} heavy loads", loads?);
+    let [published, churned, broken] = threads.map(|thread| thread.join().expect("a client's check failed"));
+    let published = published?;
+    println!("{published} messages confirmed, {} connections churned, {} broken frames sent", churned?, broken?);
+    Ok((published, samples))
+}
+
+fn take_samples(broker: &Broker, start: Instant, duration: Duration) -> Vec<u64> {
     println!("seconds  memory MiB  disk MiB  open files");
-    let mut samples = Vec::new();
-    for sample in 1..=SAMPLES {
+    let take = |sample| {
         thread::sleep((duration * sample / SAMPLES).saturating_sub(start.elapsed()));
         let memory = broker.memory_bytes();
         let disk = broker.disk_bytes("") / MIB;
         let files = broker.open_files();
         println!("{:7}  {:10.1}  {disk:8}  {files:10}", start.elapsed().as_secs(), mebibytes(memory));
-        samples.push(memory);
-    }
-    let [published, churned, broken] = threads.map(|thread| thread.join().expect("a client's check failed"));
-    let published = published?;
-    println!("{published} messages confirmed, {} connections churned, {} broken frames sent", churned?, broken?);
-    Ok((published, samples))
+        memory
+    };
+    (1..=SAMPLES).map(take).collect()
 }
 
 fn mebibytes(bytes: u64) -> f64 {

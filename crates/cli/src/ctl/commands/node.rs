@@ -6,7 +6,7 @@ use leveret_management::BUILT_IN_PLUGINS;
 use serde_json::{Value, json};
 
 use super::listings;
-use super::resources::{UNIT, in_unit};
+use super::resources::{UNIT, in_unit, memory_by_kind};
 use crate::ctl::Command;
 use crate::ctl::call::{Call, Problem, print};
 use crate::output::rabbitmqctl::{Format, Output, cell_text};
@@ -156,12 +156,17 @@ fn status(call: &Call) -> Result<Output, Problem> {
         ),
         format!("\nAlarms\n\n{}", if alarms.is_empty() { "(none)".into() } else { alarms.join("\n") }),
         format!("\nMemory\n\nTotal memory used: {}\nMemory high watermark: {}", size("mem_used")?, size("mem_limit")?),
+        format!("\n{}", memory_by_kind(call, &node)?.0),
         format!("\nFile Descriptors\n\nTotal: {}, limit: {}", node["fd_used"], node["fd_total"]),
         format!("\nFree Disk Space\n\nLow free disk space watermark: {}", size("disk_free_limit")?),
         format!("Free disk space: {}", size("disk_free")?),
         format!("\nTotals\n\nConnection count: {}\nQueue count: {}", totals["connections"], totals["queues"]),
         format!("Virtual host count: {vhosts}\n\nListeners\n\n{}", describe(&listeners)),
     ];
+    let mut memory = json!({ "strategy": "rss", "total": { "rss": node["mem_used"] } });
+    for (kind, bytes) in node["memory"].as_object().into_iter().flatten() {
+        memory[kind] = bytes.clone();
+    }
     let json = json!({
         "pid": pid.parse::<u32>().ok(),
         "uptime": uptime,
@@ -171,7 +176,7 @@ fn status(call: &Call) -> Result<Output, Problem> {
         "is_under_maintenance": false,
         "active_plugins": BUILT_IN_PLUGINS,
         "alarms": Vec::from_iter(alarms.iter().map(|kind| json!({ "type": "resource_limit", "resource": kind, "node": node["name"] }))),
-        "memory": { "strategy": "rss", "total": { "rss": node["mem_used"] } },
+        "memory": memory,
         "vm_memory_high_watermark_limit": node["mem_limit"],
         "file_descriptors": { "total_used": node["fd_used"], "total_limit": node["fd_total"] },
         "disk_free": node["disk_free"],

@@ -1,11 +1,14 @@
 //! Memory and disk, and the limits that raise their alarms.
 
+use std::cmp::Reverse;
+
 use leveret_config::parse_size;
 use serde_json::{Value, json};
 
 use super::node::node;
 use crate::ctl::Command;
 use crate::ctl::call::{Call, Problem};
+use crate::output::printable;
 use crate::output::rabbitmqctl::Output;
 
 pub(super) const UNIT: (&str, &str) = ("--unit=", "bytes, kb, mb, gb or tb");
@@ -47,16 +50,30 @@ pub(super) const COMMANDS: &[Command] = &[
     },
     Command {
         name: "memory_breakdown",
-        about: "Show the memory that the broker uses, which is not broken down further",
+        about: "Show what holds the broker's memory",
         parameters: &[UNIT],
         banner: "Reporting memory breakdown on node {node}",
         run: |call| {
-            let used = &node(call)?["mem_used"];
-            let text = format!("other_system: {} (100.0%)", in_unit(call, used)?);
-            Ok(Output::Document { text, json: json!({ "other_system": { "bytes": used, "percentage": 100.0 } }) })
+            let (text, json) = memory_by_kind(call, &node(call)?)?;
+            Ok(Output::Document { text, json })
         },
     },
 ];
+
+/// What holds the node's memory, the largest first, as text and as JSON.
+pub(super) fn memory_by_kind(call: &Call, node: &Value) -> Result<(String, Value), Problem> {
+    let mut kinds = Vec::from_iter(node["memory"].as_object().into_iter().flatten());
+    kinds.sort_by_key(|(_, bytes)| Reverse(bytes.as_u64()));
+    let total: f64 = kinds.iter().filter_map(|(_, bytes)| bytes.as_f64()).sum();
+    let mut lines = Vec::new();
+    let mut json = json!({});
+    for (kind, bytes) in kinds {
+        let percentage = (bytes.as_f64().unwrap_or_default() / total.max(1.0) * 10_000.0).round() / 100.0;
+        lines.push(format!("{}: {} ({percentage:.2}%)", printable(kind), in_unit(call, bytes)?));
+        json[kind] = json!({ "bytes": bytes, "percentage": percentage });
+    }
+    Ok((lines.join("\n"), json))
+}
 
 /// A number of bytes in the unit that the caller has chosen, or else in one that suits it.
 pub(super) fn in_unit(call: &Call, bytes: &Value) -> Result<String, Problem> {

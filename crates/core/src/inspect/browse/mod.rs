@@ -109,7 +109,7 @@ impl Browser {
     /// Passes over what is before `place`.
     pub fn skip_to(&mut self, place: Place) {
         match self.log {
-            Some(log) if log == place.log => self.scanner.seq = self.scanner.seq.max(place.seq),
+            Some(log) if log == place.log => self.scanner.move_to(place.seq),
             Some(log) if log < place.log => {
                 self.log = Some(place.log);
                 self.scanner = Scanner::at(place.seq);
@@ -126,7 +126,7 @@ impl Browser {
 
     /// Where another pass would take over from this one. `None` at the end.
     pub fn next_place(&self) -> Option<Place> {
-        self.log.map(|log| Place { log, seq: self.scanner.seq })
+        self.log.map(|log| Place { log, seq: self.scanner.seq() })
     }
 
     /// Those that the session may see of the next messages: at most 1,024, or about a mebibyte. There may be more even
@@ -172,7 +172,7 @@ impl Browser {
                                 due,
                                 persistent,
                             });
-                            self.scanner.seq = seq.next();
+                            self.scanner.move_to(seq.next());
                         }
                         Next::Loading => {
                             is_reading = true;

@@ -1,7 +1,5 @@
 //! Deleting or moving messages that a pass has found.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use leveret_codec::Exception;
 use leveret_store::{Scanned, Timestamp};
@@ -12,9 +10,8 @@ use crate::model::death::revive;
 use crate::model::effects::Effects;
 use crate::model::names::{Kind, Name, refusal};
 use crate::model::publication::Publication;
-use crate::queue::Queue;
 use crate::queue::browsable::Browsable;
-use crate::routing::plan::RoutingPlan;
+use crate::routing::plan::{Recipient, RoutingPlan};
 use crate::session::Session;
 use crate::vhost::mover::{MoveSource, Mover};
 
@@ -54,9 +51,9 @@ impl Outcome {
     }
 }
 
-/// A queue that messages are moved to, and what [`RoutingPlan::add_queue`] needs to find it again.
+/// A queue that messages are moved to, and what [`RoutingPlan::add_numbered`] needs to find it again.
 struct MoveTarget {
-    queue: Arc<Queue>,
+    queue: Recipient,
     number: u32,
     hint: u32,
 }
@@ -98,11 +95,11 @@ fn plan_moves(
         let number = targets.len() as u32;
         let target = targets.entry(name.clone()).or_insert_with(|| {
             let queue = session.vhost.queue(&name).filter(|queue| queue.owner().is_none())?;
-            Some(MoveTarget { queue, number, hint: u32::MAX })
+            Some(MoveTarget { queue: Recipient::Queue(queue), number, hint: u32::MAX })
         });
         match target {
             Some(MoveTarget { queue, number, hint }) => {
-                plan.add_queue(hint, *number, queue, index);
+                plan.add_numbered(hint, *number, queue, index);
                 outcomes.push(Outcome::Moved(name));
             }
             None => outcomes.push(Outcome::NoSuchQueue(name)),

@@ -153,11 +153,19 @@ mod tests {
     use super::*;
     use crate::routing::topic::TopicTrie;
 
+    struct Only;
+
+    impl leveret_store::Keyed for Only {
+        fn key(&self) -> u64 {
+            0
+        }
+    }
+
     fn trie_matches(pattern: &str, key: &str) -> bool {
         let mut trie = TopicTrie::default();
         let mut is_found = false;
-        trie.insert(pattern.as_bytes(), ());
-        trie.matches(key.as_bytes(), &mut Default::default(), |()| is_found = true);
+        trie.insert(pattern.as_bytes(), Only);
+        trie.matches(key.as_bytes(), &mut Default::default(), |_| is_found = true);
         is_found
     }
 

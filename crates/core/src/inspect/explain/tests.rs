@@ -84,7 +84,7 @@ impl Site {
     /// Returns the queues that take the message, sorted.
     fn publish(&self, exchange: &str, key: &str, properties: &[u8], body: &[u8]) -> Vec<Name> {
         let message = trial_message(&self.0, exchange, key, properties, body).unwrap();
-        self.0.publish(0, &mut vec![Publication::new(message)], false, Timestamp::EPOCH).1.unwrap();
+        self.0.publish(0, &mut vec![Publication::new(message)], false, Timestamp::EPOCH).rest.unwrap();
         let mut names: Vec<_> = self.0.vhost.queues().iter().map(|queue| queue.name().clone()).collect();
         names.retain(|name| self.0.purge_queue(name, Timestamp::EPOCH).unwrap().value > 0);
         names.sort();

@@ -5,15 +5,17 @@
 
 mod dialect;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use leveret_codec::Exception;
 use pcre2::bytes::Regex;
 
 use crate::model::names::refusal;
+use crate::turn;
 
-/// How often a match may backtrack from one position. Permissions are matched for each publish, and to give up is to
-/// refuse, which loses nothing.
+/// How often a match may backtrack from one position before its turn steps aside, and it begins again.
+const BRIEF_BACKTRACKS: u32 = 1000;
+/// Permissions are matched for each publish, and to give up is to refuse, which loses nothing.
 const QUICK_BACKTRACKS: u32 = 20_000;
 /// Erlang's limit.
 const THOROUGH_BACKTRACKS: u32 = 10_000_000;
@@ -32,9 +34,17 @@ pub struct Pattern {
 enum Matcher {
     /// For `.*`, which is most patterns.
     Anything,
-    Regex(Arc<Regex>),
+    Regex(Arc<Compiled>),
     /// With the reason. It matches nothing.
     Invalid(Box<str>),
+}
+
+/// The limit is part of a compiled pattern. Few patterns ever need the higher ones.
+#[derive(Debug)]
+struct Compiled {
+    brief: Regex,
+    quick: OnceLock<Option<Regex>>,
+    thorough: OnceLock<Option<Regex>>,
 }
 
 /// The memory for backtracking is bounded too, in kibibytes.
@@ -55,8 +65,10 @@ impl Pattern {
             ".*" | "" => Matcher::Anything,
             _ if source.len() > MOST_BYTES => Matcher::Invalid(format!("it is longer than {MOST_BYTES} bytes").into()),
             _ if source.contains("(*LIMIT_") => Matcher::Invalid("it cannot set limits of its own".into()),
-            _ => match compile(source, QUICK_BACKTRACKS) {
-                Ok(regex) => Matcher::Regex(Arc::new(regex)),
+            _ => match compile(source, BRIEF_BACKTRACKS) {
+                Ok(brief) => {
+                    Matcher::Regex(Arc::new(Compiled { brief, quick: OnceLock::new(), thorough: OnceLock::new() }))
+                }
                 Err(error) => {
                     // What comes first is an offset in the translated pattern, which would mislead.
                     let error = error.to_string();
@@ -87,18 +99,26 @@ impl Pattern {
     /// Whether it matches anywhere in `text`. A search that backtracks too much counts as no match.
     #[inline]
     pub fn matches(&self, text: impl AsRef<[u8]>) -> bool {
-        match &self.matcher {
-            Matcher::Anything => true,
-            Matcher::Regex(regex) => regex.is_match(text.as_ref()).unwrap_or(false),
-            Matcher::Invalid(_) => false,
-        }
+        self.matches_within(text.as_ref(), QUICK_BACKTRACKS, |compiled| &compiled.quick)
     }
 
     /// Tries as hard as RabbitMQ does. This is for policies, where to give up could cost a queue its dead letters.
     pub(crate) fn matches_thoroughly(&self, name: &str) -> bool {
-        let Matcher::Regex(quick) = &self.matcher else { return self.matches(name) };
-        let again = |_| compile(&self.source, THOROUGH_BACKTRACKS)?.is_match(name.as_bytes());
-        quick.is_match(name.as_bytes()).or_else(again).unwrap_or(false)
+        self.matches_within(name.as_bytes(), THOROUGH_BACKTRACKS, |compiled| &compiled.thorough)
+    }
+
+    #[inline]
+    fn matches_within(&self, text: &[u8], backtracks: u32, patient: fn(&Compiled) -> &OnceLock<Option<Regex>>) -> bool {
+        let compiled = match &self.matcher {
+            Matcher::Anything => return true,
+            Matcher::Regex(compiled) => compiled,
+            Matcher::Invalid(_) => return false,
+        };
+        let again =
+            || patient(compiled).get_or_init(|| compile(&self.source, backtracks).ok()).as_ref()?.is_match(text).ok();
+        let is_match = compiled.brief.is_match(text).unwrap_or_else(|_| turn::aside(again).unwrap_or(false));
+        turn::look_at_clock();
+        is_match
     }
 }
 

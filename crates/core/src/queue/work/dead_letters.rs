@@ -13,11 +13,11 @@ use crate::model::message::Message;
 use crate::model::publication::Publication;
 use crate::model::queue_settings::QueueSettings;
 use crate::model::queue_spec::QueueRecord;
-use crate::queue::batch_limit::{BatchLimit, CONGESTION_PAUSE};
+use crate::queue::batch_limit::{BatchLength, BatchLimit, CONGESTION_PAUSE};
 use crate::queue::work::priority_logs::PriorityLogs;
 
 /// With this many waiting, the queue stops expiring and dropping until they have been fetched.
-pub(crate) const MOST_WAITING_DEAD_LETTERS: usize = 16 * BatchLimit::USUAL_MESSAGES;
+const MOST_WAITING_DEAD_LETTERS: usize = 32 * BatchLimit::USUAL_MESSAGES;
 const UNDELIVERABLE_RETRY: Millis = Millis::new(1000);
 
 pub(super) enum DeadLetter {
@@ -35,6 +35,7 @@ pub(in crate::queue) struct DeadLetters {
     /// What the last batch has added to the store. No further one is handed out while the disk is behind with it.
     backpressure: Backpressure,
     paused_until: Timestamp,
+    batch_length: BatchLength,
     is_batch_out: bool,
     is_reading_from_disk: bool,
 }
@@ -68,6 +69,7 @@ pub(crate) enum LetterFate {
 /// A batch whose letters have been given to their targets.
 pub(crate) struct MovedDeadLetters<'a> {
     pub(crate) batch: &'a DeadLetterBatch,
+    /// Those at the front of the batch. The rest go back to wait.
     pub(crate) letters: &'a [Publication],
     /// The parts of the store that delivering them has added to.
     pub(crate) backpressure: Backpressure,
@@ -88,6 +90,11 @@ impl DeadLetterBatch {
             }
         };
         self.messages.iter().map(letter).map(Publication::dead_letter).collect()
+    }
+
+    /// Notes that only the first `routed` are to be moved, so that the others wait behind them.
+    pub(crate) fn cut_short(&mut self, routed: usize) {
+        self.has_more_undeliverable |= self.messages.len() > routed;
     }
 
     /// For the letter at `index`, once its targets have been tried.
@@ -139,6 +146,10 @@ impl DeadLetters {
         self.waiting.len() >= MOST_WAITING_DEAD_LETTERS
     }
 
+    pub(in crate::queue) fn is_half_full(&self) -> bool {
+        self.waiting.len() >= MOST_WAITING_DEAD_LETTERS / 2
+    }
+
     pub(in crate::queue) fn note_read_from_disk(&mut self) {
         self.is_reading_from_disk = false;
     }
@@ -174,7 +185,7 @@ impl DeadLetters {
             return None;
         }
         let mut messages = Vec::new();
-        let mut limit = BatchLimit::of_messages(BatchLimit::USUAL_MESSAGES);
+        let mut limit = self.batch_length.limit(BatchLimit::USUAL_MESSAGES);
         while limit.has_room() {
             let next = self.take_next(logs, now);
             let Next::Ready((provenance, message)) = next else {
@@ -245,6 +256,17 @@ impl DeadLetters {
                 _ => {}
             }
         }
+        for (provenance, message) in moved.batch.messages[moved.letters.len()..].iter().rev() {
+            match (provenance, &mut self.undeliverable) {
+                (Provenance::Dead(entry, reason), _) => {
+                    let letter = entry.map_or_else(|| DeadLetter::Refused(message.clone()), DeadLetter::InQueue);
+                    self.waiting.push_front((letter, *reason));
+                }
+                (Provenance::Undeliverable(seq), Some(log)) => log.put_back(*seq),
+                (Provenance::Undeliverable(_), None) => {}
+            }
+        }
+        self.batch_length.note_moved(moved.letters.len(), moved.batch.messages.len());
         self.is_batch_out = false;
         self.backpressure = moved.backpressure;
         self.waiting.shrink_to(2 * self.waiting.len());

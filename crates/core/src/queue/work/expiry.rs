@@ -9,6 +9,7 @@ use crate::model::queue_spec::EarlierTtl;
 use crate::queue::base::QueueBase;
 use crate::queue::work::messages::Messages;
 
+#[derive(Clone)]
 pub(in crate::queue) struct Expiry {
     /// Oldest first.
     earlier_ttls: Vec<EarlierTtl>,

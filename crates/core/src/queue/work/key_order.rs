@@ -15,7 +15,9 @@ use leveret_store::{Log, Next, Payload};
 use crate::model::delivery::EntryId;
 use crate::model::message::MessageParts;
 use crate::model::names::Name;
+use crate::queue::base::QueueBase;
 use crate::queue::work::priority_logs::PriorityLogs;
+use crate::turn;
 
 /// How many messages the queue looks ahead for a key that is free.
 pub(in crate::queue) const MOST_AHEAD: usize = 100_000;
@@ -75,7 +77,9 @@ impl KeyOrder {
     }
 
     fn key_of(&self, payload: &Payload) -> KeyHash {
-        let hash = match MessageParts::of(payload).headers().get(self.header.as_bytes()) {
+        let parts = MessageParts::of(payload);
+        turn::spend(4 + parts.properties.len() / 64);
+        let hash = match parts.headers().get(self.header.as_bytes()) {
             None | Some(Value::Void) => return NO_KEY,
             Some(Value::String(bytes) | Value::Bytes(bytes)) => self.hasher.hash_one(bytes),
             Some(Value::Integer(number)) => self.hasher.hash_one(number),
@@ -101,14 +105,17 @@ impl KeyOrder {
         backlog.waiting.push_back(entry);
     }
 
-    /// Indexes further messages. Returns whether it stopped to wait for the disk.
-    fn look_ahead(&mut self, logs: &mut PriorityLogs) -> bool {
+    /// Indexes further messages. Returns whether it stopped to wait for the disk, or for a later turn.
+    fn look_ahead(&mut self, logs: &mut PriorityLogs, base: &QueueBase) -> bool {
         let ready = logs.ready();
         let mean_bytes = ready.body_bytes / ready.count.max(1) + MESSAGE_OVERHEAD_BYTES;
         let eager_count = (EAGER_BYTES / mean_bytes).max(1) as usize;
         let mut indexed: usize = logs.iter().map(|log| log.aside().len()).sum();
         for level in (0..logs.level_count()).rev() {
             while indexed < eager_count || (indexed < MOST_AHEAD && self.turns.is_empty()) {
+                if base.slice.is_over() || base.has_taken_too_many(indexed) {
+                    return base.slice.is_over();
+                }
                 let log = logs.level_mut(level).expect("it is within the count");
                 let (entry, key) = match log.peek_fresh() {
                     Next::Ready((seq, payload)) => (EntryId::new(level, seq), self.key_of(payload)),
@@ -124,7 +131,7 @@ impl KeyOrder {
     }
 
     /// The first message of the key whose turn it is.
-    pub(super) fn next(&mut self, logs: &mut PriorityLogs) -> Poll<Option<EntryId>> {
+    pub(super) fn next(&mut self, logs: &mut PriorityLogs, base: &QueueBase) -> Poll<Option<EntryId>> {
         if self.is_taking_over {
             if logs.unacked().count > 0 {
                 return Poll::Ready(None);
@@ -136,8 +143,9 @@ impl KeyOrder {
             self.is_taking_over = false;
         }
         loop {
-            let is_reading = self.look_ahead(logs);
-            let Some(key) = self.turns.front() else {
+            let is_reading = self.look_ahead(logs, base);
+            // Whose turn it is must not depend on where a slice has ended.
+            let Some(key) = self.turns.front().filter(|_| !(is_reading && base.slice.is_over())) else {
                 return if is_reading { Poll::Pending } else { Poll::Ready(None) };
             };
             let backlog = self.keys.get_mut(key).expect("a key that has a turn is indexed");
@@ -192,6 +200,7 @@ impl KeyOrder {
         let key = self.out.get(&entry).copied().unwrap_or(NO_KEY);
         let waiting = &mut self.backlog_of(key).waiting;
         let index = if key == NO_KEY { waiting.partition_point(|other| *other < entry) } else { 0 };
+        turn::spend(index.min(waiting.len() - index) / 128);
         waiting.insert(index, entry);
         self.note_gone(entry);
         self.check_invariants();

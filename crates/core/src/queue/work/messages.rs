@@ -5,7 +5,7 @@
 
 use std::task::Poll;
 
-use leveret_store::{BodyId, DeliveryCount, Log, Next, Payload, Position, Taken, Timestamp};
+use leveret_store::{BodyId, DeliveryCount, Log, Next, Payload, Purged, Taken, Timestamp};
 
 use crate::model::death::DeathReason;
 use crate::model::delivery::{EntryId, RequeueCause};
@@ -20,9 +20,10 @@ use crate::queue::work::key_order::KeyOrder;
 use crate::queue::work::priority_logs::PriorityLogs;
 use crate::queue::work::retries::{Retries, count_return};
 use crate::runtime::drops::DropReason;
+use crate::turn::{self, Slice};
 
-/// The most ready messages that are removed in one go, so that the lock is never held for long.
-const REMOVALS_AT_ONCE: u32 = 16 * 1024;
+/// A log keeps this many requeued messages at hand. Each costs memory, so any more go back to where they came from.
+const MOST_ASIDE: usize = 4096;
 
 pub(in crate::queue) struct Messages {
     pub(in crate::queue) logs: PriorityLogs,
@@ -31,7 +32,8 @@ pub(in crate::queue) struct Messages {
     pub(in crate::queue) dead_letters: DeadLetters,
     /// Counting a return costs a journal record, so it is done only where something needs it.
     counts_returns: bool,
-    removals_left: u32,
+    /// Whether a log has more than [`MOST_ASIDE`].
+    has_many_aside: bool,
 }
 
 impl Messages {
@@ -44,7 +46,7 @@ impl Messages {
             retries: Retries::default(),
             dead_letters: DeadLetters::new(undeliverable.map(|id| Box::new(opener.open(id)))),
             counts_returns: false,
-            removals_left: REMOVALS_AT_ONCE,
+            has_many_aside: false,
         }
     }
 
@@ -77,14 +79,17 @@ impl Messages {
         base.record_drop(DropReason::Overflow, Some(message.parts()), now);
     }
 
-    /// The ready message whose turn it is. Pending while it is being read from disk.
+    /// The ready message whose turn it is. Pending while it is being read from disk, or has to wait for a later turn.
     #[inline]
-    pub(super) fn peek(&mut self) -> Poll<Option<(EntryId, &Payload)>> {
-        let Some(level) = self.logs.front().filter(|_| !self.retries.is_full()) else { return Poll::Ready(None) };
+    pub(super) fn peek(&mut self, base: &QueueBase) -> Poll<Option<(EntryId, &Payload)>> {
+        let has_room = !self.retries.is_full() && !base.has_taken_too_many(self.retries.len() as usize);
+        let Some(level) = self.logs.front().filter(|_| has_room && !base.slice.is_over()) else {
+            return if base.slice.is_over() { Poll::Pending } else { Poll::Ready(None) };
+        };
         let Some(key_order) = &mut self.key_order else {
             return self.logs.peek(level).map_or(Poll::Pending, |first| Poll::Ready(Some(first)));
         };
-        let Some(entry) = std::task::ready!(key_order.next(&mut self.logs)) else { return Poll::Ready(None) };
+        let Some(entry) = std::task::ready!(key_order.next(&mut self.logs, base)) else { return Poll::Ready(None) };
         match self.logs.log_of(entry).fetch(entry.seq()) {
             Next::Ready(payload) => Poll::Ready(Some((entry, payload))),
             Next::Loading | Next::Nothing => Poll::Pending,
@@ -110,6 +115,7 @@ impl Messages {
     pub(super) fn resume_retry(&mut self, entry: EntryId, now: Timestamp) -> bool {
         let not_before = self.delivery_count(entry).not_before;
         if not_before > now {
+            turn::spend(4);
             self.retries.add(entry, not_before);
             self.take(entry, true);
         }
@@ -150,7 +156,9 @@ impl Messages {
 
     /// Makes an unacknowledged message ready again, in its old place.
     pub(super) fn put_back(&mut self, entry: EntryId) {
+        turn::spend(2);
         self.logs.put_back(entry);
+        self.has_many_aside |= self.logs.log_of(entry).aside().len() > MOST_ASIDE;
         if let Some(key_order) = &mut self.key_order {
             key_order.note_returned(entry);
         }
@@ -158,6 +166,7 @@ impl Messages {
 
     /// Dead-letters or drops an unacknowledged message.
     pub(super) fn give_up(&mut self, base: &mut QueueBase, entry: EntryId, reason: DeathReason, now: Timestamp) {
+        turn::spend(2);
         base.count_death(reason);
         if let Some(key_order) = &mut self.key_order {
             key_order.note_gone(entry);
@@ -178,29 +187,41 @@ impl Messages {
         reason: DeathReason,
         now: Timestamp,
     ) -> bool {
-        if self.removals_left == 0 || self.dead_letters.is_full() {
+        if base.slice.is_over() || self.dead_letters.is_full() {
             return false;
         }
-        self.removals_left -= 1;
         self.logs.take(entry, true);
         self.give_up(base, entry, reason, now);
         true
     }
 
-    /// Removes all but what consumers have and what is being dead-lettered. Returns when that is durable.
-    pub(super) fn purge(&mut self) -> Position {
+    /// Removes all but what consumers have and what is being dead-lettered.
+    pub(super) fn purge(&mut self) -> Vec<Purged> {
         for entry in self.retries.take_all() {
             self.put_back(entry);
         }
-        let purged_at = self.logs.purge();
-        self.dead_letters.undeliverable_log().map_or(purged_at, |log| purged_at.max(log.purge()))
+        self.logs.purge().chain(self.dead_letters.undeliverable_log().map(Log::purge)).collect()
     }
 
-    /// Renews the allowance of removals. Returns when more of them, a retry or a dead letter is due.
+    /// Lets a flood of requeued messages leave memory. Order per key needs them where they are.
     #[inline]
-    pub(super) fn finish_change(&mut self, now: Timestamp) -> Timestamp {
-        let was_cut_short = std::mem::replace(&mut self.removals_left, REMOVALS_AT_ONCE) == 0;
-        if was_cut_short { now } else { self.retries.next_due().min(self.dead_letters.next_due(now)) }
+    pub(super) fn rewind(&mut self, slice: Slice) {
+        if self.has_many_aside && self.key_order.is_none() {
+            let has_many = |log: &Log| log.aside().len() > MOST_ASIDE;
+            for log in self.logs.iter_mut() {
+                log.rewind(|log| {
+                    turn::spend(1);
+                    has_many(log) && !slice.is_over()
+                });
+            }
+            self.has_many_aside = self.logs.iter().any(has_many);
+        }
+    }
+
+    /// When a retry or a dead letter is due.
+    #[inline]
+    pub(super) fn next_due(&self, now: Timestamp) -> Timestamp {
+        self.retries.next_due().min(self.dead_letters.next_due(now))
     }
 
     #[inline]

@@ -15,15 +15,15 @@ mod sync_gate;
 
 use std::task::Poll;
 
-use leveret_store::{BodyId, Millis, Position, Store, Taken, Tally, Timestamp};
+use leveret_store::{BodyId, Millis, Position, Purged, Store, Taken, Tally, Timestamp};
 
 use crate::model::death::DeathReason;
 use crate::model::delivery::{AddedHeader, ConsumerId, Delivery, EntryId, Settlement};
-use crate::model::effects::{Done, Effects};
+use crate::model::effects::Effects;
 use crate::model::message::Message;
 use crate::model::publication::{Publication, Sender};
 use crate::model::queue_settings::{QueueSettings, TtlReach};
-use crate::model::queue_spec::QueueRecord;
+use crate::model::queue_spec::{EarlierTtl, QueueRecord};
 use crate::model::queue_type::QueueType;
 use crate::queue::base::{LogOpener, QueueBase};
 use crate::queue::consumers::Claim;
@@ -66,6 +66,19 @@ impl WorkQueue {
         let spares_backlog = reach == TtlReach::LaterMessages && self.message_count() > 0;
         self.expiry.reconfigure(&base.settings, new, spares_backlog, now);
         self.configure(base.queue_type, new);
+    }
+
+    /// What [`Expiry::earlier_ttls`] would be if the queue got these settings now, unless that is what it is already.
+    pub(super) fn earlier_ttls_under(
+        &self,
+        base: &QueueBase,
+        new: &QueueSettings,
+        now: Timestamp,
+    ) -> Option<Vec<EarlierTtl>> {
+        let mut expiry = self.expiry.clone();
+        expiry.reconfigure(&base.settings, new, true, now);
+        (self.message_count() > 0 && expiry.earlier_ttls() != self.expiry.earlier_ttls())
+            .then(|| expiry.earlier_ttls().into())
     }
 
     fn configure(&mut self, queue_type: QueueType, settings: &QueueSettings) {
@@ -177,23 +190,29 @@ impl WorkQueue {
         self.must_remove_first |= base.queue_type != QueueType::Quorum;
     }
 
-    /// Returns how many ready messages there were, counting those that wait for a retry.
-    pub(super) fn purge(&mut self) -> Done<u64> {
-        let count = self.ready().count + self.messages.retries.len();
-        Done { value: count, durable_at: self.messages.purge() }
+    /// Returns how many ready messages there were, counting those that wait for a retry, and what each log has lost.
+    pub(super) fn purge(&mut self) -> (u64, Vec<Purged>) {
+        (self.ready().count + self.messages.retries.len(), self.messages.purge())
     }
 
     /// Does whatever the latest change has made possible, and journals it. Returns when to look again.
     #[inline]
     pub(super) fn advance(&mut self, base: &mut QueueBase, effects: &mut Effects, now: Timestamp) -> Timestamp {
-        while let Some(entry) = self.messages.retries.pop_due(now) {
+        while !base.slice.is_over()
+            && let Some(entry) = self.messages.retries.pop_due(now)
+        {
             self.messages.put_back(entry);
             self.note_put_back(base);
         }
-        self.dispatch(base, now);
-        self.must_remove_first = !self.remove_excess(base, now);
-        let next_expiry = self.expiry.remove_expired(&mut self.messages, base, now);
-        let next_due = self.messages.finish_change(now);
+        let mut next_expiry = Timestamp::NEVER;
+        // The change that ends a pause does all of this.
+        if !base.consumers.is_paused() {
+            self.dispatch(base, now);
+            self.must_remove_first = !self.remove_excess(base, now);
+            next_expiry = self.expiry.remove_expired(&mut self.messages, base, now);
+        }
+        self.messages.rewind(base.slice);
+        let next_due = self.messages.next_due(now);
         self.messages.journal_changes(effects, !base.consumers.is_empty());
         self.activity.note_change(self.messages.logs.front().is_none(), now);
         next_expiry.min(next_due).min(self.expiry.queue_deadline(base))
@@ -222,7 +241,7 @@ impl WorkQueue {
             }
         }
         while self.messages.logs.front().is_some()
-            && let Some(slot) = base.consumers.next()
+            && let Some(slot) = base.consumers.next(base.slice)
             && let Poll::Ready(Some(entry)) = self.next_deliverable(base, now)
         {
             if let Some(Claim { consumer, needs_ack }) = base.consumers.claim(slot) {
@@ -266,7 +285,7 @@ impl WorkQueue {
     /// The message that can go out now, whose body is in memory.
     #[inline]
     fn next_deliverable(&mut self, base: &mut QueueBase, now: Timestamp) -> Poll<Option<EntryId>> {
-        while let Some((entry, payload)) = std::task::ready!(self.messages.peek()) {
+        while let Some((entry, payload)) = std::task::ready!(self.messages.peek(base)) {
             // Strictly, so that a time to live of zero still reaches a consumer that is ready for it.
             if self.expiry.applies(&base.settings) && self.expiry.message_deadline(&base.settings, payload) < now {
                 if !self.messages.give_up_ready(base, entry, DeathReason::Expired, now) {

@@ -1,11 +1,12 @@
 //! A work queue's logs, one for each level of priority, and the order in which they are served.
 
-use leveret_store::{Log, Next, Payload, Position, Taken, Tally, Timestamp};
+use leveret_store::{Log, Next, Payload, Purged, Taken, Tally, Timestamp};
 
 use crate::model::delivery::EntryId;
 use crate::model::effects::Effects;
 use crate::model::message::MessageParts;
 use crate::model::queue_type::QueueType;
+use crate::turn;
 
 struct Level {
     log: Log,
@@ -67,6 +68,10 @@ impl PriorityLogs {
     /// Lowest priority first.
     pub(in crate::queue) fn iter(&self) -> impl DoubleEndedIterator<Item = &Log> + ExactSizeIterator {
         self.levels.iter().map(|level| &level.log)
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Log> {
+        self.levels.iter_mut().map(|level| &mut level.log)
     }
 
     pub(in crate::queue) fn level_mut(&mut self, level: usize) -> Option<&mut Log> {
@@ -164,14 +169,14 @@ impl PriorityLogs {
         self.levels.iter_mut().for_each(Level::forget_front);
     }
 
-    /// Returns when the ready messages are durably gone.
-    pub(super) fn purge(&mut self) -> Position {
+    pub(super) fn purge(&mut self) -> impl Iterator<Item = Purged> {
         self.forget_fronts();
-        self.levels.iter_mut().map(|level| level.log.purge()).max().unwrap_or_default()
+        self.iter_mut().map(Log::purge)
     }
 
     #[inline]
     pub(super) fn journal_changes(&mut self, effects: &mut Effects, has_consumers: bool) {
+        turn::spend(self.levels.len() / 2);
         for level in &mut self.levels {
             effects.journal_changes(&mut level.log, has_consumers);
         }

@@ -12,7 +12,7 @@ use crate::model::delivery::{Delivery, DeliveryTag, RequeueCause, Settlement};
 use crate::model::message::Message;
 use crate::model::names::Name;
 use crate::session::Session;
-use crate::session::consuming::{ConsumeRequest, Consuming, Turn};
+use crate::session::consuming::{ConsumeRequest, Consuming, Outlet};
 use crate::session::inbox::{Inbox, Incoming};
 use crate::tests::harness::{Field, arguments};
 
@@ -95,30 +95,27 @@ impl TestChannel {
     }
 
     /// Runs `act` in one turn, and returns the bodies that it has sent.
-    fn in_turn(&mut self, act: impl FnOnce(&mut Consuming, &mut Turn<'_, Sender<'_>>)) -> Vec<String> {
+    fn in_turn(&mut self, act: impl FnOnce(&mut Consuming, &mut Outlet<'_, Sender<'_>>)) -> Vec<String> {
         let now = self.now();
         let earlier = self.received.len();
         let send: Sender<'_> =
             &mut |consumer, tag, delivery| self.received.push(Received::new(consumer, tag, delivery));
-        act(&mut self.consuming, &mut Turn { session: &self.session, inbox: &mut self.inbox, now, send });
+        act(&mut self.consuming, &mut Outlet { session: &self.session, inbox: &mut self.inbox, now, send });
         self.received[earlier..].iter().map(Received::body).collect()
     }
 
     /// The bodies of all that can be sent now.
     pub(crate) fn receive(&mut self) -> Vec<String> {
         let synced = self.session.broker().store().synced();
-        self.in_turn(|consuming, turn| {
-            turn.inbox.begin_round();
-            while let Some(incoming) = turn.inbox.next(synced) {
+        self.in_turn(|consuming, outlet| {
+            outlet.inbox.begin_round();
+            while let Some(incoming) = outlet.inbox.next(synced) {
                 match incoming {
-                    Incoming::Deliveries(batch) => consuming.deliver(batch, turn),
-                    Incoming::Stalled(consumers) => {
-                        for consumer in consumers {
-                            consuming.resume(consumer, turn.now);
-                        }
-                    }
+                    Incoming::Deliveries(batch) => consuming.deliver(batch, outlet),
+                    Incoming::Stalled(consumer) => consuming.resume(consumer, outlet.now),
                 }
             }
+            outlet.inbox.release_memory();
         })
     }
 
@@ -176,27 +173,26 @@ impl TestChannel {
 
     /// `basic.cancel`. Returns the bodies that the consumer is still sent.
     pub(crate) fn cancel(&mut self, tag: &str) -> Vec<String> {
-        self.in_turn(|consuming, turn| {
-            consuming.cancel(tag, turn);
-            consuming.flush_settlements(turn.session, turn.now);
+        self.in_turn(|consuming, outlet| {
+            consuming.cancel(tag, outlet);
+            consuming.flush_settlements(outlet.session, outlet.now);
         })
     }
 
     /// Ends the consumers that have timed out, and requeues what they hold. Returns their tags.
     pub(crate) fn enforce_timeouts(&mut self) -> Vec<String> {
         let mut tags = Vec::new();
-        self.in_turn(|consuming, turn| {
-            for late in consuming.timed_out(turn.inbox, turn.now) {
-                tags.extend(consuming.revoke_timed_out(late.slot, turn).map(|tag| tag.to_string()));
-            }
+        self.in_turn(|consuming, outlet| {
+            let late = consuming.timed_out(outlet.inbox, outlet.now);
+            tags.extend(consuming.revoke_timed_out(&late, outlet).iter().map(|tag| tag.to_string()));
         });
         tags
     }
 
     pub(crate) fn close(mut self) {
-        self.in_turn(|consuming, turn| {
-            consuming.cancel_all(turn);
-            consuming.release(turn.session, turn.now);
+        self.in_turn(|consuming, outlet| {
+            consuming.cancel_all(outlet);
+            consuming.release(outlet.session, outlet.now);
         });
     }
 }

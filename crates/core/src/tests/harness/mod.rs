@@ -131,7 +131,8 @@ impl TestBroker {
         let broker = self.session.broker();
         let end = broker.now() + Millis::new(millis);
         loop {
-            let deadline = broker.fire_timer(Waker::noop());
+            broker.fire_timer();
+            let deadline = broker.next_timer(Waker::noop());
             if self.store().load().unwrap() {
                 continue;
             }
@@ -180,10 +181,14 @@ impl TestBroker {
 
     /// Publishes one batch, and does not sync it.
     pub(super) fn send(&self, messages: &[Outgoing<'_>]) -> Vec<Publication> {
-        let mut batch = messages.iter().map(|message| self.publication(message)).collect();
-        let (_, outcome) = self.session.publish(1, &mut batch, true, self.session.broker().now());
-        outcome.unwrap();
-        batch
+        let mut published = Vec::new();
+        let mut rest: Vec<_> = messages.iter().map(|message| self.publication(message)).collect();
+        while !rest.is_empty() {
+            let mut batch = rest;
+            rest = self.session.publish(1, &mut batch, true, self.session.broker().now()).rest.unwrap();
+            published.append(&mut batch);
+        }
+        published
     }
 
     /// Publishes one batch to `q`, and syncs it. Returns the bodies that were refused.

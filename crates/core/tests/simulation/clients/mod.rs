@@ -6,7 +6,6 @@ mod taking;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::Waker;
 
 use leveret_core::inspect::browse::{Browser, Found};
 use leveret_core::model::exchange_spec::ExchangeSpec;
@@ -179,7 +178,7 @@ impl Clients {
         let longest = [10, 1000, 1000, 100_000, 500_000_000][self.rng.usize(..5)];
         self.time.fetch_add(self.rng.u64(..longest), Relaxed);
         for _ in 0..self.rng.u8(1..12) {
-            self.session.broker().fire_timer(Waker::noop());
+            self.session.broker().fire_timer();
             self.record(Position::default());
         }
         Position::default()

@@ -47,7 +47,7 @@ impl Clients {
     }
 
     fn send(&self, mut batch: Vec<Publication>) -> Position {
-        self.session.publish(1, &mut batch, true, self.now()).1.unwrap();
+        assert!(self.session.publish(1, &mut batch, true, self.now()).rest.unwrap().is_empty());
         batch.iter().map(|publication| publication.durable_at).max().unwrap()
     }
 

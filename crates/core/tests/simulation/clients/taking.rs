@@ -141,11 +141,12 @@ impl Clients {
         }
         for _ in 0..2 {
             let batch = self.new_batch(name);
-            transaction.publish(&self.session, batch).unwrap();
+            assert!(transaction.publish(&self.session, batch).rest.unwrap().is_empty());
         }
         let now = self.now();
-        let (_, effects) = transaction.commit(&self.session, &mut self.channel, now);
-        effects.durable_at
+        let (committed, rest) = transaction.commit(&self.session, &mut self.channel, now);
+        assert!(rest.is_none(), "one this small needs no outbox");
+        committed.effects.durable_at
     }
 
     /// Deletes some of the messages that were browsed earlier, or replays them if they are dead letters.

@@ -1,7 +1,6 @@
 //! Lets the broker finish all that is due, and then accounts for every message.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
 
 use leveret_core::model::message::Message;
 use leveret_core::model::names::Kind;
@@ -49,8 +48,7 @@ impl Services {
     fn come_to_rest(&mut self) -> Result<(), StoreError> {
         let store = self.store();
         for _ in 0..MOST_ROUNDS {
-            let is_timer_due =
-                (0..MOST_TIMERS_PER_ROUND).all(|_| self.session.broker().fire_timer(Waker::noop()) <= self.now());
+            let is_timer_due = (0..MOST_TIMERS_PER_ROUND).all(|_| self.session.broker().fire_timer());
             self.catch_up();
             if store.load()? || store.flush()? || is_timer_due {
                 continue;

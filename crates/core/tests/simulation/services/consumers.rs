@@ -2,7 +2,7 @@
 
 use leveret_core::model::arguments::Arguments;
 use leveret_core::model::delivery::{ConsumerId, Delivery, DeliveryTag, RequeueCause, Settlement};
-use leveret_core::session::consuming::{ConsumeRequest, Consuming, Turn};
+use leveret_core::session::consuming::{ConsumeRequest, Consuming, Outlet};
 use leveret_core::session::inbox::Incoming;
 use leveret_store::{Position, Timestamp};
 
@@ -74,9 +74,10 @@ impl Services {
         self.catch_up();
         let now = self.now();
         let mut received = Vec::new();
-        let mut turn = Turn { session: &self.session, inbox: &mut self.inbox, now, send: collect_into(&mut received) };
-        self.consumers[index].channel.cancel_all(&mut turn);
-        drop(turn);
+        let mut outlet =
+            Outlet { session: &self.session, inbox: &mut self.inbox, now, send: collect_into(&mut received) };
+        self.consumers[index].channel.cancel_all(&mut outlet);
+        drop(outlet);
         for delivery in received {
             self.check_delivery(index, delivery);
         }
@@ -118,15 +119,11 @@ impl Services {
     pub(super) fn receive(&mut self) {
         let now = self.now();
         let synced = self.store().synced();
-        loop {
-            let stalled = self.receive_round(synced);
-            if stalled.is_empty() {
-                break;
-            }
-            for id in stalled {
-                self.consumers[self.consumer_on(id.channel)].channel.resume(id, now);
-            }
+        while let Some(id) = self.receive_round(synced) {
+            let index = self.consumer_on(id.channel);
+            self.consumers[index].channel.resume(id, now);
         }
+        self.inbox.release_memory();
         match self.inbox.awaited_position() {
             Some(_) => self.ledger.events.count(Event::DeliveryWaitedForSync),
             None => self.inbox_emptied_at = now,
@@ -142,23 +139,22 @@ impl Services {
         self.consumers.iter().position(|consumer| consumer.number == channel).expect("mail for a closed channel")
     }
 
-    /// Returns the consumers that have found the mailbox full.
-    fn receive_round(&mut self, synced: Position) -> Vec<ConsumerId> {
+    /// Stops at a consumer that has found the mailbox full.
+    fn receive_round(&mut self, synced: Position) -> Option<ConsumerId> {
         let now = self.now();
         self.inbox.begin_round();
         loop {
-            let batch = match self.inbox.next(synced) {
-                Some(Incoming::Deliveries(batch)) => batch,
-                Some(Incoming::Stalled(stalled)) => return stalled,
-                None => return Vec::new(),
+            let batch = match self.inbox.next(synced)? {
+                Incoming::Deliveries(batch) => batch,
+                Incoming::Stalled(stalled) => return Some(stalled),
             };
             let Some(consumer) = batch.consumer() else { continue };
             let index = self.consumer_on(consumer.channel);
             let mut received = Vec::new();
             let send = collect_into(&mut received);
-            let mut turn = Turn { session: &self.session, inbox: &mut self.inbox, now, send };
-            self.consumers[index].channel.deliver(batch, &mut turn);
-            drop(turn);
+            let mut outlet = Outlet { session: &self.session, inbox: &mut self.inbox, now, send };
+            self.consumers[index].channel.deliver(batch, &mut outlet);
+            drop(outlet);
             for delivery in received {
                 let (record, rules) =
                     self.ledger.queues[self.consumers[index].queue].find(delivery.id, "to a consumer");

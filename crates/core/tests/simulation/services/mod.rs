@@ -178,7 +178,7 @@ impl Services {
             let own_ttl = ttl.map_or(Millis::FOREVER, Millis::new);
             records.push((self.next_id, Record::new(now, own_ttl, is_persistent || rules.is_quorum)));
         }
-        self.session.publish(0, &mut batch, true, now).1.unwrap();
+        assert!(self.session.publish(0, &mut batch, true, now).rest.unwrap().is_empty());
 
         let most_ready = rules.refuses_at().unwrap_or(u64::MAX);
         let mut accepted = 0;
@@ -232,7 +232,7 @@ impl Services {
         let longest = [10, 100, 1000, 1000, 10_000][self.rng.usize(..5)];
         self.time.fetch_add(self.rng.u64(..longest), Relaxed);
         for _ in 0..self.rng.u8(..6) {
-            self.session.broker().fire_timer(Waker::noop());
+            self.session.broker().fire_timer();
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
+use std::time::Duration;
 
 use leveret_client::amqp::table;
 use leveret_codec::methods::basic::{self, AMQPMethod as Basic};
@@ -17,6 +18,7 @@ use leveret_core::model::config::Config;
 use leveret_core::runtime::client::ClientDetails;
 use leveret_core::runtime::time::Clock;
 use leveret_core::session::Session;
+use leveret_core::turn::Turn;
 use leveret_store::{SimulatedDisk, Store};
 
 use crate::connection::protocol::Protocol;
@@ -117,6 +119,18 @@ impl Peer {
         self.turn()
     }
 
+    /// Like [`Self::turn`], in a turn that is spent after about a thousand steps.
+    pub(super) fn short_turn(&mut self) -> Vec<String> {
+        let _turn = Turn::begin(Duration::ZERO);
+        self.turn()
+    }
+
+    /// As when the client has been slow for a while.
+    pub(super) fn stall(&mut self) {
+        self.wait(1000);
+        self.protocol.check_memory();
+    }
+
     /// Moves the clock on, and returns what the broker then says.
     pub(super) fn wait(&mut self, millis: u64) -> Vec<String> {
         self.clock.fetch_add(millis, Relaxed);
@@ -130,6 +144,7 @@ impl Peer {
         let output = frames.pieces().collect::<Vec<_>>().concat();
         frames.clear();
         self.protocol.connection.delivery_bytes = 0;
+        self.protocol.connection.inbox.release_memory();
         let mut lines = Vec::new();
         let mut rest = &output[..];
         while let Some(frame) = Frame::parse(rest, FRAME_MAX).unwrap() {

@@ -1,5 +1,6 @@
 //! The channel protocol, frame by frame.
 
+mod bounds;
 mod channels;
 mod consuming;
 mod harness;

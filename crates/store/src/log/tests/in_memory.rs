@@ -13,7 +13,7 @@ fn entries_are_taken_in_order_and_stay_unacked_until_settled() {
     assert_eq!(fixture.log().unacked(), tally(0));
     assert_eq!(fixture.log().fetch(seq(0)), Next::Nothing);
     assert_eq!(fixture.drain(), [2]);
-    assert_eq!(fixture.store.resident_bytes(), 0);
+    assert_eq!(fixture.charged_bytes(), 0);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn journalling_says_what_has_been_added_to() {
     fixture.log().push(payload(0), None);
     let (position, backpressure) = fixture.log().journal_changes(true);
     assert_eq!(position, Position::default());
-    assert_eq!(backpressure, Backpressure { journal: false, pools: [false, true] });
+    assert_eq!(backpressure, Backpressure { journal: false, replies: false, pools: [false, true] });
 
     let section = fixture.store.atomic_section();
     let mut body = None;
@@ -82,6 +82,6 @@ fn journalling_says_what_has_been_added_to() {
     fixture.log().push(payload(1), body);
     let (position, backpressure) = fixture.log().journal_changes(false);
     assert_eq!(position, section.position());
-    assert_eq!(backpressure, Backpressure { journal: true, pools: [true, false] });
-    assert_eq!(fixture.store.resident_bytes(), fixture.log().resident_bytes());
+    assert_eq!(backpressure, Backpressure { journal: true, replies: false, pools: [true, false] });
+    assert_eq!(fixture.charged_bytes(), fixture.log().resident_bytes());
 }

@@ -19,6 +19,7 @@ const BODY_BYTES: u32 = 200;
 
 /// About fourteen entries fit in memory, and thirty-six in a segment.
 const CONFIG: Config = Config {
+    memory_bytes: 1 << 30,
     generation_bytes: 64 << 10,
     segment_bytes: 8 << 10,
     waiting_bytes: 4 << 10,
@@ -157,7 +158,7 @@ impl Fixture {
             Next::Nothing => Next::Nothing,
         }) {
             found.push(number);
-            scanner.seq = seq(number).next();
+            scanner.move_to(seq(number).next());
         }
         found
     }
@@ -174,6 +175,10 @@ impl Fixture {
 
     fn spill(&self) {
         self.store.spill().unwrap();
+    }
+
+    fn charged_bytes(&self) -> usize {
+        [MemoryUse::Backlogs, MemoryUse::Queues].map(|pool| self.store.account().used(pool)).iter().sum()
     }
 
     fn segment_files(&self) -> Vec<String> {

@@ -15,6 +15,8 @@ enum Step {
     Settle(Index),
     PutBack(Index),
     Remove(Index),
+    Rewind,
+    PutBackAll,
     Purge,
     Scan,
     Spill,
@@ -32,6 +34,8 @@ fn step() -> impl Strategy<Value = Step> {
         6 => any::<Index>().prop_map(Step::Settle),
         6 => any::<Index>().prop_map(Step::PutBack),
         5 => any::<Index>().prop_map(Step::Remove),
+        5 => Just(Step::Rewind),
+        3 => Just(Step::PutBackAll),
         1 => Just(Step::Purge),
         2 => Just(Step::Scan),
         8 => Just(Step::Spill),
@@ -94,6 +98,14 @@ impl Model {
         }
     }
 
+    fn put_back(&mut self, fixture: &Fixture, number: u64) {
+        let entry = self.entry(number);
+        entry.state = State::Aside;
+        entry.count.returns += 1;
+        fixture.log().set_delivery_count(seq(number), entry.count);
+        fixture.log().put_back(seq(number));
+    }
+
     fn restart(&mut self) {
         self.0.retain(|_, entry| entry.persistent);
         for entry in self.0.values_mut() {
@@ -119,8 +131,11 @@ impl Model {
                 let first = fixture.peek_fresh();
                 assert_eq!(first, self.numbers_in(&[State::Fresh]).first().copied());
                 if let Some(number) = first {
-                    fixture.log().set_aside();
-                    self.entry(number).state = State::Aside;
+                    let mut log = fixture.log();
+                    log.set_aside();
+                    let entry = self.entry(number);
+                    entry.state = State::Aside;
+                    entry.was_taken |= entry.is_recovered && log.entries.taken.get(seq(number)).unwrap().was_taken;
                 }
             }
             Step::Settle(index) => {
@@ -131,11 +146,19 @@ impl Model {
             }
             Step::PutBack(index) => {
                 if let Some(number) = pick(self.unacked(), index) {
-                    let entry = self.entry(number);
-                    entry.state = State::Aside;
-                    entry.count.returns += 1;
-                    fixture.log().set_delivery_count(seq(number), entry.count);
-                    fixture.log().put_back(seq(number));
+                    self.put_back(&fixture, number);
+                }
+            }
+            Step::PutBackAll => {
+                for number in self.unacked() {
+                    self.put_back(&fixture, number);
+                }
+            }
+            Step::Rewind => {
+                fixture.log().rewind(|_| true);
+                let taken = self.0.values_mut().rev().skip_while(|entry| entry.state == State::Fresh);
+                for entry in taken.take_while(|entry| entry.state == State::Aside && entry.was_taken) {
+                    entry.state = State::Fresh;
                 }
             }
             Step::Remove(index) => {

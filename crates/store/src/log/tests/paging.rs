@@ -140,5 +140,5 @@ fn a_destroyed_log_gives_up_its_files_and_its_memory() {
     log.destroy();
     fixture.store.checkpoint().unwrap();
     assert_eq!(fixture.segment_files(), [""; 0]);
-    assert_eq!(fixture.store.resident_bytes(), 0);
+    assert_eq!(fixture.charged_bytes(), 0);
 }

@@ -1,0 +1,50 @@
+//! The heavy loads, which follow one another at random.
+
+use std::io::{Error, Result};
+use std::time::Instant;
+
+use leveret_tests::loads::{http, memory, work};
+use leveret_tests::{Broker, Site};
+
+type Load = fn(&Site) -> Result<()>;
+
+/// Their definitions are few enough for two at a time to fit in 256 MiB, beside the idle connections.
+const LOADS: &[(&str, Load)] = &[
+    ("workers of large messages", memory::workers_of_large_messages),
+    ("publishers of huge messages", memory::publishers_of_huge_messages),
+    ("consumers of huge messages", memory::consumers_of_huge_messages),
+    ("readers of large messages", memory::readers_of_large_messages),
+    ("one huge transaction", memory::one_huge_transaction),
+    ("many large transactions", memory::many_large_transactions),
+    ("wide fan-out", |site| memory::wide_fan_out(site, 4000)),
+    ("late direct replies", memory::late_direct_replies),
+    ("mass requeue", |site| memory::mass_requeue(site, 2_000_000)),
+    ("unfinished frames", memory::unfinished_frames),
+    ("huge publishes over HTTP", http::huge_publishes),
+    ("huge gets over HTTP", http::huge_gets),
+    ("imports", http::imports),
+    ("long lists", http::long_lists),
+    ("busy streams", |site| work::busy_streams(site, 50_000)),
+    ("timers that fall due together", |site| work::timers_that_fall_due_together(site, 2000).map(drop)),
+    ("costly filters", |site| work::costly_filters(site, 100).map(drop)),
+    ("a policy among many", |site| work::policy_among_many(site, 10_000).map(drop)),
+    ("deleting consumers", |site| work::deleting_consumers(site, 40_000).map(drop)),
+    ("deleting bindings", |site| work::deleting_bindings(site, 40_000).map(drop)),
+    ("closing exclusive queues", |site| work::closing_exclusive_queues(site, 10_000).map(drop)),
+    ("replay beside idle readers", |site| work::replay_beside_idle_readers(site, 5000).map(drop)),
+];
+
+/// Gives each load a vhost of its own, and deletes that afterwards. Returns how many loads it has run.
+pub(crate) fn run(broker: &Broker, seed: u64, until: Instant) -> Result<u64> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut count = 0;
+    while Instant::now() < until {
+        let (name, load) = LOADS[rng.usize(..LOADS.len())];
+        let began = Instant::now();
+        let site = Site::create(broker, &format!("load-{seed}-{count}"))?;
+        load(&site).and_then(|()| site.delete()).map_err(|error| Error::other(format!("{name}: {error}")))?;
+        println!("{name}: {:.1?}", began.elapsed());
+        count += 1;
+    }
+    Ok(count)
+}
