@@ -4,9 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 
-use leveret_client::http::Method;
 use leveret_tests::{Broker, Client, Site, method, wait_until};
-use serde_json::json;
 
 use crate::broker;
 
@@ -24,7 +22,7 @@ fn with_piped_log() -> (Broker, Site, File) {
 }
 
 fn dropped_lines(site: &Site) -> u64 {
-    site.call(Method::GET, "/api/nodes", json!({})).unwrap()[0]["log_lines_dropped"].as_u64().unwrap()
+    site.node().unwrap()["log_lines_dropped"].as_u64().unwrap()
 }
 
 /// Each purge is logged with its queue's name.

@@ -5,7 +5,7 @@ use std::io::Result;
 use leveret_client::http::Method;
 use leveret_tests::loads::{http, memory};
 use leveret_tests::{Broker, MIB, Site, TRANSIENT, wait_until};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{broker, scaled};
 
@@ -21,10 +21,6 @@ fn small_broker() -> (Broker, Site) {
     (broker, site)
 }
 
-fn node(site: &Site) -> Value {
-    site.call(Method::GET, "/api/nodes", json!({})).unwrap()[0].take()
-}
-
 #[track_caller]
 fn fits_and_gives_back(load: impl Fn(&Site) -> Result<()>) {
     let (broker, site) = small_broker();
@@ -32,11 +28,11 @@ fn fits_and_gives_back(load: impl Fn(&Site) -> Result<()>) {
     let peak = broker.peak_memory_bytes();
     println!("peak {} MiB, then {} MiB", peak / MIB, broker.memory_bytes() / MIB);
     assert!(peak < PEAK_BYTES);
-    wait_until("the alarm is clear", || node(&site)["mem_alarm"] == false);
+    wait_until("the alarm is clear", || site.node().unwrap()["mem_alarm"] == false);
     site.clone().delete().unwrap();
     wait_until("the memory has gone back", || broker.memory_bytes() < IDLE_BYTES);
     wait_until("all charges have ended", || {
-        let kinds = node(&site)["memory"].take();
+        let kinds = site.node().unwrap()["memory"].take();
         let mut kinds = kinds.as_object().unwrap().iter();
         kinds.all(|(kind, bytes)| matches!(&**kind, "other_system" | "http_connections" | "definitions") || *bytes == 0)
     });
@@ -131,6 +127,8 @@ fn the_api_shows_what_holds_the_memory() {
     client.publish("", "q", &TRANSIENT, &[0; 1_000_000]);
     client.output().pop();
     client.flush().unwrap();
-    wait_until("the message is charged", || node(&site)["memory"]["large_messages"].as_u64() >= Some(1_000_000));
-    assert!(node(&site)["memory"]["connections"].as_u64() > Some(0));
+    wait_until("the message is charged", || {
+        site.node().unwrap()["memory"]["large_messages"].as_u64() >= Some(1_000_000)
+    });
+    assert!(site.node().unwrap()["memory"]["connections"].as_u64() > Some(0));
 }

@@ -3,11 +3,11 @@
 use std::io::Result;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use leveret_codec::{FieldValue, Properties};
+use leveret_codec::FieldValue;
 
-use crate::{Broker, Client, Site, TRANSIENT, body, long_string, table};
+use crate::{Broker, Client, Site, TRANSIENT, long_string, table};
 
 const PAUSE: Duration = Duration::from_millis(2);
 const TIME_TO_LIVE: Duration = Duration::from_millis(10);
@@ -19,31 +19,57 @@ pub struct Delays {
     pub round_trip: Duration,
     /// From the end of a message's time to live until it is delivered as a dead letter.
     pub timer: Duration,
+    /// For a round trip in which an alarm held all publishers. This one is by the wall clock.
+    pub alarm: Duration,
 }
 
 impl Delays {
     /// What the broker promises.
-    pub const BOUNDS: Self = Self { round_trip: Duration::from_millis(20), timer: Duration::from_millis(50) };
+    pub const BOUNDS: Self = Self {
+        round_trip: Duration::from_millis(20),
+        timer: Duration::from_millis(50),
+        alarm: Duration::from_secs(10),
+    };
+
+    fn max(self, other: Self) -> Self {
+        Self {
+            round_trip: self.round_trip.max(other.round_trip),
+            timer: self.timer.max(other.timer),
+            alarm: self.alarm.max(other.alarm),
+        }
+    }
 }
 
 /// It runs until [`Self::finish`].
-pub struct Bystander {
-    stops: [mpsc::Sender<()>; 2],
-    threads: [JoinHandle<Result<Duration>>; 2],
+pub struct Bystander([Watch; 2]);
+
+/// A thread that repeats a step, and keeps its longest delays.
+struct Watch {
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<Result<Delays>>,
 }
 
-fn longest_of(
-    mut step: impl FnMut(u64) -> Result<Duration> + Send + 'static,
-) -> (mpsc::Sender<()>, JoinHandle<Result<Duration>>) {
-    let (stop, stopped) = mpsc::channel();
-    let thread = thread::spawn(move || {
-        let mut longest = step(0)?;
-        for number in (1..).take_while(|_| stopped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout)) {
-            longest = longest.max(step(number)?);
-        }
-        Ok(longest)
-    });
-    (stop, thread)
+impl Watch {
+    fn start(mut step: impl FnMut(u64) -> Result<Delays> + Send + 'static) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            let mut longest = step(0)?;
+            for number in (1..).take_while(|_| stopped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout)) {
+                let delays = step(number)?;
+                if delays.round_trip > Delays::BOUNDS.round_trip || delays.timer > Delays::BOUNDS.timer {
+                    println!("the bystander has waited: {delays:.1?}");
+                }
+                longest = longest.max(delays);
+            }
+            Ok(longest)
+        });
+        Self { stop, thread }
+    }
+
+    fn finish(self) -> Result<Delays> {
+        drop(self.stop);
+        self.thread.join().expect("the bystander's check failed")
+    }
 }
 
 fn consumer_of(site: &Site, queue: &str) -> Result<Client> {
@@ -53,40 +79,49 @@ fn consumer_of(site: &Site, queue: &str) -> Result<Client> {
     Ok(client)
 }
 
+fn watch_round_trips(site: &Site) -> Result<Watch> {
+    let clock = site.clock;
+    let mut client = consumer_of(site, "echo")?;
+    Ok(Watch::start(move |number| {
+        let (began, times_blocked) = (Instant::now(), client.times_blocked);
+        let (round_trip, outcome) = clock.measure_wait(|| {
+            client.fill("echo", &TRANSIENT, number..number + 1, 100).and_then(|()| client.expect([number]))
+        });
+        outcome?;
+        Ok(match client.times_blocked == times_blocked {
+            true => Delays { round_trip, ..Delays::default() },
+            false => Delays { alarm: began.elapsed(), ..Delays::default() },
+        })
+    }))
+}
+
+fn watch_timers(site: &Site) -> Result<Watch> {
+    let clock = site.clock;
+    let mut client = consumer_of(site, "expired")?;
+    let arguments = table([
+        ("x-message-ttl", FieldValue::LongLongInt(TIME_TO_LIVE.as_millis() as i64)),
+        ("x-dead-letter-exchange", long_string("")),
+        ("x-dead-letter-routing-key", long_string("expired")),
+    ]);
+    client.declare_with("expiring", arguments)?;
+    Ok(Watch::start(move |number| {
+        client.fill("expiring", &TRANSIENT, number..number + 1, 100)?;
+        thread::sleep(TIME_TO_LIVE);
+        let (timer, outcome) = clock.measure_wait(|| client.expect([number]));
+        outcome.map(|()| Delays { timer, ..Delays::default() })
+    }))
+}
+
 impl Bystander {
     /// Its messages are transient, because the broker works for others while a disk syncs.
     pub fn start(broker: &Broker) -> Result<Self> {
         let site = Site::create(broker, "bystander")?;
-        let clock = site.clock;
-        let mut client = consumer_of(&site, "echo")?;
-        let (stop, round_trips) = longest_of(move |number| {
-            let (delay, outcome) = clock.measure_wait(|| {
-                client.fill("echo", &TRANSIENT, number..number + 1, 100).and_then(|()| client.expect([number]))
-            });
-            outcome.map(|()| delay)
-        });
-
-        let mut client = consumer_of(&site, "expired")?;
-        let arguments = table([
-            ("x-message-ttl", FieldValue::LongLongInt(TIME_TO_LIVE.as_millis() as i64)),
-            ("x-dead-letter-exchange", long_string("")),
-            ("x-dead-letter-routing-key", long_string("expired")),
-        ]);
-        client.declare_with("expiring", arguments)?;
-        let (stop_timers, timers) = longest_of(move |number| {
-            client.publish("", "expiring", &Properties::default(), &body::make(0, number, 100));
-            client.await_confirms()?;
-            thread::sleep(TIME_TO_LIVE);
-            let (delay, outcome) = clock.measure_wait(|| client.expect([number]));
-            outcome.map(|()| delay)
-        });
-        Ok(Self { stops: [stop, stop_timers], threads: [round_trips, timers] })
+        Ok(Self([watch_round_trips(&site)?, watch_timers(&site)?]))
     }
 
-    /// Fails if one of its messages was lost or late beyond all patience.
+    /// Fails if one of its messages was lost, or late beyond all patience.
     pub fn finish(self) -> Result<Delays> {
-        drop(self.stops);
-        let [round_trip, timer] = self.threads.map(|thread| thread.join().expect("the bystander's check failed"));
-        Ok(Delays { round_trip: round_trip?, timer: timer? })
+        let [round_trips, timers] = self.0.map(Watch::finish);
+        Ok(round_trips?.max(timers?))
     }
 }

@@ -38,6 +38,8 @@ pub struct Client {
     pub unconfirmed: BTreeSet<u64>,
     /// The reason in `connection.blocked`, until `connection.unblocked`.
     pub blocked: Option<String>,
+    /// How often it has been blocked.
+    pub times_blocked: u64,
 }
 
 fn io_error(error: amqp::Error) -> Error {
@@ -80,6 +82,7 @@ impl Client {
             published: 0,
             unconfirmed: BTreeSet::new(),
             blocked: None,
+            times_blocked: 0,
         })
     }
 
@@ -145,6 +148,7 @@ impl Client {
             }
             Incoming::Blocked(reason) => {
                 self.blocked = Some(reason);
+                self.times_blocked += 1;
                 Ok(Event::Alarm)
             }
             Incoming::Unblocked => {

@@ -54,6 +54,11 @@ impl Site {
         http::Client::remote(&format!("http://guest:guest@127.0.0.1:{}", self.http_port), None).expect("a valid URL")
     }
 
+    /// What the API says about the node.
+    pub fn node(&self) -> Result<Value> {
+        self.call(Method::GET, "/api/nodes", json!({})).map(|mut nodes| nodes[0].take())
+    }
+
     /// One request to the HTTP API.
     pub fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
         self.http().call(method, path, Some(&body)).map_err(Error::other)

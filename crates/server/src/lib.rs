@@ -4,6 +4,7 @@
 #![warn(missing_docs)]
 
 mod access_log;
+mod allocator;
 mod backup;
 mod channel;
 mod command_line;
@@ -23,10 +24,6 @@ mod spooling;
 mod tls;
 
 pub use command_line::main;
-
-/// Messages are allocated on one thread and often freed on another, in bursts. See `docs/architecture.md`.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// What a command reports, on one line, before it exits non-zero.
 type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -1,6 +1,5 @@
 //! What the process has and uses: memory, disk and file descriptors.
 
-use std::ffi::c_long;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -13,8 +12,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// At a gigabyte a second, the default disk limit is not used up between two looks.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
-/// A block that takes this part of the memory goes back to the system as soon as it is freed.
-const LARGE_BLOCKS: u64 = 256;
 /// File descriptors that connections may not take: the store must never fail to open a segment.
 const RESERVED_DESCRIPTORS: u64 = 32;
 
@@ -55,12 +52,11 @@ fn resident_bytes() -> Option<u64> {
     read_number("/proc/self/statm", 1).map(|pages| pages * rustix::param::page_size() as u64)
 }
 
-/// The allocator keeps freed memory for a while, and gives it back only when it is called. So this calls it, and makes
-/// it give back all that it can before that could raise the alarm.
+/// Memory that is free goes back first, so that it cannot raise the alarm.
 fn memory_in_use(broker: &Broker) -> u64 {
     let Resources { memory_total, memory_limit, .. } = broker.alarms.resources();
-    let is_high = resident_bytes() > Some(memory_limit.min(memory_total) / 4 * 3);
-    mimalloc::collect(is_high);
+    let is_high = resident_bytes() > Some(memory_limit.min(memory_total) / 2);
+    crate::allocator::give_back(is_high);
     let charged = || MemoryUse::ALL.iter().map(|(purpose, _)| broker.store().account().used(*purpose) as u64).sum();
     resident_bytes().unwrap_or_else(charged)
 }
@@ -81,11 +77,6 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn start(broker: Arc<Broker>) -> std::io::Result<Self> {
-        let memory_total = broker.alarms.resources().memory_total;
-        // On a small machine, a few large blocks that are freed and not yet given back would matter.
-        let option = mimalloc::sys::mi_option_arena_purge_immediate_size;
-        let kibibytes = (memory_total / LARGE_BLOCKS / 1024).try_into().unwrap_or(c_long::MAX);
-        mimalloc::option_set(option, mimalloc::option_get(option).min(kibibytes));
         sample(&broker);
         let (stop, stopped) = mpsc::channel();
         std::thread::Builder::new().name("resources".into()).spawn(move || {

@@ -1,7 +1,6 @@
 //! Holding publishers while the disk is behind.
 
 use std::ops::BitOrAssign;
-use std::sync::atomic::AtomicUsize;
 use std::task::Waker;
 
 use parking_lot::Mutex;
@@ -46,8 +45,6 @@ impl BitOrAssign for Backpressure {
 #[derive(Default)]
 pub(crate) struct HeldPublishers {
     wakers: Mutex<Vec<Waker>>,
-    /// What publishers have added since the store was last free of congestion.
-    pub(crate) overrun_bytes: AtomicUsize,
 }
 
 impl HeldPublishers {

@@ -31,11 +31,13 @@ impl AsMut<Vec<u8>> for Gather {
 impl Gather {
     /// Below this, a copy is cheaper than one more piece to write.
     const SPLICE_BYTES: usize = 32 * 1024;
+    /// Many readers may share a payload, so one of this size is not copied even if it goes out in small parts.
+    const NEVER_COPIED_BYTES: usize = 128 * 1024;
 
     /// Appends `part`, which must be a slice of `payload`.
     #[inline]
     pub fn put(&mut self, payload: &Payload, part: &[u8]) {
-        if part.len() < Self::SPLICE_BYTES {
+        if part.len() < Self::SPLICE_BYTES && payload.stored().len() < Self::NEVER_COPIED_BYTES {
             self.bytes.extend_from_slice(part);
         } else {
             let start = part.as_ptr().addr() - payload.stored().as_ptr().addr();
@@ -84,6 +86,14 @@ impl Gather {
 mod tests {
     use super::*;
     use crate::Timestamp;
+
+    #[test]
+    fn a_large_payload_is_not_copied_however_small_its_parts() {
+        let payload = Payload::new(Timestamp::EPOCH, 0, &[&[7; 1 << 20]]);
+        let mut gather = Gather::default();
+        payload.contents().chunks(4088).for_each(|part| gather.put(&payload, part));
+        assert_eq!((gather.bytes.len(), gather.len()), (0, 1 << 20));
+    }
 
     #[test]
     fn gather_keeps_copied_and_spliced_parts_in_order() {

@@ -103,7 +103,7 @@ fn carry_out(shared: &Shared, read: Read, charge: Option<Charge>) -> Result<()> 
     let plan = match &read.purpose {
         ReadPurpose::Refill(refill) => refill.plan.clone(),
         ReadPurpose::Scan(plan, _) => {
-            let affordable = (account.room(MemoryUse::ReadAhead) / 16).max(shared.config.smallest_read_bytes() / 4);
+            let affordable = (account.room(MemoryUse::ReadAhead) / 16).max(4 * shared.config.smallest_read_bytes());
             ReadPlan { len: plan.len.min(affordable), ..plan.clone() }
         }
     };

@@ -7,6 +7,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::Account;
+use crate::MemoryUse;
 use crate::error::Result;
 use crate::journal::file::Kind;
 use crate::log::{LogRef, StoreLink};
@@ -113,22 +114,14 @@ impl Store {
         self.0.is_congested(backpressure)
     }
 
-    /// Counts bytes that a publisher has been let add although it [is congested](Store::is_congested).
-    pub fn note_overrun(&self, bytes: usize) {
-        self.0.publishers.overrun_bytes.fetch_add(bytes, Relaxed);
-    }
-
-    /// Whether so much has been added during the present congestion that every publisher has to wait, even one that has
-    /// added nothing. If so, `waker` is woken when that may have changed.
+    /// Whether messages take so much memory that a publisher has to wait, even one that has added none of them. That
+    /// comes later for one that `is_quiet`. If so, `waker` is woken when that may have changed.
     #[inline]
-    pub fn hold_if_overrun(&self, waker: &Waker) -> bool {
-        let overrun_bytes = &self.0.publishers.overrun_bytes;
-        let bytes = overrun_bytes.load(Relaxed);
-        if bytes > 0 && !self.is_congested(Backpressure::ALL) {
-            overrun_bytes.store(0, Relaxed);
-            return false;
-        }
-        bytes > self.0.config.memory_bytes / 32 && self.hold_if_congested(Backpressure::ALL, waker)
+    pub fn hold_if_flooded(&self, is_quiet: bool, waker: &Waker) -> bool {
+        let account = self.account();
+        let queued = [MemoryUse::Backlogs, MemoryUse::Queues, MemoryUse::Journal].map(|purpose| account.used(purpose));
+        let most = account.total_bytes() / if is_quiet { 3 } else { 5 };
+        queued.iter().sum::<usize>() > most && self.hold_if_congested(Backpressure::ALL, waker)
     }
 
     /// For one who changes definitions by the thousand, between two slices. It blocks while the journal or the

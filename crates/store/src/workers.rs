@@ -17,7 +17,8 @@ const CHECKPOINT_GRACE: Duration = Duration::from_millis(100);
 /// How often a quiet store takes a checkpoint, which also frees disk space.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
-const FOREVER: Duration = Duration::from_secs(3600);
+/// How long a step waits for work.
+const IDLE: Duration = Duration::from_secs(1);
 
 /// A thread each for flushing, spilling, loading and checkpoints.
 pub struct Workers {
@@ -33,8 +34,12 @@ struct Worker {
 
 impl Workers {
     /// Starts the threads. `on_failure` is told of a fault that the store cannot carry on from, and the process should
-    /// then exit.
-    pub fn start(store: &Store, on_failure: impl Fn(StoreError) + Clone + Send + 'static) -> io::Result<Self> {
+    /// then exit. Each thread calls `between_steps` at least every few seconds.
+    pub fn start(
+        store: &Store,
+        between_steps: fn(),
+        on_failure: impl Fn(StoreError) + Clone + Send + 'static,
+    ) -> io::Result<Self> {
         type Turn = fn(&Worker) -> Result<()>;
         let jobs: [(&str, Turn); 4] = [
             ("journal", Worker::flush),
@@ -47,7 +52,9 @@ impl Workers {
         let threads = jobs.into_iter().map(|(name, turn)| {
             let worker = worker.clone();
             let on_failure = on_failure.clone();
-            thread::Builder::new().name(name.into()).spawn(move || worker.run(turn).unwrap_or_else(on_failure))
+            thread::Builder::new()
+                .name(name.into())
+                .spawn(move || worker.run(turn, between_steps).unwrap_or_else(on_failure))
         });
         Ok(Self { threads: threads.collect::<io::Result<_>>()?, worker })
     }
@@ -72,8 +79,9 @@ impl Worker {
         !self.stopping.load(SeqCst)
     }
 
-    fn run(&self, turn: fn(&Self) -> Result<()>) -> Result<()> {
+    fn run(&self, turn: fn(&Self) -> Result<()>, between_steps: fn()) -> Result<()> {
         while self.is_running() {
+            between_steps();
             match turn(self) {
                 // Consumers can still drain, and publishers are held as memory or the journal fills.
                 Err(error) if error.is(ErrorKind::StorageFull) && !self.store.0.failure.is_set() => {
@@ -92,7 +100,7 @@ impl Worker {
     /// Sleeps until there are records, and flushes until there are none.
     fn flush(&self) -> Result<()> {
         let journal = &self.store.0.journal;
-        journal.wait_for_records(FOREVER);
+        journal.wait_for_records(IDLE);
         if !self.store.flush()? {
             return Ok(());
         }
@@ -108,12 +116,12 @@ impl Worker {
     }
 
     fn spill(&self) -> Result<()> {
-        if self.store.0.memory.spill_wanted.wait(FOREVER) { self.store.spill() } else { Ok(()) }
+        if self.store.0.memory.spill_wanted.wait(IDLE) { self.store.spill() } else { Ok(()) }
     }
 
     fn load(&self) -> Result<()> {
         if !self.store.load()? {
-            self.store.0.reads.load_wanted.wait(FOREVER);
+            self.store.0.reads.load_wanted.wait(IDLE);
         }
         Ok(())
     }

@@ -15,6 +15,9 @@ use crate::access::user::User;
 use crate::model::names::{Name, random_bytes};
 use crate::model::password::{ARGON2_BYTES, Hashing, Password};
 
+/// Well over what a connection takes while it waits, so that one name cannot take all their memory.
+const BYTES_PER_FAILING_LOGIN: usize = 128 << 10;
+
 /// Why a login is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoginError {
@@ -45,7 +48,11 @@ pub(crate) struct Verifier {
 
 impl Verifier {
     pub(crate) fn new(account: Arc<Account>) -> Self {
-        Self { key: random_bytes(), hashers: Hashers::default(), account }
+        Self {
+            key: random_bytes(),
+            hashers: Hashers::new(account.limit(MemoryUse::Handshakes) / BYTES_PER_FAILING_LOGIN),
+            account,
+        }
     }
 
     /// Like [`Password::hash`], once there is memory for it.
@@ -54,16 +61,12 @@ impl Verifier {
     }
 
     /// Skips the work if its caller has gone by the time its turn comes.
-    async fn run<T: Send + 'static>(
-        &self,
-        name: Option<Name>,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, LoginError> {
+    async fn run(&self, name: Option<Name>, check: impl FnOnce() -> bool + Send + 'static) -> Result<bool, LoginError> {
         let (sender, result) = oneshot::channel();
         let job = move || {
-            if !sender.is_closed() {
-                _ = sender.send(work());
-            }
+            let is_right = !sender.is_closed() && check();
+            _ = sender.send(is_right);
+            !is_right
         };
         self.hashers.submit(name, Box::new(job)).map_err(|_| LoginError::Busy)?;
         result.await.map_err(|_| LoginError::Busy)
@@ -75,7 +78,11 @@ impl Verifier {
         let account = self.account.clone();
         let Some(user) = user else {
             // As slow as a wrong password, so that the time taken does not tell which names exist.
-            self.run(None, move || hash_within(&account, Hashing::Argon2, &password)).await?;
+            self.run(None, move || {
+                std::hint::black_box(hash_within(&account, Hashing::Argon2, &password));
+                false
+            })
+            .await?;
             return Err(LoginError::Credentials);
         };
         let stored = user.password();

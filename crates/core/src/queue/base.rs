@@ -27,21 +27,23 @@ pub(super) struct QueueBase {
     pub(super) account: Arc<Account>,
     /// What the present change may do beyond what it was asked. The timer sees to the rest.
     pub(super) slice: Slice,
+    /// How many messages it has added or settled, and not yet made a delivery for.
+    pub(super) requests: u32,
 }
 
 impl QueueBase {
     /// Pays for a message that has arrived or been settled, and allows for a delivery or a removal that follows from it.
-    /// So a message meets a consumer that is ready for it at once, however little is left of the turn.
     #[inline(always)]
     pub(super) fn note_request(&mut self) {
         turn::spend(1);
         self.slice.extend(12);
+        self.requests += 1;
     }
 
-    /// Whether so many messages are out, or set aside, that the queue should not add to its `count` of them.
+    /// Whether such messages take so much memory that the queue should not add to its `count` of them.
     #[inline]
-    pub(super) fn has_taken_too_many(&self, count: usize) -> bool {
-        count >= 1024 && self.account.is_full(MemoryUse::Unacked)
+    pub(super) fn has_too_many(&self, purpose: MemoryUse, count: usize) -> bool {
+        count >= 1024 && self.account.is_full(purpose)
     }
 
     pub(super) fn has_dead_letter_exchange(&self) -> bool {

@@ -34,6 +34,7 @@ use parking_lot::RwLock;
 
 use crate::model::argument_history::ArgumentHistory;
 use crate::model::arguments::Arguments;
+use crate::model::delivery::Settlement;
 use crate::model::delivery::{ConsumerId, Delivery};
 use crate::model::effects::{Done, Effects};
 use crate::model::message::Message;
@@ -41,6 +42,7 @@ use crate::model::names::{Kind, Name, Resource};
 use crate::model::policy::AppliedPolicies;
 use crate::model::publication::Publication;
 use crate::model::queue_settings::{QueueSettings, TtlReach};
+use crate::model::queue_spec::EarlierTtl;
 use crate::model::queue_spec::{QueueRecord, QueueSpec};
 use crate::model::queue_type::QueueType;
 use crate::queue::browsable::{Browsable, LogVisitor};
@@ -258,17 +260,22 @@ impl Queue {
         let mut effects = Effects::default();
         let mut is_pausing = false;
         while let Some(((), of_slice)) = self.change(now, |state| {
-            settled.by_ref().take(SETTLEMENTS_AT_ONCE).for_each(|settled| state.settle(settled, now));
+            let mut has_requeued = is_pausing;
+            for settled in settled.by_ref().take(SETTLEMENTS_AT_ONCE) {
+                has_requeued |= matches!(settled.how, Settlement::Requeue(_));
+                state.settle(settled, now);
+            }
             // Newer messages must not overtake those that are still to be requeued.
-            match (is_pausing, settled.len() > 0) {
+            let must_pause = has_requeued && settled.len() > 0;
+            match (is_pausing, must_pause) {
                 (false, true) => state.base.consumers.pause_deliveries(),
                 (true, false) => state.base.consumers.resume_deliveries(),
                 _ => {}
             }
-            is_pausing = settled.len() > 0;
+            is_pausing = must_pause;
         }) {
             effects |= of_slice;
-            if !is_pausing {
+            if settled.len() == 0 {
                 break;
             }
         }
@@ -362,8 +369,30 @@ impl Queue {
     /// What to store before `policies` are, if they shorten the time to live and the backlog is to keep the old one.
     pub(crate) fn record_sparing_backlog(&self, policies: &AppliedPolicies, now: Timestamp) -> Option<QueueRecord> {
         let settings = QueueSettings::resolve(self.queue_type(), &self.arguments(), policies);
-        let earlier_ttls = self.read(|state| state.work()?.earlier_ttls_under(&state.base, &settings, now))??;
-        Some(QueueRecord { earlier_ttls, ..self.to_record() })
+        let earlier_ttls = self.earlier_ttls_under(&settings, TtlReach::LaterMessages, now)?;
+        (Some(&earlier_ttls) != self.read(QueueState::earlier_ttls).as_ref())
+            .then(|| QueueRecord { earlier_ttls, ..self.to_record() })
+    }
+
+    /// What is to be stored once [`Self::reconfigure`] has been given the same.
+    pub(crate) fn record_after(
+        &self,
+        arguments: &Arguments,
+        policies: &AppliedPolicies,
+        reach: TtlReach,
+        now: Timestamp,
+    ) -> Option<QueueRecord> {
+        let settings = QueueSettings::resolve(self.queue_type(), arguments, policies);
+        let mut record =
+            QueueRecord { earlier_ttls: self.earlier_ttls_under(&settings, reach, now)?, ..self.to_record() };
+        record.history.change_to(arguments.clone());
+        Some(record)
+    }
+
+    fn earlier_ttls_under(&self, settings: &QueueSettings, reach: TtlReach, now: Timestamp) -> Option<Vec<EarlierTtl>> {
+        self.read(|state| {
+            state.work().map(|work| work.earlier_ttls_under(&state.base, settings, reach, now)).unwrap_or_default()
+        })
     }
 
     pub(crate) fn is_deleted(&self) -> bool {

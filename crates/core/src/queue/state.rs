@@ -6,6 +6,7 @@ use std::sync::Weak;
 use std::task::{Poll, Waker};
 
 use leveret_codec::{Exception, ReplyCode};
+use leveret_store::MemoryUse;
 use leveret_store::{AtomicSection, Charge, Log, LogId, LogOwner, Position, Store, StoreError, Tally, Timestamp};
 
 use crate::model::delivery::{ConsumerId, Delivery, Settlement};
@@ -85,6 +86,7 @@ impl QueueState {
             deaths: home.context.deaths.clone(),
             account: home.context.store.account().clone(),
             slice: Slice::of_turn(),
+            requests: 0,
         };
         let mut state = Self {
             base,
@@ -174,6 +176,7 @@ impl QueueState {
             Variant::Stream(_) => Position::default(),
         };
         self.base.consumers.post(may_send_at);
+        self.base.requests = 0;
         self.timer.fire_by(if self.base.slice.is_over() { now } else { deadline });
         effects
     }
@@ -201,6 +204,13 @@ impl QueueState {
                 id = Dedup::id_of(&base.settings, publication, persists);
                 if id.is_some_and(|id| dedup.turns_away(&id, publication, persists)) {
                     base.record_drop(DropReason::Duplicate, Some(publication.message.parts()), now);
+                    continue;
+                }
+                // No id may be forgotten early, so a queue that cannot remember another is full.
+                if id.is_some() && base.has_too_many(MemoryUse::Deduplication, dedup.len()) {
+                    base.counters.refused += 1;
+                    base.record_drop(DropReason::Overflow, Some(publication.message.parts()), now);
+                    publication.is_refused = true;
                     continue;
                 }
             }

@@ -22,6 +22,8 @@ use crate::turn::{self, Slice};
 /// The arguments that only a stream's consumers have.
 pub(super) const READER_KEYS: [&str; 3] = [OFFSET, FILTER, MATCH_UNFILTERED];
 const OFFSET: &str = "x-stream-offset";
+/// How many readers may keep what they have read from disk until their turn, even if memory is short.
+const MOST_AWAITING_TURN: usize = 16;
 const FILTER: &str = "x-stream-filter";
 const MATCH_UNFILTERED: &str = "x-stream-match-unfiltered";
 /// The longest that messages past their age wait to be trimmed while nothing is published.
@@ -192,7 +194,9 @@ impl Stream {
             base.consumers.resume(reader, 0);
         }
         base.counters.delivered += self.dispatch(&mut base.consumers, base.slice);
-        for slot in self.loaded.drain(..) {
+        // The slice may have ended before the latest of them had their turns.
+        let spared = if base.slice.is_over() { MOST_AWAITING_TURN } else { 0 };
+        for slot in self.loaded.drain(..self.loaded.len().saturating_sub(spared)) {
             if let Some((_, reader)) = self.readers.get_mut(&slot) {
                 reader.scanner.pause(&self.log);
             }

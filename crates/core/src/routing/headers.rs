@@ -139,6 +139,7 @@ impl HeadersRouter {
         for hash in Mode::of(route).map(|mode| self.hashes(route, mode)).unwrap_or_default() {
             if self.by_condition.get_mut(&hash).is_some_and(|list| list.remove(route.id)) {
                 self.by_condition.remove(&hash);
+                turn::shrink(&mut self.by_condition);
             }
         }
     }

@@ -27,8 +27,7 @@ const END: u32 = u32::MAX;
 /// A plan takes no further message once it makes this many copies, or has this many recipients.
 const MOST_COPIES: usize = 8192;
 const MOST_RECIPIENTS: usize = 1024;
-/// An atomic section holds up every confirm, so it takes no more recipients than this. Only a single message with
-/// thousands of queues can pass it. A crash can then leave that message in some of them, and it is not confirmed.
+/// An atomic section holds up every confirm, so it takes no more recipients than this, unless it must.
 pub(crate) const RECIPIENTS_PER_SECTION: usize = 4096;
 
 /// A recipient, and its messages as a list through [`RoutingPlan::nodes`].
@@ -164,35 +163,29 @@ impl RoutingPlan {
         has_stored
     }
 
-    /// The recipients that the last atomic section has no room for, and those that it has.
-    #[inline]
-    fn split_shares(&self) -> (&[Share], &[Share]) {
-        self.shares.split_at(self.shares.len().saturating_sub(RECIPIENTS_PER_SECTION))
-    }
-
-    /// Serves the recipients that [`Self::enqueue`] has no room for, which are nearly always none. Call this before it,
-    /// with no atomic section open.
-    #[inline]
-    pub(crate) fn enqueue_excess(&self, batch: &mut [Publication], store: &Store, now: Timestamp) -> Effects {
-        let mut effects = Effects::default();
-        for shares in self.split_shares().0.chunks(RECIPIENTS_PER_SECTION / 4) {
-            effects |= self.enqueue_in_own_section(shares, batch, store, now);
-        }
-        effects
-    }
-
     /// Journals each stored body once, and then hands every recipient its share.
     pub(crate) fn enqueue(&self, batch: &mut [Publication], section: &AtomicSection<'_>, now: Timestamp) -> Effects {
-        let (_, shares) = self.split_shares();
-        let has_stored = self.mark_stored(shares, batch);
-        self.give_shares(shares, batch, has_stored.then_some(section), now)
+        let has_stored = self.mark_stored(&self.shares, batch);
+        self.give_shares(&self.shares, batch, has_stored.then_some(section), now)
     }
 
-    /// Carries the whole plan out, in an atomic section of its own, and in none if nothing is stored.
+    /// Carries out a publisher's plan, in an atomic section of its own, and in none if nothing is stored.
+    ///
+    /// A message with thousands of queues takes several. A crash can then leave it in some of them, but not confirmed.
     #[inline]
     pub(crate) fn enqueue_alone(&self, batch: &mut [Publication], store: &Store, now: Timestamp) -> Effects {
-        let mut effects = self.enqueue_excess(batch, store, now);
-        effects |= self.enqueue_in_own_section(self.split_shares().1, batch, store, now);
+        if self.shares.len() <= RECIPIENTS_PER_SECTION {
+            return self.enqueue_in_own_section(&self.shares, batch, store, now);
+        }
+        let mut effects = Effects::default();
+        for shares in self.shares.chunks(RECIPIENTS_PER_SECTION / 4) {
+            // Each section journals the bodies that it needs again.
+            if effects.backpressure.journal {
+                turn::aside(|| store.wait_for_room());
+            }
+            batch.iter_mut().for_each(|publication| publication.needs_body = false);
+            effects |= self.enqueue_in_own_section(shares, batch, store, now);
+        }
         effects
     }
 

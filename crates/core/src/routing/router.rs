@@ -198,6 +198,7 @@ impl Router {
             Index::Direct(routes) => {
                 if routes.get_mut(key).is_some_and(remove) {
                     routes.remove(key);
+                    turn::shrink(routes);
                 }
             }
             Index::Fanout(routes) | Index::Random(routes) => _ = remove(routes),

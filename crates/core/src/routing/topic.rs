@@ -149,6 +149,10 @@ impl<T: Keyed> TopicTrie<T> {
             self.set_child(parent, word, None);
             id = parent;
         }
+        // The nodes can shrink only from their end, so they are tried whenever a map has shrunk.
+        if turn::shrink(&mut self.short_words) | turn::shrink(&mut self.long_words) || self.nodes.len() == 1 {
+            turn::spend_on(self.nodes.capacity() / 4, || self.nodes.shrink_to_fit());
+        }
         debug_assert!(
             !self.nodes[ROOT as usize].is_unused() || (self.short_words.is_empty() && self.long_words.is_empty()),
             "a node counts the words that lead on from it"

@@ -84,7 +84,9 @@ impl ChannelHandle {
     #[inline]
     pub(crate) fn limit_by_memory(&self) -> Option<u32> {
         let account = self.mailbox.account();
-        let excess = account.used(MemoryUse::Unacked).checked_sub(account.limit(MemoryUse::Unacked))?;
+        // A message that is requeued stays in memory if a later one is still out, and only a delivery can add to those.
+        let requeued = account.used(MemoryUse::SetAside).saturating_sub(account.limit(MemoryUse::SetAside));
+        let excess = (account.used(MemoryUse::Unacked) + requeued).checked_sub(account.limit(MemoryUse::Unacked))?;
         Some(if excess < account.limit(MemoryUse::Unacked) / 2 { UNACKED_WHEN_SHORT } else { 1 })
     }
 

@@ -84,7 +84,7 @@ impl Session {
 
     /// Cuts the batch down to the messages that the plan has. See [`Published::rest`] for the others.
     #[inline]
-    pub(super) fn route(
+    pub(crate) fn route(
         &self,
         batch: &mut Vec<Publication>,
         plan: &mut RoutingPlan,

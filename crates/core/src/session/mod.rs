@@ -35,8 +35,8 @@ use crate::runtime::totals::Counted;
 use crate::vhost::Vhost;
 
 /// About what an idle one of each takes.
-const CONNECTION_BYTES: usize = 4 << 10;
-const TLS_CONNECTION_BYTES: usize = 16 << 10;
+const CONNECTION_BYTES: usize = 6 << 10;
+const TLS_CONNECTION_BYTES: usize = 18 << 10;
 const CHANNEL_BYTES: usize = 1536;
 
 /// Dropping the session of a connection ends that connection's presence in the broker.

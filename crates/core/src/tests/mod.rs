@@ -1,5 +1,6 @@
 //! Tests of the folders working together, on a simulated disk and a virtual clock, with no socket and no thread.
 
+mod bounds;
 mod confirms;
 mod consuming;
 mod credit;

@@ -14,12 +14,14 @@ pub(crate) mod lock;
 mod tests;
 
 use std::cell::{Cell, RefCell};
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use self::lane::{Lane, Load};
@@ -108,10 +110,11 @@ fn with_running<T>(change: impl FnOnce(&mut Running) -> T) -> Option<T> {
     RUNNING.with_borrow_mut(|running| running.as_mut().map(change))
 }
 
-/// Makes each poll of `future` a turn.
+/// Makes each poll of `future` a turn, which counts against no vhost.
 pub async fn in_turns<T>(future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
     std::future::poll_fn(|context| {
+        LANE.set(None);
         let _turn = Turn::begin(Load::LONGEST_TURN);
         future.as_mut().poll(context)
     })
@@ -166,6 +169,15 @@ pub(crate) fn make_room(len: usize, capacity: usize, grow: impl FnOnce()) {
     if len == capacity {
         spend_on(len, grow);
     }
+}
+
+/// Has a table that is nearly empty give its memory back. Returns whether it did.
+pub(crate) fn shrink<K: Eq + Hash, V>(table: &mut HashMap<K, V>) -> bool {
+    let is_sparse = table.capacity() > 8 * table.len().max(16);
+    if is_sparse {
+        spend_on(table.len(), || table.shrink_to_fit());
+    }
+    is_sparse
 }
 
 /// Whether the turn is over, and what can wait should.

@@ -57,9 +57,8 @@ impl<'a> Mover<'a> {
         source: &mut impl MoveSource,
     ) -> Effects {
         let store = &self.vhost.context.store;
-        let mut effects = plan.enqueue_excess(batch, store, self.now);
         let section = store.atomic_section();
-        effects |= source.claim(plan);
+        let mut effects = source.claim(plan);
         effects |= plan.enqueue(batch, &section, self.now);
         effects |= source.settle(batch, &section, effects.backpressure);
         effects
@@ -77,7 +76,7 @@ impl<'a> Mover<'a> {
 
     /// Moves one batch of a queue's dead letters. `None` if it had none, or they cannot be moved now.
     pub(super) fn move_dead_letters(self, queue: &Queue) -> Option<Effects> {
-        let mut taken = queue.take_dead_letters(self.now)?;
+        let taken = queue.take_dead_letters(self.now)?;
         let mut letters = taken.letters(queue.name(), self.now);
         let has_exchange =
             taken.settings.dead_letter_exchange.as_ref().is_some_and(|name| self.vhost.find_exchange(name).is_some());
@@ -87,7 +86,6 @@ impl<'a> Mover<'a> {
             false => (RoutingPlan::default(), letters.len()),
         };
         letters.truncate(routed);
-        taken.cut_short(routed);
         if taken.settings.keeps_undeliverable_dead_letters {
             plan.withhold_from_full_queues(&mut letters);
         }
@@ -130,6 +128,9 @@ impl<'a> Mover<'a> {
     pub(crate) fn drain_dead_letters<'q>(self, queues: impl IntoIterator<Item = &'q Arc<Queue>>) -> Effects {
         let mut effects = Effects::default();
         for queue in queues {
+            if queue.has_dead_letters() {
+                self.vhost.wait_until_reconfigured();
+            }
             let slice = Slice::of(DRAINING_STEPS);
             while queue.has_dead_letters()
                 && (!turn::is_spent() && !slice.is_over() || queue.has_many_dead_letters())

@@ -3,15 +3,15 @@
 //! A limit acts on a backlog as soon as it is set. So each queue goes straight from its old settings to its new ones,
 //! and no dead letter is routed until all of them have.
 //!
-//! What each queue is to get is worked out with no lock held. The first slice then journals the policies, which is what
-//! makes the change happen. The other queues follow in further slices, or after a crash at the start.
+//! What each queue is to get is worked out with no lock held. The first slice then journals the policies and the new
+//! arguments, which is what makes the change happen. The queues follow in slices, or after a crash at the start.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::{HashMap, HashSet};
 use leveret_codec::Exception;
-use leveret_store::{LogId, MemoryUse, Position};
+use leveret_store::{Change, LogId, MemoryUse, Position};
 
 use crate::model::arguments::Arguments;
 use crate::model::audit::{Actor, LogEntry};
@@ -42,8 +42,6 @@ struct Update<'a> {
     queue: Arc<Queue>,
     arguments: Option<&'a Arguments>,
     policies: AppliedPolicies,
-    /// Half of it could destroy messages that neither the old settings nor the new would.
-    must_be_in_first_slice: bool,
 }
 
 /// A change, and the policies that it leads to.
@@ -62,13 +60,7 @@ impl<'a> Planner<'a> {
             let before = self.seen.insert(queue.id()).then(|| queue.policies())??;
             let policies = self.policies.applied_after(self.changes, &before, queue.name(), Some(queue.queue_type()));
             let arguments = self.revisions.get(&queue.id()).map(|revision| &revision.wanted);
-            let must_be_in_first_slice = arguments.is_some() && policies != before;
-            (arguments.is_some() || policies != before).then_some(Update {
-                queue,
-                arguments,
-                policies,
-                must_be_in_first_slice,
-            })
+            (arguments.is_some() || policies != before).then_some(Update { queue, arguments, policies })
         };
         queues.into_iter().filter_map(update).collect()
     }
@@ -176,15 +168,21 @@ impl Vhost {
         self.is_half_reconfigured.load(SeqCst)
     }
 
+    /// For one who is making dead letters, which would otherwise pile up meanwhile.
+    pub(super) fn wait_until_reconfigured(&self) {
+        if self.is_half_reconfigured() {
+            drop(self.reconfiguring.lock());
+        }
+    }
+
     fn apply(&self, planner: &mut Planner<'_>, revisions: &[Revision], reach: TtlReach) -> Result<Position, Exception> {
         let has_policies = !planner.changes.is_empty();
         let revised = || revisions.iter().map(|revision| revision.queue.clone()).collect();
         let mut updates = planner.plan(if has_policies { self.queues() } else { revised() });
-        // They are taken from the back.
-        updates.sort_by_key(|update| update.must_be_in_first_slice);
         if has_policies && reach == TtlReach::LaterMessages {
             self.spare_backlogs(&updates)?;
         }
+        let revised = self.revised_records(&updates, reach);
         let choose =
             |name: &str, before: &AppliedPolicies| planner.policies.applied_after(planner.changes, before, name, None);
         let exchanges = if has_policies { self.exchanges() } else { Vec::new() };
@@ -206,6 +204,8 @@ impl Vhost {
                 let key = Key::Policy { vhost: self.name.clone(), kind: *kind, name: name.clone() };
                 edit.changes.push(key.set_or_remove(policy.as_ref()));
             }
+            edit.changes
+                .extend(revised.into_iter().filter(|(queue, _)| topology.has_queue(queue)).map(|(_, change)| change));
             self.update_slice(topology, edit, &mut updates, reach);
             Ok(())
         })?;
@@ -222,6 +222,18 @@ impl Vhost {
             done.durable_at = done.durable_at.max(of_slice.durable_at);
         }
         Ok(done.durable_at)
+    }
+
+    /// The queues that get new arguments, with their records as they will be. These are journalled with the policies,
+    /// because half of a change could destroy messages that neither the old settings nor the new would.
+    fn revised_records(&self, updates: &[Update<'_>], reach: TtlReach) -> Vec<(Arc<Queue>, Change)> {
+        let revise = |Update { queue, arguments, policies }: &Update<'_>| {
+            let arguments = arguments.filter(|_| queue.is_stored())?;
+            turn::spend(RECONFIGURING_STEPS);
+            let record = queue.record_after(arguments, policies, reach, self.context.clock.now())?;
+            Some((queue.clone(), self.topology.read().queue_key(queue.name()).set(&record)))
+        };
+        updates.iter().filter_map(revise).collect()
     }
 
     /// Stores, for each backlog that is to keep its time to live, that it does. This comes before the policies, or a
@@ -242,7 +254,7 @@ impl Vhost {
 
     fn update_slice(&self, topology: &Topology, edit: &mut Edit<'_>, updates: &mut Vec<Update<'_>>, reach: TtlReach) {
         let slice = Slice::usual();
-        while let Some(update) = updates.pop_if(|update| update.must_be_in_first_slice || !slice.is_over()) {
+        while let Some(update) = updates.pop_if(|_| !slice.is_over()) {
             turn::spend(RECONFIGURING_STEPS);
             self.update_queue(topology, edit, &update.queue, (update.arguments, update.policies), reach);
         }

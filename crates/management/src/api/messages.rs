@@ -208,7 +208,11 @@ pub(crate) async fn get(call: Arc<Call>) -> Result<Reply> {
         match call.hold_messages(size) {
             Ok(()) => {}
             Err(refusal) if taken.messages.len() == 1 => return Err(refusal),
-            Err(_) => break,
+            Err(_) => {
+                let messages = taken.messages.split_off(taken.messages.len() - 1);
+                drop(Taken { session: session.clone(), queue: queue.clone(), messages });
+                break;
+            }
         }
         tokio::task::coop::consume_budget().await;
     }

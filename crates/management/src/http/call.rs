@@ -49,7 +49,7 @@ impl Call {
     }
 
     /// Keeps a charge until the request has been handled.
-    pub(super) fn keep(&self, mut charge: Charge) {
+    pub(crate) fn keep(&self, mut charge: Charge) {
         self.charge.lock().take_from(&mut charge);
     }
 

@@ -20,8 +20,6 @@ const USUAL_PAGE_MESSAGES: usize = 50;
 const MOST_PAGE_MESSAGES: usize = 1000;
 /// A page takes no further batch once its messages are this large.
 const MOST_PAGE_BYTES: usize = 8 << 20;
-/// About the size of one batch of messages.
-const BATCH_BYTES: usize = 1 << 20;
 const MOST_REASONS: usize = 20;
 const NOT_THERE: &str = "not among the ready messages";
 
@@ -44,14 +42,14 @@ pub(crate) async fn browse(call: Arc<Call>) -> Result<Reply> {
         && let Some(batch) = pass.next_batch().await
     {
         let room = count - messages.len();
-        let charge = call.account().try_charge(MemoryUse::HttpWork, size_of_all(&batch))?;
+        let mut charge = call.account().try_charge(MemoryUse::HttpWork, size_of_all(&batch))?;
         let (chosen, rest) = call.work(move |_| (pass.choose(batch, room), pass)).await?;
         pass = rest;
-        drop(charge);
         bytes += size_of_all(&chosen);
-        let is_held = call.hold_messages(size_of_all(&chosen)).is_ok();
+        charge.resize(size_of_all(&chosen));
+        call.keep(charge);
         messages.extend(chosen);
-        if !is_held {
+        if call.account().room(MemoryUse::HttpWork) < 4 * bytes {
             break;
         }
     }
@@ -211,15 +209,19 @@ impl Removal {
 
 async fn remove(call: Arc<Call>, action: Action) -> Result<Reply> {
     let mut removal = call.work(move |call| Removal::begin(call, action)).await??;
-    call.hold_messages(BATCH_BYTES)?;
     // If the disk is behind, the answer waits for it, and so does the caller's next request.
     while !call.broker().store().is_congested(removal.effects.backpressure) || !removal.pass.has_begun() {
-        if call.account().is_full(MemoryUse::HttpWork) && removal.pass.has_begun() {
-            break;
-        }
+        let is_first = !removal.pass.has_begun();
         let Some(batch) = removal.pass.next_batch().await else { break };
-        // What is done already has to be reported, so this is no place for a refusal.
-        let _charge = call.account().charge(MemoryUse::HttpWork, size_of_all(&batch));
+        let _charge = match call.account().try_charge(MemoryUse::HttpWork, size_of_all(&batch)) {
+            Ok(charge) => charge,
+            Err(refusal) if is_first => return Err(refusal.into()),
+            // What is done already has to be reported.
+            Err(_) => {
+                removal.pass.leave(&batch);
+                break;
+            }
+        };
         removal = call.work(move |_| removal.handle(batch).map(|()| removal)).await??;
     }
     removal.finish(&call)

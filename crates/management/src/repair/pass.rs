@@ -106,6 +106,11 @@ impl Pass {
         Some(self.browser.next_batch(&self.session).await)
     }
 
+    /// Leaves a whole batch to the next request.
+    pub(super) fn leave(&mut self, batch: &[Found]) {
+        self.left_off_at = batch.first().map(|found| found.place);
+    }
+
     /// The first `most` of a batch that the request chooses. Filters may take a while.
     pub(super) fn choose(&mut self, batch: Vec<Found>, most: usize) -> Vec<Found> {
         let mut chosen = Vec::new();

@@ -7,6 +7,7 @@ use leveret_core::model::message::MessageBuilder;
 use leveret_core::model::publication::Publication;
 use leveret_core::routing::reply::ReplyAddress;
 use leveret_core::turn;
+use leveret_store::Timestamp;
 use leveret_store::{Backpressure, SpoolDamaged};
 use leveret_store::{Charge, LARGE_MESSAGE_BYTES, MemoryUse};
 
@@ -114,10 +115,9 @@ impl Content {
         let message = self.begin_message(payload, reply_address, connection);
         let message = message.map_err(|exception| exception.during(MethodId::PUBLISH))?;
         let (size, body_len) = (message.size(), message.body_len());
-        let is_input = body_len == 0 && size <= LARGE_MESSAGE_BYTES
-            || connection.unfinished_bytes == 0 && size <= TINY_MESSAGE_BYTES
-            || size <= LARGE_MESSAGE_BYTES
-                && connection.store().account().room(MemoryUse::Input) > connection.unpublished_bytes;
+        let is_input = size <= LARGE_MESSAGE_BYTES
+            && (connection.unfinished_bytes == 0 || body_len == 0)
+            && (size <= TINY_MESSAGE_BYTES || !connection.store().account().is_full(MemoryUse::Input));
         connection.unfinished_bytes += body_len as u64;
         self.expects = if is_input {
             connection.unpublished_bytes += size;
@@ -214,6 +214,12 @@ impl Content {
     #[inline]
     pub(super) fn is_on_disk(&self) -> bool {
         matches!(&self.expects, Expects::LargeBody(body) if body.is_on_disk())
+    }
+
+    /// When the large body was begun, if it is incomplete and in memory.
+    pub(super) fn holds_memory_since(&self) -> Option<Timestamp> {
+        let Expects::LargeBody(body) = &self.expects else { return None };
+        (body.missing() > 0 && !body.is_on_disk()).then(|| body.began_at())
     }
 
     /// Whether [`Self::yield_memory`] has begun, and has more to do.

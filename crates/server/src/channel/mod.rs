@@ -19,7 +19,7 @@ use leveret_core::session::confirms::Confirms;
 use leveret_core::session::consuming::Consuming;
 use leveret_core::session::transaction::Transaction;
 use leveret_core::turn;
-use leveret_store::Position;
+use leveret_store::{MemoryUse, Position, Timestamp};
 
 use self::content::Content;
 use self::publishing::{Batch, Commit};
@@ -27,6 +27,8 @@ use crate::connection::{ConnectionContext, narration};
 
 /// With this much put off by its waiting channels, a connection is not read any further.
 const MOST_DEFERRED_BYTES: usize = 64 * 1024;
+/// The same while the memory for input is used up.
+const FEWEST_DEFERRED_BYTES: usize = 4096;
 const COMMIT: MethodId = MethodId { class: 90, method: 20 };
 /// What the cheapest control methods cost of a turn.
 const CONTROL_STEPS: usize = 40;
@@ -102,6 +104,13 @@ pub(crate) fn misplaced(kind: FrameKind, channel: u16) -> Exception {
     ReplyCode::UnexpectedFrame.because(format!("a frame of type {} does not belong on channel {channel}", kind as u8))
 }
 
+fn may_defer(len: usize, connection: &ConnectionContext) -> bool {
+    let total = connection.deferred_bytes + len;
+    total <= FEWEST_DEFERRED_BYTES
+        || connection.deferred_bytes < MOST_DEFERRED_BYTES
+            && total <= connection.store().account().room(MemoryUse::Input)
+}
+
 /// Decodes a method, and pays for handling it.
 pub(crate) fn decode(payload: &[u8]) -> Result<Method<'_>, Exception> {
     let method = turn::spend_on(payload.len() / 4, || Method::decode(payload))?;
@@ -146,7 +155,7 @@ impl Channel {
                 is_input_waiting = true;
                 break;
             } else if self.wait.is_some() || !self.deferred.is_empty() {
-                is_input_waiting = connection.deferred_bytes >= MOST_DEFERRED_BYTES || self.phase == Phase::Closed;
+                is_input_waiting = !may_defer(bytes.len(), connection) || self.phase == Phase::Closed;
                 if is_input_waiting {
                     break;
                 }
@@ -392,6 +401,10 @@ impl Channel {
 
     pub(crate) fn unfinished_bytes(&self) -> u64 {
         self.content.unfinished_bytes()
+    }
+
+    pub(crate) fn holds_memory_since(&self) -> Option<Timestamp> {
+        self.content.holds_memory_since()
     }
 
     pub(crate) fn unpublished_bytes(&self) -> usize {

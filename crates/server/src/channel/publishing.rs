@@ -119,7 +119,8 @@ impl Channel {
 
     /// If the batch is left unfinished, then the turn is spent or the connection will be woken.
     pub(super) fn flush_publications(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
-        while !connection.must_hold_messages() {
+        let is_quiet = self.batch.publications.len() == 1 && self.batch.charge.is_none();
+        while !connection.must_hold_messages(is_quiet) {
             match self.publish_some(connection) {
                 Ok(rest) if rest.is_empty() => return self.batch.finish(connection).map_or(Ok(()), Err),
                 Ok(rest) => self.batch.publications = rest,
@@ -184,7 +185,8 @@ impl Channel {
         connection: &mut ConnectionContext,
     ) -> Result<(), Exception> {
         while let Some(rest) = &commit.rest {
-            let must_wait = turn::is_spent() || connection.has_unread_replies() || connection.must_hold_messages();
+            let must_wait =
+                turn::is_spent() || connection.holds_too_many_replies() || connection.must_hold_messages(false);
             let ConnectionContext { session, now, waker, .. } = &*connection;
             match if must_wait { Poll::Pending } else { rest.poll_next(session, self.number, *now, waker) } {
                 Poll::Ready(Some(committed)) => self.add_to_commit(&mut commit, committed, connection),

@@ -5,6 +5,8 @@ use leveret_store::{Millis, Timestamp};
 
 /// A client that has kept the broker waiting for this long counts as stalled.
 pub(crate) const STALL: Millis = Millis::new(100);
+/// One that stalls for this long is closed, if others need its memory and that cannot move to disk.
+pub(super) const STALL_TIMEOUT: Millis = Millis::new(10_000);
 /// Checks come less often while memory is not short.
 const LONGEST_INTERVAL: Millis = Millis::new(800);
 const PROBE_INTERVAL: Millis = Millis::new(2000);

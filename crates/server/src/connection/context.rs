@@ -127,9 +127,18 @@ impl ConnectionContext {
     /// Whether the client has stopped reading its replies.
     #[inline]
     pub(crate) fn has_unread_replies(&self) -> bool {
-        let unsent = self.output.len().saturating_sub(self.delivery_bytes);
-        unsent > MOST_UNSENT_REPLY_BYTES
-            || self.is_short_of_memory && unsent.min(self.output.frames.len()) > FEWEST_UNSENT_REPLY_BYTES
+        self.unsent_reply_bytes() > MOST_UNSENT_REPLY_BYTES || self.holds_too_many_replies()
+    }
+
+    /// Whether its replies have to be sent, or moved to disk, before there are any more.
+    #[inline]
+    pub(crate) fn holds_too_many_replies(&self) -> bool {
+        self.is_short_of_memory && self.unsent_reply_bytes().min(self.output.frames.len()) > FEWEST_UNSENT_REPLY_BYTES
+    }
+
+    #[inline]
+    fn unsent_reply_bytes(&self) -> usize {
+        self.output.len().saturating_sub(self.delivery_bytes)
     }
 
     #[inline]
@@ -145,8 +154,8 @@ impl ConnectionContext {
 
     /// Whether further messages have to wait for the disk. If so, the connection is woken to ask again.
     #[inline]
-    pub(crate) fn must_hold_messages(&self) -> bool {
-        self.pacing.must_wait(self.store(), &self.waker) || self.store().hold_if_overrun(&self.waker)
+    pub(crate) fn must_hold_messages(&self, is_quiet: bool) -> bool {
+        self.pacing.must_wait(self.store(), &self.waker) || self.store().hold_if_flooded(is_quiet, &self.waker)
     }
 
     /// Whether to move what a stalled client holds to disk.

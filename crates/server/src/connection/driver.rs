@@ -15,12 +15,12 @@ use leveret_core::runtime::client::Client;
 use leveret_core::session::Session;
 use leveret_core::turn::lane::Busy;
 use leveret_core::turn::{self, Turn};
-use leveret_store::{Millis, Timestamp};
+use leveret_store::{LARGE_MESSAGE_BYTES, MemoryUse, Millis, Timestamp};
 use tokio::time::{Instant, Sleep, timeout};
 
-use super::checks::{Checks, STALL};
+use super::checks::{Checks, STALL, STALL_TIMEOUT};
 use super::heartbeat::{Beat, Heartbeat};
-use super::input::{AHEAD_READ_BYTES, FRAME_TIMEOUT, Input, READ_BYTES, Received};
+use super::input::{AHEAD_READ_BYTES, Input, READ_BYTES, Received};
 use super::output::Output;
 use super::protocol::Protocol;
 use super::{CLOSE_TIMEOUT, ConnectionContext, Ending, Socket, narration};
@@ -90,6 +90,7 @@ impl Driver {
                 // Every other connection gets its turn before this one gets another.
                 Ok(()) => {
                     self.give_way_to_journal();
+                    crate::allocator::pass_on_if_asked();
                     tokio::task::yield_now().await
                 }
                 Err(ending) => break ending,
@@ -232,17 +233,21 @@ impl Driver {
     fn write(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Result<bool, Ending> {
         let connection = &mut self.protocol.connection;
         let had_unread_replies = connection.has_unread_replies();
+        let held_too_many = connection.holds_too_many_replies();
         if connection.output.poll_write(socket, context, &mut self.sent)?.is_ready() {
             connection.delivery_bytes = 0;
             self.unsent_since = Timestamp::NEVER;
             return Ok(had_unread_replies || self.protocol.has_deliveries());
         }
         narration::waiting(connection.peer(), 0, "the client to read");
+        connection.delivery_bytes = connection.delivery_bytes.min(connection.output.len());
         self.unsent_since = self.unsent_since.min(connection.now);
         if connection.now.since(self.unsent_since) >= STALL && connection.must_spool() {
             self.protocol.spool_output();
         }
-        Ok(had_unread_replies && !self.protocol.connection.has_unread_replies())
+        let connection = &self.protocol.connection;
+        Ok(had_unread_replies && !connection.has_unread_replies()
+            || held_too_many && !connection.holds_too_many_replies())
     }
 
     /// Charges for what the connection still holds, and sees to it that this is looked at again.
@@ -256,20 +261,36 @@ impl Driver {
             || connection.unfinished_bytes > 0
             || self.input.is_large();
         let is_short = connection.is_short_of_memory;
-        if self.input.is_overdue(now, reading != Reading::Paused) {
-            let detail = format!("a frame has stayed unfinished for {FRAME_TIMEOUT} ms while memory is short");
+        if self.is_in_the_way(reading) {
+            let detail = format!("the client has held memory that others need, and has stalled for {STALL_TIMEOUT} ms");
             return Err(ReplyCode::ResourceError.because(detail).into());
         }
         if self.checks.is_due(now) {
-            if self.protocol.check_memory() || holds_memory {
+            self.protocol.check_memory();
+            if holds_memory || self.protocol.waits_for_memory {
                 self.checks.repeat(now, is_short);
             } else {
                 self.checks.stop();
             }
-        } else if holds_memory || self.protocol.may_wait_for_memory() {
+        } else if holds_memory || self.protocol.waits_for_memory {
             self.checks.plan(now);
         }
         Ok(())
+    }
+
+    /// Whether the client has stalled for long with memory that others need, and that cannot move to disk.
+    fn is_in_the_way(&mut self, reading: Reading) -> bool {
+        let connection = &self.protocol.connection;
+        if self.input.is_overdue(connection.now, reading != Reading::Paused || connection.has_unread_replies()) {
+            return true;
+        }
+        let is_stuck = self.checks.is_due(connection.now)
+            && connection.store().account().is_awaited(MemoryUse::LargeMessages)
+            && connection.session.broker().alarms.resources().is_low_on_disk();
+        let has_stalled = |since| connection.now.since(since) > STALL_TIMEOUT;
+        is_stuck
+            && (connection.output.frames.len() > LARGE_MESSAGE_BYTES && has_stalled(self.unsent_since)
+                || has_stalled(self.protocol.holds_memory_since()))
     }
 
     fn next_deadline(&self) -> Timestamp {

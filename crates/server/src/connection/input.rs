@@ -9,10 +9,11 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::BufMut;
 use leveret_codec::Frame;
-use leveret_store::{Account, Charge, Claim, MemoryUse, Millis, Timestamp};
+use leveret_store::{Account, Charge, Claim, MemoryUse, Timestamp};
 use tokio::io::AsyncReadExt;
 
 use super::Socket;
+use super::checks::STALL_TIMEOUT;
 use super::pool::{self, SMALL_BYTES};
 
 /// The most that one read takes, and so the size of a batch.
@@ -20,8 +21,6 @@ pub(super) const READ_BYTES: usize = pool::LARGE_BYTES;
 /// A publisher that is ahead of its consumers, or of the disk, gets shorter turns. That leaves them the CPU to catch up
 /// while the messages are still in its cache.
 pub(super) const AHEAD_READ_BYTES: usize = 32 * 1024;
-/// How long a client may take over one large frame while others need the memory.
-pub(super) const FRAME_TIMEOUT: Millis = Millis::new(10_000);
 
 pub(super) struct Input {
     pub(super) bytes: Vec<u8>,
@@ -112,14 +111,14 @@ impl Input {
         self.bytes.len() > SMALL_BYTES || self.room.is_some()
     }
 
-    /// Whether the client has stopped in the middle of a large frame, and others need the memory.
-    pub(super) fn is_overdue(&mut self, now: Timestamp, is_listening: bool) -> bool {
-        if !is_listening || !self.is_large() {
+    /// Whether the client has kept a large frame from being handled, and others need the memory.
+    pub(super) fn is_overdue(&mut self, now: Timestamp, is_up_to_client: bool) -> bool {
+        if !is_up_to_client || !self.is_large() {
             self.owed_since = None;
             return false;
         }
         let account = self.charge.account();
-        now.since(*self.owed_since.get_or_insert(now)) > FRAME_TIMEOUT
+        now.since(*self.owed_since.get_or_insert(now)) > STALL_TIMEOUT
             && (account.is_full(MemoryUse::Input) || account.is_awaited(MemoryUse::Frames))
     }
 }

@@ -21,7 +21,6 @@ impl Pacing {
         self.backpressure |= backpressure;
         if store.is_congested(backpressure) {
             self.overrun_bytes += bytes;
-            store.note_overrun(bytes);
         }
     }
 

@@ -9,7 +9,7 @@ use leveret_codec::{Control, Exception, Frame, FrameKind, Method, ReplyCode};
 use leveret_core::runtime::mailbox::{DeliveryBatch, Event};
 use leveret_core::session::inbox::Incoming;
 use leveret_core::turn::{self, Slice};
-use leveret_store::{MemoryUse, Position, Timestamp};
+use leveret_store::{Position, Timestamp};
 
 use super::handshake::has_capability;
 use super::pool::SMALL_BYTES;
@@ -24,11 +24,13 @@ pub(super) struct Protocol {
     channels: HashMap<u16, Box<Channel>>,
     /// Whether the client has been sent `connection.blocked`, or would have been if it understood it.
     is_blocked: bool,
+    /// Whether [`Self::check_memory`] may have consumers to resume.
+    pub(super) waits_for_memory: bool,
 }
 
 impl Protocol {
     pub(super) fn new(connection: ConnectionContext) -> Self {
-        Self { connection, channels: HashMap::default(), is_blocked: false }
+        Self { connection, channels: HashMap::default(), is_blocked: false, waits_for_memory: false }
     }
 
     /// Handles frames from the front of `input`. Returns false if it stopped at one that must wait.
@@ -232,6 +234,7 @@ impl Protocol {
                     turn::spend(4);
                     if let Some(channel) = self.channels.get_mut(&consumer.channel) {
                         channel.consuming.resume(consumer, connection.now);
+                        self.waits_for_memory |= channel.consuming.waits_for_memory();
                     }
                 }
             }
@@ -255,20 +258,18 @@ impl Protocol {
         }
     }
 
-    /// Whether [`Self::check_memory`] may have consumers to resume.
-    #[inline]
-    pub(super) fn may_wait_for_memory(&self) -> bool {
-        self.connection.store().account().is_full(MemoryUse::Unacked)
+    /// When the oldest message was begun that is incomplete and large, and in memory.
+    pub(super) fn holds_memory_since(&self) -> Timestamp {
+        self.channels.values().filter_map(|channel| channel.holds_memory_since()).min().unwrap_or(Timestamp::NEVER)
     }
 
-    /// Lets each channel give up memory that others need, or take what it has waited for. Returns whether any still waits.
-    pub(super) fn check_memory(&mut self) -> bool {
-        let mut is_waiting = false;
+    /// Lets each channel give up memory that others need, or take what it has waited for.
+    pub(super) fn check_memory(&mut self) {
+        self.waits_for_memory = false;
         for channel in self.channels.values_mut() {
             turn::spend(1);
-            is_waiting |= channel.check_memory(&mut self.connection);
+            self.waits_for_memory |= channel.check_memory(&mut self.connection);
         }
-        is_waiting
     }
 
     pub(super) fn check_consumer_timeouts(&mut self) {

@@ -11,6 +11,7 @@ mod timers;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use leveret_client::operator::Phase;
 use leveret_core::VERSION;
@@ -24,7 +25,10 @@ use self::phase::{Control, Handover};
 use self::services::Services;
 use crate::operator_socket::OperatorSocket;
 use crate::settings::{Flags, Log, Settings};
-use crate::{Failure, foreign_data, log_writer, logging, resources};
+use crate::{Failure, allocator, foreign_data, log_writer, logging, resources};
+
+/// A thread that has stepped aside, or has served HTTP, holds on to freed memory until it ends.
+const SPARE_THREAD_LIFE: Duration = Duration::from_millis(500);
 
 pub(crate) fn run(flags: &Flags) -> Result<(), Failure> {
     phase::survive_hangups()?;
@@ -131,6 +135,7 @@ fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failu
 
     let memory_total = settings.memory_total.unwrap_or_else(resources::memory_total);
     let config = leveret_store::Config::for_memory(memory_total.try_into().unwrap_or(usize::MAX));
+    allocator::suit_to(memory_total);
     let (store, definitions) = Store::open(disk, config)?;
     let broker = Broker::open(store.clone(), definitions, settings.broker.clone(), Clock::System)?;
     broker.update_resources(|resources| {
@@ -141,8 +146,13 @@ fn run_broker(settings: &Settings, has_served: &mut bool) -> Result<Phase, Failu
     let _watch = resources::Watch::start(broker.clone())?;
 
     let (report_failure, failures) = unbounded_channel();
-    let workers = Workers::start(&store, move |error| drop(report_failure.send(error)))?;
-    let runtime = Builder::new_multi_thread().thread_name("leveret").enable_all().build()?;
+    let workers = Workers::start(&store, allocator::pass_on_if_asked, move |error| drop(report_failure.send(error)))?;
+    let runtime = Builder::new_multi_thread()
+        .thread_name("leveret")
+        .thread_keep_alive(SPARE_THREAD_LIFE)
+        .on_thread_park(allocator::pass_on_if_asked)
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(unless_storage_fails(failures, async {
         let mut control = Control::new(Phase::Running, None)?;
         boot::prepare(&broker, settings).await?;

@@ -17,7 +17,7 @@ use crate::{Failure, resources};
 const HANDSHAKES: usize = 1024;
 /// What a handshake takes beside the frame that it is reading.
 const HANDSHAKE_BYTES: usize = 8 << 10;
-const HTTP_CONNECTION: (MemoryUse, usize) = (MemoryUse::HttpConnections, crate::http::BUFFER_BYTES + (16 << 10));
+const HTTP_CONNECTION_BYTES: usize = crate::http::BUFFER_BYTES + (16 << 10);
 
 pub(super) struct Ports {
     pub(super) amqp: Vec<Listener>,
@@ -117,12 +117,12 @@ impl Ports {
 
         // The kernel ends a connection whose client has stopped taking its response.
         let tcp = TcpOptions { send_timeout: Some(settings.http.timeout), ..TcpOptions::default() };
-        let kind = Kind::new(tcp, http_sockets, HTTP_CONNECTION);
+        let kind = Kind::new(tcp, http_sockets, (MemoryUse::HttpConnections, HTTP_CONNECTION_BYTES));
         let mut http = opener.open(HTTP, &kind, &configured.http, None)?;
         let tls = configured.https_tls.as_ref().unwrap_or(&configured.tls);
         http.extend(opener.open(HTTPS, &kind, &configured.https, Some(tls))?);
 
-        let kind = Kind::new(tcp, metrics_sockets, HTTP_CONNECTION);
+        let kind = Kind::new(tcp, metrics_sockets, (MemoryUse::MetricsConnections, HTTP_CONNECTION_BYTES));
         let tls = configured.metrics_tls.as_ref().unwrap_or(&configured.tls);
         let mut metrics = opener.open(SECURE_METRICS, &kind, &configured.secure_metrics, Some(tls))?;
         let usual = [Address::One(([127, 0, 0, 1], 15692).into())];

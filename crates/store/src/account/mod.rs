@@ -166,9 +166,9 @@ impl Account {
     fn fits(&self, purpose: MemoryUse, bytes: usize) -> bool {
         match purpose.rule() {
             Rule::InTransit => !self.is_full(purpose),
-            Rule::OneIn(_) if purpose.can_be_refused() && self.would_be_critical(bytes) => false,
+            _ if purpose.can_be_refused() && self.would_be_critical(bytes) => false,
             Rule::OneIn(_) => self.used(purpose) == 0 || bytes <= self.room(purpose),
-            Rule::Lasting(_) => bytes <= self.room(purpose) && !self.would_be_critical(bytes),
+            Rule::Lasting(_) => bytes <= self.room(purpose),
         }
     }
 
@@ -239,7 +239,8 @@ impl Account {
         } else if new_bytes < old_bytes {
             let before = used.fetch_sub(old_bytes - new_bytes, SeqCst);
             debug_assert!(before >= old_bytes - new_bytes, "no more is given back than was charged");
-            if self.awaited.load(SeqCst) != 0 {
+            // The room for large messages depends on every use, and any other room only on its own.
+            if self.awaited.load(SeqCst) & (1 << purpose as usize | 1 << MemoryUse::LargeMessages as usize) != 0 {
                 self.grant();
             }
         }

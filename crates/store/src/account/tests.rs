@@ -74,5 +74,5 @@ fn a_client_can_connect_when_no_more_can_be_defined() {
     assert!(account.try_charge(Definitions, 1).is_err());
     assert!(account.try_charge(Connections, MIB).is_ok());
     account.note_resident(240 * MIB, true);
-    assert!(account.try_charge(Connections, MIB).is_err());
+    assert!(account.try_charge(HttpWork, MIB).is_err() && account.try_charge(Connections, MIB).is_ok());
 }

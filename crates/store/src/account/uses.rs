@@ -25,6 +25,8 @@ pub enum MemoryUse {
     Handshakes,
     /// The buffers of HTTP connections.
     HttpConnections,
+    /// Those of connections to the metrics port, which others must not crowd out.
+    MetricsConnections,
     /// The bodies of HTTP requests.
     HttpRequests,
     /// What handling those takes, and large answers.
@@ -33,8 +35,10 @@ pub enum MemoryUse {
     Passwords,
     /// Large bodies that have been parsed for filters.
     Filters,
-    /// The records of messages that are unacknowledged, requeued, or waiting for a retry or for their key's turn.
+    /// The records of messages that are unacknowledged, or waiting for a retry.
     Unacked,
+    /// Those of messages that have been requeued, or are waiting for their key's turn.
+    SetAside,
     /// The ids that deduplication remembers.
     Deduplication,
     /// Queues, exchanges and bindings.
@@ -57,7 +61,7 @@ pub(super) enum Rule {
 
 impl MemoryUse {
     /// Each with its name in the API and in errors.
-    pub const ALL: [(Self, &'static str); 19] = [
+    pub const ALL: [(Self, &'static str); 21] = [
         (Self::Backlogs, "backlogs"),
         (Self::Queues, "queues"),
         (Self::Journal, "journal"),
@@ -69,11 +73,13 @@ impl MemoryUse {
         (Self::Transactions, "transactions"),
         (Self::Handshakes, "handshakes"),
         (Self::HttpConnections, "http_connections"),
+        (Self::MetricsConnections, "metrics_connections"),
         (Self::HttpRequests, "http_requests"),
         (Self::HttpWork, "http_work"),
         (Self::Passwords, "passwords"),
         (Self::Filters, "filters"),
         (Self::Unacked, "unacked"),
+        (Self::SetAside, "set_aside"),
         (Self::Deduplication, "deduplication"),
         (Self::Definitions, "definitions"),
         (Self::Connections, "connections"),
@@ -84,22 +90,23 @@ impl MemoryUse {
         Self::ALL[self as usize].1
     }
 
-    /// Whether its clients can be told to try again, and so need not be served when memory is nearly gone.
+    /// Whether it is refused when memory is nearly gone. A connection is not, because it may be a consumer's.
     pub(super) fn can_be_refused(self) -> bool {
-        matches!(self, Self::HttpRequests | Self::HttpWork)
+        matches!(self, Self::HttpRequests | Self::HttpWork | Self::Definitions)
     }
 
     #[inline]
     pub(super) const fn rule(self) -> Rule {
         match self {
             Self::Backlogs | Self::Queues | Self::Journal | Self::Deliveries | Self::LargeMessages => Rule::InTransit,
-            Self::HttpWork => Rule::OneIn(4),
+            Self::HttpWork | Self::Deduplication => Rule::OneIn(4),
+            Self::SetAside => Rule::OneIn(16),
             Self::HttpRequests | Self::Passwords | Self::Filters | Self::Unacked => Rule::OneIn(8),
             Self::Handshakes | Self::HttpConnections => Rule::OneIn(12),
             Self::Input | Self::Frames => Rule::OneIn(32),
-            Self::ReadAhead | Self::Transactions => Rule::OneIn(64),
+            Self::ReadAhead | Self::Transactions | Self::MetricsConnections => Rule::OneIn(64),
             // A client can still connect when the definitions have taken all that they may.
-            Self::Deduplication | Self::Definitions => Rule::Lasting(35),
+            Self::Definitions => Rule::Lasting(35),
             Self::Connections => Rule::Lasting(40),
         }
     }

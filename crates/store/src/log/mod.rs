@@ -391,7 +391,8 @@ impl Log {
         let position = self.changes.journal(&mut self.link, self.entries.fresh.next_seq());
         let pool = if has_consumers { Pool::Flowing } else { Pool::Waiting };
         backpressure.pools[pool as usize] = self.share.report(&self.link, pool, self.entries.resident_bytes());
-        self.share.report_taken(&self.link, self.entries.taken.len());
+        let aside = self.aside().len();
+        self.share.report_taken(&self.link, self.entries.taken.len() - aside, aside);
         if cfg!(debug_assertions) {
             self.share.assert_totals(&self.link, self.resident_bytes());
             if self.entries.len_in_memory() + self.segment_count() <= MOST_TO_RECOUNT_EACH_TIME {

@@ -23,7 +23,8 @@ pub(super) struct MemoryShare {
     /// Whether the log is on the list of those that a spill looks at.
     is_listed: bool,
     /// What the records of its taken entries are charged, which no spill can free.
-    taken_bytes: usize,
+    unacked_bytes: usize,
+    aside_bytes: usize,
 }
 
 impl MemoryShare {
@@ -45,9 +46,13 @@ impl MemoryShare {
     }
 
     #[inline]
-    pub(super) fn report_taken(&mut self, link: &StoreLink, count: usize) {
-        let bytes = count * TAKEN_ENTRY_BYTES;
-        link.shared.memory.account.replace(MemoryUse::Unacked, std::mem::replace(&mut self.taken_bytes, bytes), bytes);
+    pub(super) fn report_taken(&mut self, link: &StoreLink, unacked: usize, aside: usize) {
+        let report = |purpose, reported: &mut usize, count: usize| {
+            let bytes = count * TAKEN_ENTRY_BYTES;
+            link.shared.memory.account.replace(purpose, std::mem::replace(reported, bytes), bytes);
+        };
+        report(MemoryUse::Unacked, &mut self.unacked_bytes, unacked);
+        report(MemoryUse::SetAside, &mut self.aside_bytes, aside);
     }
 
     /// Lowers the charge in proportion to what has been evicted.
@@ -58,7 +63,7 @@ impl MemoryShare {
 
     pub(super) fn close(&mut self, link: &StoreLink) {
         self.set_charge(link, PoolCharge { bytes: 0, ..self.charge });
-        self.report_taken(link, 0);
+        self.report_taken(link, 0, 0);
     }
 
     fn set_charge(&mut self, link: &StoreLink, charge: PoolCharge) {

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Result};
 use std::time::{Duration, Instant};
 
 use leveret_tests::codec::{Frame, FrameKind, encode};
-use leveret_tests::{Client, PERSISTENT, TRANSIENT, body, method};
+use leveret_tests::{Client, Event, PERSISTENT, TRANSIENT, body, method};
 
 pub(crate) const STEPS_PER_SECOND: u32 = 20;
 pub(crate) const EXCHANGE: &str = "amq.fanout";
@@ -77,7 +77,9 @@ pub(crate) fn broken_frames(port: u16, until: Instant) -> Result<u64> {
                 client.output().push(0);
             }
         }
-        let refusal = client.event().expect_err("a broken frame was accepted");
+        let mut events =
+            std::iter::repeat_with(|| client.event()).skip_while(|event| matches!(event, Ok(Event::Alarm)));
+        let refusal = events.next().expect("they never end").expect_err("a broken frame was accepted");
         if refusal.kind() == ErrorKind::WouldBlock { Err(refusal) } else { Ok(()) }
     })
 }

@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use leveret_tests::{Broker, Bystander, Client, Delays, MIB, body, wait_until};
+use leveret_tests::{Broker, Bystander, Client, Delays, MIB, Site, body, wait_until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::cgroup::Cgroup;
@@ -82,10 +82,7 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let bystander = Bystander::start(&broker)?;
     let (published, samples) = apply_load(&broker, &options)?;
     let delays = bystander.finish()?;
-    println!(
-        "the bystander waited at most {:.1?} for a round trip, and {:.1?} for a timer",
-        delays.round_trip, delays.timer
-    );
+    println!("the bystander's longest waits: {delays:.1?}");
 
     idle.iter_mut().try_for_each(|client| client.ready_count(FLOWING).map(drop))?;
     drop(stuck);
@@ -104,7 +101,10 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     if means[9] > means[8] + TOLERANCE_BYTES {
         return Err("memory is not flat".into());
     }
-    if delays.round_trip > Delays::BOUNDS.round_trip || delays.timer > Delays::BOUNDS.timer {
+    if delays.round_trip > Delays::BOUNDS.round_trip
+        || delays.timer > Delays::BOUNDS.timer
+        || delays.alarm > Delays::BOUNDS.alarm
+    {
         return Err("the bystander was held up".into());
     }
     Ok(())
@@ -125,13 +125,14 @@ fn apply_load(broker: &Broker, options: &Options) -> std::io::Result<(u64, Vec<u
     ];
     let seed = u64::from(options.seed.unwrap_or_else(|| fastrand::u32(..)));
     println!("--seed {seed}");
+    let site = Site::create(broker, "samples")?;
     let (samples, loads) = thread::scope(|scope| {
         let until = start + duration * HEAVY_PERCENT / 100;
         let run = |number| {
             scope.spawn(move || heavy::run(broker, seed + number, until).inspect_err(|error| eprintln!("{error}")))
         };
         let threads = Vec::from_iter((0..options.heavy_loads).map(run));
-        let samples = take_samples(broker, start, duration);
+        let samples = take_samples(broker, &site, start, duration);
         (
             samples,
             threads.into_iter().map(|thread| thread.join().expect("a load's check failed")).sum::<Result<u64, _>>(),
@@ -144,17 +145,30 @@ fn apply_load(broker: &Broker, options: &Options) -> std::io::Result<(u64, Vec<u
     Ok((published, samples))
 }
 
-fn take_samples(broker: &Broker, start: Instant, duration: Duration) -> Vec<u64> {
-    println!("seconds  memory MiB  disk MiB  open files");
+fn take_samples(broker: &Broker, site: &Site, start: Instant, duration: Duration) -> Vec<u64> {
+    println!("seconds  memory MiB  disk MiB  open files  largest uses");
     let take = |sample| {
         thread::sleep((duration * sample / SAMPLES).saturating_sub(start.elapsed()));
         let memory = broker.memory_bytes();
         let disk = broker.disk_bytes("") / MIB;
         let files = broker.open_files();
-        println!("{:7}  {:10.1}  {disk:8}  {files:10}", start.elapsed().as_secs(), mebibytes(memory));
+        println!(
+            "{:7}  {:10.1}  {disk:8}  {files:10}  {}",
+            start.elapsed().as_secs(),
+            mebibytes(memory),
+            largest_uses(site)
+        );
         memory
     };
     (1..=SAMPLES).map(take).collect()
+}
+
+fn largest_uses(site: &Site) -> String {
+    let kinds = site.node().map(|mut node| node["memory"].take()).unwrap_or_default();
+    let sizes = kinds.as_object().into_iter().flatten().map(|(kind, bytes)| (bytes.as_u64().unwrap_or(0) / MIB, kind));
+    let mut sizes = Vec::from_iter(sizes);
+    sizes.sort();
+    Vec::from_iter(sizes.iter().rev().take(4).map(|(size, kind)| format!("{kind} {size}"))).join(", ")
 }
 
 fn mebibytes(bytes: u64) -> f64 {

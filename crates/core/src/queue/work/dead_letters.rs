@@ -92,11 +92,6 @@ impl DeadLetterBatch {
         self.messages.iter().map(letter).map(Publication::dead_letter).collect()
     }
 
-    /// Notes that only the first `routed` are to be moved, so that the others wait behind them.
-    pub(crate) fn cut_short(&mut self, routed: usize) {
-        self.has_more_undeliverable |= self.messages.len() > routed;
-    }
-
     /// For the letter at `index`, once its targets have been tried.
     pub(crate) fn fate(&self, index: usize, letter: &Publication) -> LetterFate {
         let has_failed = letter.is_refused || (!letter.is_routed && !letter.is_looping);
@@ -196,7 +191,10 @@ impl DeadLetters {
             messages.push((provenance, message));
         }
         self.is_batch_out = !messages.is_empty();
-        let has_more_undeliverable = self.kept() > 0;
+        // As many as a usual batch takes keep their order, even if this one is shorter.
+        let mut usual = BatchLimit::of_messages(BatchLimit::USUAL_MESSAGES.saturating_sub(self.kept() as usize) + 1);
+        messages.iter().for_each(|(_, message)| usual.count(message.size()));
+        let has_more_undeliverable = self.kept() > 0 && !usual.has_room();
         self.is_batch_out.then(|| DeadLetterBatch { messages, settings: settings.clone(), has_more_undeliverable })
     }
 

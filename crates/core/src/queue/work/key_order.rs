@@ -10,6 +10,7 @@ use std::task::Poll;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use leveret_codec::Value;
+use leveret_store::MemoryUse;
 use leveret_store::{Log, Next, Payload};
 
 use crate::model::delivery::EntryId;
@@ -113,7 +114,7 @@ impl KeyOrder {
         let mut indexed: usize = logs.iter().map(|log| log.aside().len()).sum();
         for level in (0..logs.level_count()).rev() {
             while indexed < eager_count || (indexed < MOST_AHEAD && self.turns.is_empty()) {
-                if base.slice.is_over() || base.has_taken_too_many(indexed) {
+                if base.slice.is_over() || base.has_too_many(MemoryUse::SetAside, indexed) {
                     return base.slice.is_over();
                 }
                 let log = logs.level_mut(level).expect("it is within the count");

@@ -6,6 +6,7 @@
 use std::task::Poll;
 
 use leveret_store::{BodyId, DeliveryCount, Log, Next, Payload, Purged, Taken, Timestamp};
+use leveret_store::{MemoryUse, Millis};
 
 use crate::model::death::DeathReason;
 use crate::model::delivery::{EntryId, RequeueCause};
@@ -20,10 +21,11 @@ use crate::queue::work::key_order::KeyOrder;
 use crate::queue::work::priority_logs::PriorityLogs;
 use crate::queue::work::retries::{Retries, count_return};
 use crate::runtime::drops::DropReason;
-use crate::turn::{self, Slice};
+use crate::turn;
 
 /// A log keeps this many requeued messages at hand. Each costs memory, so any more go back to where they came from.
 const MOST_ASIDE: usize = 4096;
+const MEMORY_POLL: Millis = Millis::new(100);
 
 pub(in crate::queue) struct Messages {
     pub(in crate::queue) logs: PriorityLogs,
@@ -32,8 +34,8 @@ pub(in crate::queue) struct Messages {
     pub(in crate::queue) dead_letters: DeadLetters,
     /// Counting a return costs a journal record, so it is done only where something needs it.
     counts_returns: bool,
-    /// Whether a log has more than [`MOST_ASIDE`].
-    has_many_aside: bool,
+    /// Whether there may be something for [`Self::rewind`] to do.
+    has_put_back: bool,
 }
 
 impl Messages {
@@ -46,7 +48,7 @@ impl Messages {
             retries: Retries::default(),
             dead_letters: DeadLetters::new(undeliverable.map(|id| Box::new(opener.open(id)))),
             counts_returns: false,
-            has_many_aside: false,
+            has_put_back: false,
         }
     }
 
@@ -79,10 +81,15 @@ impl Messages {
         base.record_drop(DropReason::Overflow, Some(message.parts()), now);
     }
 
+    #[inline]
+    fn has_too_many_retries(&self, base: &QueueBase) -> bool {
+        base.has_too_many(MemoryUse::Unacked, self.retries.len() as usize)
+    }
+
     /// The ready message whose turn it is. Pending while it is being read from disk, or has to wait for a later turn.
     #[inline]
     pub(super) fn peek(&mut self, base: &QueueBase) -> Poll<Option<(EntryId, &Payload)>> {
-        let has_room = !self.retries.is_full() && !base.has_taken_too_many(self.retries.len() as usize);
+        let has_room = !self.retries.is_full() && !self.has_too_many_retries(base);
         let Some(level) = self.logs.front().filter(|_| has_room && !base.slice.is_over()) else {
             return if base.slice.is_over() { Poll::Pending } else { Poll::Ready(None) };
         };
@@ -158,7 +165,7 @@ impl Messages {
     pub(super) fn put_back(&mut self, entry: EntryId) {
         turn::spend(2);
         self.logs.put_back(entry);
-        self.has_many_aside |= self.logs.log_of(entry).aside().len() > MOST_ASIDE;
+        self.has_put_back = true;
         if let Some(key_order) = &mut self.key_order {
             key_order.note_returned(entry);
         }
@@ -205,23 +212,25 @@ impl Messages {
 
     /// Lets a flood of requeued messages leave memory. Order per key needs them where they are.
     #[inline]
-    pub(super) fn rewind(&mut self, slice: Slice) {
-        if self.has_many_aside && self.key_order.is_none() {
-            let has_many = |log: &Log| log.aside().len() > MOST_ASIDE;
-            for log in self.logs.iter_mut() {
+    pub(super) fn rewind(&mut self, base: &QueueBase) {
+        if self.has_put_back && self.key_order.is_none() {
+            let is_short = base.account.room(MemoryUse::SetAside) < base.account.limit(MemoryUse::SetAside) / 2;
+            let has_many = |log: &Log| log.aside().len() > if is_short { 0 } else { MOST_ASIDE };
+            for log in self.logs.iter_mut().filter(|log| has_many(log)) {
                 log.rewind(|log| {
                     turn::spend(1);
-                    has_many(log) && !slice.is_over()
+                    has_many(log) && !base.slice.is_over()
                 });
             }
-            self.has_many_aside = self.logs.iter().any(has_many);
+            self.has_put_back = self.logs.iter().any(has_many);
         }
     }
 
-    /// When a retry or a dead letter is due.
+    /// When a retry or a dead letter is due, or it is time to look for memory again.
     #[inline]
-    pub(super) fn next_due(&self, now: Timestamp) -> Timestamp {
-        self.retries.next_due().min(self.dead_letters.next_due(now))
+    pub(super) fn next_due(&self, base: &QueueBase, now: Timestamp) -> Timestamp {
+        let next_look = if self.has_too_many_retries(base) { now + MEMORY_POLL } else { Timestamp::NEVER };
+        self.retries.next_due().min(self.dead_letters.next_due(now)).min(next_look)
     }
 
     #[inline]

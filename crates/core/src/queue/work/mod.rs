@@ -34,6 +34,7 @@ use crate::queue::work::length_limit::LengthLimit;
 use crate::queue::work::messages::Messages;
 use crate::queue::work::sync_gate::SyncGate;
 use crate::runtime::drops::DropReason;
+use crate::turn::Slice;
 
 pub(in crate::queue) struct WorkQueue {
     pub(super) messages: Messages,
@@ -63,22 +64,25 @@ impl WorkQueue {
 
     /// `base` still has the old settings.
     pub(super) fn reconfigure(&mut self, base: &QueueBase, new: &QueueSettings, reach: TtlReach, now: Timestamp) {
-        let spares_backlog = reach == TtlReach::LaterMessages && self.message_count() > 0;
-        self.expiry.reconfigure(&base.settings, new, spares_backlog, now);
+        self.expiry.reconfigure(&base.settings, new, self.spares_backlog(reach), now);
         self.configure(base.queue_type, new);
     }
 
-    /// What [`Expiry::earlier_ttls`] would be if the queue got these settings now, unless that is what it is already.
+    /// What [`Expiry::earlier_ttls`] would be if the queue got these settings now.
     pub(super) fn earlier_ttls_under(
         &self,
         base: &QueueBase,
         new: &QueueSettings,
+        reach: TtlReach,
         now: Timestamp,
-    ) -> Option<Vec<EarlierTtl>> {
+    ) -> Vec<EarlierTtl> {
         let mut expiry = self.expiry.clone();
-        expiry.reconfigure(&base.settings, new, true, now);
-        (self.message_count() > 0 && expiry.earlier_ttls() != self.expiry.earlier_ttls())
-            .then(|| expiry.earlier_ttls().into())
+        expiry.reconfigure(&base.settings, new, self.spares_backlog(reach), now);
+        expiry.earlier_ttls().into()
+    }
+
+    fn spares_backlog(&self, reach: TtlReach) -> bool {
+        reach == TtlReach::LaterMessages && self.message_count() > 0
     }
 
     fn configure(&mut self, queue_type: QueueType, settings: &QueueSettings) {
@@ -167,7 +171,9 @@ impl WorkQueue {
             return true;
         }
         // Consumers, or expiry, may take the earlier messages of this batch.
-        self.dispatch(base, now);
+        if !base.consumers.is_paused() {
+            self.dispatch(base, now);
+        }
         self.expiry.remove_expired(&mut self.messages, base, now);
         has_room(self)
     }
@@ -211,8 +217,8 @@ impl WorkQueue {
             self.must_remove_first = !self.remove_excess(base, now);
             next_expiry = self.expiry.remove_expired(&mut self.messages, base, now);
         }
-        self.messages.rewind(base.slice);
-        let next_due = self.messages.next_due(now);
+        self.messages.rewind(base);
+        let next_due = self.messages.next_due(base, now);
         self.messages.journal_changes(effects, !base.consumers.is_empty());
         self.activity.note_change(self.messages.logs.front().is_none(), now);
         next_expiry.min(next_due).min(self.expiry.queue_deadline(base))
@@ -240,6 +246,20 @@ impl WorkQueue {
                 return;
             }
         }
+        // A new message meets a consumer that is ready for it at once, whatever that costs. Otherwise it could expire, or
+        // push another out, only because the broker is busy.
+        let mut owed = std::mem::take(&mut base.requests).saturating_sub(self.deliver_within_slice(base, now));
+        while owed > 0 && base.slice.is_over() {
+            base.slice = Slice::usual();
+            let delivered = self.deliver_within_slice(base, now);
+            owed = if delivered == 0 { 0 } else { owed.saturating_sub(delivered) };
+        }
+    }
+
+    /// Returns how many messages it has delivered.
+    #[inline]
+    fn deliver_within_slice(&mut self, base: &mut QueueBase, now: Timestamp) -> u32 {
+        let mut delivered = 0;
         while self.messages.logs.front().is_some()
             && let Some(slot) = base.consumers.next(base.slice)
             && let Poll::Ready(Some(entry)) = self.next_deliverable(base, now)
@@ -249,8 +269,10 @@ impl WorkQueue {
                 base.counters.delivered += u64::from(needs_ack);
                 base.counters.delivered_no_ack += u64::from(!needs_ack);
                 base.consumers.stage(slot, delivery);
+                delivered += 1;
             }
         }
+        delivered
     }
 
     /// `basic.get`, with how many are left. It waits rather than call a queue empty whose first message is on disk.
