@@ -5,8 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use leveret_tests::codec::Properties;
-use leveret_tests::{Broker, MIB, PERSISTENT, TRANSIENT, body, method, wait_until};
+use leveret_tests::{Broker, MIB, PERSISTENT, Site, TRANSIENT, body, method, wait_until};
 
+use crate::faults::{Action, Call, Faults};
 use crate::setting;
 
 const QUEUE: &str = "orders";
@@ -131,6 +132,28 @@ fn open_files_do_not_grow_with_the_queues_that_have_a_backlog() {
         }
     }
     println!("{} files open with {} queues", broker.open_files(), queues.len());
+}
+
+/// A busy machine's disk falls behind by chance. This one does so for certain, and the bodies are of the size on which
+/// the allocator wastes most.
+#[test]
+fn a_flood_that_outruns_the_disk_stays_within_its_budget() {
+    let mut broker = broker();
+    let faults = Faults::install(&mut broker);
+    let mut flooder = broker.start();
+    let mut stuck = broker.connect();
+    let site = Site::create(&broker, "watcher").unwrap();
+    stuck.declare(QUEUE).and_then(|()| stuck.consume(QUEUE, 0)).unwrap();
+    faults.inject(Call::Write, "segments", 0, Action::Hold);
+    thread::scope(|scope| {
+        scope.spawn(|| flooder.fill(QUEUE, &TRANSIENT, 0..messages(128), BODY_BYTES).unwrap());
+        let charged = || site.node().unwrap()["memory"]["queues"].as_u64().unwrap();
+        wait_until("the publisher is held", || charged() > FLOWING_BYTES * 3 / 2);
+        let uncharged = broker.memory_bytes().saturating_sub(charged());
+        faults.lift();
+        assert!(uncharged < OVERHEAD_BYTES / 2, "{} MiB are not charged", uncharged / MIB);
+    });
+    assert_memory_stayed_within(&broker, FLOWING_BYTES);
 }
 
 #[test]

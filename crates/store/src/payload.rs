@@ -50,6 +50,17 @@ impl Payload {
         &self.0[PREFIX_BYTES..]
     }
 
+    /// What its allocation takes. The allocator has four sizes for each doubling, so that can be a quarter more than
+    /// was asked for.
+    #[inline]
+    pub(crate) fn memory_bytes(&self) -> usize {
+        const COUNTS_BYTES: usize = 2 * size_of::<usize>();
+        const COARSEST_STEP: usize = 64 << 10;
+        let asked = self.0.len() + COUNTS_BYTES;
+        let below_step = (usize::MAX >> asked.leading_zeros() >> 3) & (COARSEST_STEP - 1);
+        (asked + below_step) & !below_step
+    }
+
     pub(crate) fn reference_count(&self) -> usize {
         Arc::strong_count(&self.0)
     }

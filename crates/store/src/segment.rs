@@ -86,7 +86,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     pub(crate) fn memory_bytes(&self) -> usize {
-        self.records.iter().map(|record| record.payload.stored().len() + 2 * size_of::<SegmentRecord>()).sum()
+        self.records.iter().map(|record| record.payload.memory_bytes() + 2 * size_of::<SegmentRecord>()).sum()
     }
 }
 

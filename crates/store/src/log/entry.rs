@@ -3,8 +3,8 @@
 use crate::journal::record::EntrySize;
 use crate::{Keyed, Payload, Sequence, Tally};
 
-/// An entry's slot, with room for its deque to grow, and the allocator's bookkeeping for its payload.
-pub(super) const ENTRY_OVERHEAD_BYTES: usize = 96;
+/// An entry's slot, with room for its deque to grow.
+pub(super) const ENTRY_OVERHEAD_BYTES: usize = 80;
 /// However few entries a buffer has, it may keep room for this many.
 pub(super) const SPARE_SLOTS: usize = 16;
 
@@ -49,7 +49,7 @@ impl Entry {
     /// The memory that evicting it would free.
     #[inline]
     pub(super) fn resident_bytes(&self) -> usize {
-        self.payload.as_ref().map_or(0, |payload| payload.stored().len() + ENTRY_OVERHEAD_BYTES)
+        self.payload.as_ref().map_or(0, |payload| payload.memory_bytes() + ENTRY_OVERHEAD_BYTES)
     }
 }
 

@@ -86,8 +86,8 @@ impl MemoryShare {
         let mut own_share_bytes = 1;
         let samples = entries.taken.sample(SHARING_SAMPLES).chain(entries.fresh.tail.sample(SHARING_SAMPLES));
         for payload in samples.filter_map(|entry| entry.payload.as_ref()) {
-            sampled_bytes += payload.stored().len() + ENTRY_OVERHEAD_BYTES;
-            own_share_bytes += payload.stored().len() / payload.reference_count() + ENTRY_OVERHEAD_BYTES;
+            sampled_bytes += payload.memory_bytes() + ENTRY_OVERHEAD_BYTES;
+            own_share_bytes += payload.memory_bytes() / payload.reference_count() + ENTRY_OVERHEAD_BYTES;
         }
         // The head was read from this log's own segments, so nothing shares it.
         let head_bytes = entries.fresh.head.resident_bytes();
