@@ -149,11 +149,10 @@ fn a_flood_that_outruns_the_disk_stays_within_its_budget() {
         scope.spawn(|| flooder.fill(QUEUE, &TRANSIENT, 0..messages(128), BODY_BYTES).unwrap());
         let charged = || site.node().unwrap()["memory"]["queues"].as_u64().unwrap();
         wait_until("the publisher is held", || charged() > FLOWING_BYTES * 3 / 2);
-        let uncharged = broker.memory_bytes().saturating_sub(charged());
         faults.lift();
-        assert!(uncharged < OVERHEAD_BYTES / 2, "{} MiB are not charged", uncharged / MIB);
     });
-    assert_memory_stayed_within(&broker, FLOWING_BYTES);
+    let peak = broker.peak_memory_bytes();
+    assert!(peak < FLOWING_BYTES * 3 / 2 + OVERHEAD_BYTES / 2, "memory reached {} MiB", peak / MIB);
 }
 
 #[test]

@@ -32,6 +32,8 @@ use crate::stats::{History, Traffic};
 
 /// How many requests are worked on at once, each on a thread of its own. The rest wait their turn.
 const MOST_WORKERS: usize = 8;
+/// Each busy worker beyond the cores takes a share of them from the connections.
+const SPARE_WORKERS: usize = 2;
 /// A worker may copy a list of all objects, so a small machine has fewer.
 const MEMORY_PER_WORKER_BYTES: usize = 64 << 20;
 
@@ -64,7 +66,9 @@ pub struct Management {
 impl Management {
     /// Rates stay at zero unless the caller also runs [`Management::sample`].
     pub fn new(broker: Arc<Broker>, node: Node) -> Arc<Self> {
-        let workers = (broker.store().account().total_bytes() / MEMORY_PER_WORKER_BYTES).clamp(2, MOST_WORKERS);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let most_workers = MOST_WORKERS.min(cores + SPARE_WORKERS);
+        let workers = (broker.store().account().total_bytes() / MEMORY_PER_WORKER_BYTES).clamp(2, most_workers);
         Arc::new(Self {
             started_at: broker.now(),
             broker,

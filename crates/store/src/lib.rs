@@ -56,7 +56,7 @@ pub use journal::{AtomicSection, Position, SyncTimes};
 pub use layout::erase;
 pub use log::{DeliveryCount, Log, LogId, LogOwner, Next, Purged, Scanned, Scanner, Taken};
 pub use payload::{Payload, PayloadBuilder};
-pub use scheduling::give_way;
+pub use scheduling::{LongWork, give_way};
 pub use sequence::Sequence;
 pub use sparse_deque::{Keyed, SparseDeque};
 pub use spool::{Spool, SpoolDamaged};

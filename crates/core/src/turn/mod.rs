@@ -22,6 +22,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use leveret_store::LongWork;
 use rustix::time::{ClockId, clock_gettime};
 
 use self::lane::{Lane, Load};
@@ -49,7 +50,8 @@ struct Running {
     deadline: Option<Instant>,
     /// The thread's processor time when the turn was spent, or last stepped aside.
     overdrawn_at: Option<Duration>,
-    is_aside: bool,
+    /// Set once it has stepped aside.
+    aside: Option<LongWork>,
     /// The lane that counts it as aside.
     counted_in: Option<Arc<Lane>>,
     on_stepping_aside: Option<Waker>,
@@ -74,7 +76,7 @@ impl Turn {
             length,
             deadline: None,
             overdrawn_at: None,
-            is_aside: false,
+            aside: None,
             counted_in: None,
             on_stepping_aside: None,
         };
@@ -91,7 +93,7 @@ impl Turn {
     /// Whether it has stepped aside.
     #[inline]
     pub fn is_aside(&self) -> bool {
-        with_running(|running| running.is_aside).unwrap_or(false)
+        with_running(|running| running.aside.is_some()).unwrap_or(false)
     }
 }
 
@@ -213,7 +215,8 @@ pub(crate) fn look_at_clock() {
 /// Runs work that is long, or that blocks, while another thread serves the runtime. The turn is then spent.
 pub fn aside<T>(work: impl FnOnce() -> T) -> T {
     let to_wake = with_running(|running| {
-        if !std::mem::replace(&mut running.is_aside, true) {
+        if running.aside.is_none() {
+            running.aside = Some(LongWork::begin());
             running.counted_in = LANE.with_borrow(Clone::clone).inspect(|lane| lane.enter());
         }
         METER.with(|meter| meter.is_spent.set(true));

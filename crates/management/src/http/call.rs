@@ -175,6 +175,7 @@ impl Call {
         let worked = tokio::task::spawn_blocking(move || {
             // The permit moves to the thread, because the work goes on even if the client goes away.
             let _turn = turn;
+            let _long_work = leveret_store::LongWork::begin();
             work(&call)
         });
         worked.await.map_err(|_| Error::new(StatusCode::SERVICE_UNAVAILABLE, "the broker is stopping"))

@@ -21,7 +21,7 @@ use tokio::time::{Instant, Sleep, timeout};
 use super::checks::{Checks, STALL, STALL_TIMEOUT};
 use super::heartbeat::{Beat, Heartbeat};
 use super::input::{AHEAD_READ_BYTES, Input, READ_BYTES, Received};
-use super::output::Output;
+use super::output::{MOST_WRITE_BYTES, Output};
 use super::protocol::Protocol;
 use super::{CLOSE_TIMEOUT, ConnectionContext, Ending, Socket, narration};
 use crate::settings::ConnectionLimits;
@@ -234,7 +234,8 @@ impl Driver {
         let connection = &mut self.protocol.connection;
         let had_unread_replies = connection.has_unread_replies();
         let held_too_many = connection.holds_too_many_replies();
-        if connection.output.poll_write(socket, context, &mut self.sent)?.is_ready() {
+        let piece_bytes = MOST_WRITE_BYTES / connection.session.broker().load.divisor() as usize;
+        if connection.output.poll_write(socket, context, piece_bytes, &mut self.sent)?.is_ready() {
             connection.delivery_bytes = 0;
             self.unsent_since = Timestamp::NEVER;
             return Ok(had_unread_replies || self.protocol.has_deliveries());

@@ -17,7 +17,7 @@ use crate::spooling::spool_some;
 
 const SLICES_PER_WRITE: usize = 64;
 /// Longer writes are cut, so that a turn can end between them.
-const MOST_WRITE_BYTES: usize = 2 << 20;
+pub(super) const MOST_WRITE_BYTES: usize = 512 << 10;
 
 pub(crate) struct Output {
     /// It comes before `frames`, and is never empty.
@@ -88,15 +88,16 @@ impl Output {
         }
     }
 
-    /// Writes until all is sent, the socket is full, or the turn is spent. Adds what it wrote to `total`.
+    /// Writes `piece_bytes` at a time until all is sent, the socket is full, or the turn is spent. Adds what it wrote to `total`.
     pub(super) fn poll_write(
         &mut self,
         socket: &mut impl Socket,
         context: &mut Context<'_>,
+        piece_bytes: usize,
         total: &mut u64,
     ) -> Poll<io::Result<()>> {
         while !self.is_empty() {
-            let len = ready!(self.poll_write_once(socket, context))?;
+            let len = ready!(self.poll_write_once(socket, context, piece_bytes))?;
             if len == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
@@ -109,7 +110,12 @@ impl Output {
         AsyncWrite::poll_flush(Pin::new(socket), context)
     }
 
-    fn poll_write_once(&mut self, socket: &mut impl Socket, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    fn poll_write_once(
+        &mut self,
+        socket: &mut impl Socket,
+        context: &mut Context<'_>,
+        mut room: usize,
+    ) -> Poll<io::Result<usize>> {
         let socket = Pin::new(socket);
         if let Some(spool) = &mut self.spool {
             let before = spool.len();
@@ -120,7 +126,6 @@ impl Output {
         }
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
         let mut count = 0;
-        let mut room = MOST_WRITE_BYTES;
         for (slice, piece) in slices.iter_mut().zip(self.unwritten()) {
             *slice = IoSlice::new(&piece[..piece.len().min(room)]);
             count += 1;
