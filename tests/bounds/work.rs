@@ -22,7 +22,7 @@ fn observe<T>(load: impl Fn(&Site) -> Result<T>) -> (T, Delays) {
     broker.start();
     let bystander = Bystander::start(&broker).unwrap();
     let outcome = load(&Site::create(&broker, "load").unwrap()).unwrap();
-    (outcome, bystander.finish().unwrap())
+    (outcome, bystander.finish().unwrap().longest)
 }
 
 #[track_caller]

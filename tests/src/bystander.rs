@@ -31,6 +31,11 @@ impl Delays {
         alarm: Duration::from_secs(10),
     };
 
+    /// Whether none is longer than its limit.
+    pub fn are_within(self, limits: Self) -> bool {
+        self.round_trip <= limits.round_trip && self.timer <= limits.timer && self.alarm <= limits.alarm
+    }
+
     fn max(self, other: Self) -> Self {
         Self {
             round_trip: self.round_trip.max(other.round_trip),
@@ -40,33 +45,50 @@ impl Delays {
     }
 }
 
+/// All that a [`Bystander`] has seen.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Waits {
+    /// The longest of each kind.
+    pub longest: Delays,
+    /// How many round trips and timers it has measured.
+    pub count: u64,
+    /// How many of those were beyond [`Delays::BOUNDS`].
+    pub late: u64,
+}
+
+impl Waits {
+    fn of(delays: Delays) -> Self {
+        Self { longest: delays, count: 1, late: (!delays.are_within(Delays::BOUNDS)).into() }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self { longest: self.longest.max(other.longest), count: self.count + other.count, late: self.late + other.late }
+    }
+}
+
 /// It runs until [`Self::finish`].
 pub struct Bystander([Watch; 2]);
 
-/// A thread that repeats a step, and keeps its longest delays.
+/// A thread that repeats a step, and sums up its delays.
 struct Watch {
     stop: mpsc::Sender<()>,
-    thread: JoinHandle<Result<Delays>>,
+    thread: JoinHandle<Result<Waits>>,
 }
 
 impl Watch {
     fn start(mut step: impl FnMut(u64) -> Result<Delays> + Send + 'static) -> Self {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
-            let mut longest = step(0)?;
+            let mut waits = Waits::of(step(0)?);
             for number in (1..).take_while(|_| stopped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout)) {
-                let delays = step(number)?;
-                if delays.round_trip > Delays::BOUNDS.round_trip || delays.timer > Delays::BOUNDS.timer {
-                    println!("the bystander has waited: {delays:.1?}");
-                }
-                longest = longest.max(delays);
+                waits = waits.and(Waits::of(step(number)?));
             }
-            Ok(longest)
+            Ok(waits)
         });
         Self { stop, thread }
     }
 
-    fn finish(self) -> Result<Delays> {
+    fn finish(self) -> Result<Waits> {
         drop(self.stop);
         self.thread.join().expect("the bystander's check failed")
     }
@@ -120,8 +142,8 @@ impl Bystander {
     }
 
     /// Fails if one of its messages was lost, or late beyond all patience.
-    pub fn finish(self) -> Result<Delays> {
+    pub fn finish(self) -> Result<Waits> {
         let [round_trips, timers] = self.0.map(Watch::finish);
-        Ok(round_trips?.max(timers?))
+        Ok(round_trips?.and(timers?))
     }
 }

@@ -14,7 +14,7 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, files_under};
-pub use bystander::{Bystander, Delays};
+pub use bystander::{Bystander, Delays, Waits};
 pub use client::{Client, Event};
 pub use commands::{PERSISTENT, TRANSIENT};
 pub use leveret_client::amqp::{Message, long_string, table};

@@ -65,7 +65,7 @@ pub struct Busy(Arc<AtomicU32>);
 impl Load {
     pub(super) const LONGEST_TURN: Duration = Duration::from_micros(500);
     /// Up to this many get whole turns.
-    const UNHURRIED: u32 = 8;
+    const UNHURRIED: u32 = 4;
     /// Shorter turns than this would go mostly on system calls.
     const SMALLEST_FRACTION: u32 = 16;
 

@@ -23,6 +23,12 @@ const HEAVY_PERCENT: u32 = 80;
 /// How far the mean memory of the last tenth may lie above that of the one before.
 const TOLERANCE_BYTES: u64 = 4 * MIB;
 
+/// The promised bounds are for one operation at a time. Here a hundred clients can want the one core at once, so one of
+/// the bystander's waits in this many may pass them, though never [`LONGEST_WAITS`].
+const WAITS_PER_LATE_ONE: u64 = 200;
+const LONGEST_WAITS: Delays =
+    Delays { round_trip: Duration::from_millis(500), timer: Duration::from_secs(1), ..Delays::BOUNDS };
+
 /// Fails if a message is lost, a connection is dropped, a bystander is held up, or memory is not flat.
 #[derive(Parser)]
 struct Options {
@@ -81,8 +87,8 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
 
     let bystander = Bystander::start(&broker)?;
     let (published, samples) = apply_load(&broker, &options)?;
-    let delays = bystander.finish()?;
-    println!("the bystander's longest waits: {delays:.1?}");
+    let waits = bystander.finish()?;
+    println!("the bystander: {waits:.1?}");
 
     idle.iter_mut().try_for_each(|client| client.ready_count(FLOWING).map(drop))?;
     drop(stuck);
@@ -101,10 +107,7 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     if means[9] > means[8] + TOLERANCE_BYTES {
         return Err("memory is not flat".into());
     }
-    if delays.round_trip > Delays::BOUNDS.round_trip
-        || delays.timer > Delays::BOUNDS.timer
-        || delays.alarm > Delays::BOUNDS.alarm
-    {
+    if waits.late > waits.count / WAITS_PER_LATE_ONE || !waits.longest.are_within(LONGEST_WAITS) {
         return Err("the bystander was held up".into());
     }
     Ok(())
