@@ -94,6 +94,12 @@ impl PayloadBuilder {
         unsafe { self.bytes[self.start..self.filled].assume_init_ref() }
     }
 
+    /// How many bytes are to be put in all.
+    #[inline]
+    pub fn total_len(&self) -> usize {
+        self.bytes.len() - self.start
+    }
+
     /// How many bytes have yet to be put.
     #[inline]
     pub fn missing(&self) -> usize {

@@ -261,7 +261,7 @@ impl MessageBuilder {
     /// The [size](Message::size) that the message will have.
     #[inline]
     pub fn size(&self) -> usize {
-        self.received().len() + self.missing()
+        self.builder.total_len()
     }
 
     /// The size that the content header has announced.

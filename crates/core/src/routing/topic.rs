@@ -53,6 +53,11 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     key.split(|byte| *byte == b'.').filter(|_| !key.is_empty())
 }
 
+#[inline(never)]
+fn sort(nodes: &mut [NodeId]) {
+    turn::spend_on(nodes.len(), || nodes.sort());
+}
+
 impl<T: Keyed> Node<T> {
     fn new() -> Self {
         Self { words: 0, star: None, hash: None, values: RouteList::Empty }
@@ -188,7 +193,7 @@ impl<T: Keyed> TopicTrie<T> {
     }
 
     /// `#` may match nothing, so reaching a node also reaches the `#` nodes below it.
-    #[inline]
+    #[inline(always)]
     fn enter_hashes(&self, reached: &[NodeId], hashes: &mut Vec<NodeId>) {
         let known = hashes.len();
         for &(mut id) in reached {
@@ -200,7 +205,7 @@ impl<T: Keyed> TopicTrie<T> {
             }
         }
         if hashes.len() > known.max(1) {
-            turn::spend_on(hashes.len(), || hashes.sort());
+            sort(hashes);
         }
     }
 }

@@ -12,6 +12,7 @@ use leveret_store::{Backpressure, SpoolDamaged};
 use leveret_store::{Charge, LARGE_MESSAGE_BYTES, MemoryUse};
 
 use super::body::LargeBody;
+use super::publishing::Batch;
 use crate::connection::ConnectionContext;
 use crate::connection::checks::STALL;
 
@@ -40,8 +41,8 @@ enum Expects {
 
 /// What a content frame has led to.
 pub(super) enum Progress {
-    Incomplete,
-    Complete(Publication),
+    /// The message has joined the batch, or has more to come.
+    Handled,
     /// It is complete, and [`Content::poll_large`] will give it.
     Large,
 }
@@ -107,6 +108,7 @@ impl Content {
         &mut self,
         payload: &[u8],
         reply_address: Option<&ReplyAddress>,
+        batch: &mut Batch,
         connection: &mut ConnectionContext,
     ) -> Result<Progress, Exception> {
         if !matches!(self.expects, Expects::Header) {
@@ -129,7 +131,7 @@ impl Content {
             }
             Expects::LargeBody(body.into())
         };
-        if body_len == 0 { self.handle_body(&[], connection) } else { Ok(Progress::Incomplete) }
+        if body_len == 0 { self.handle_body(&[], batch, connection) } else { Ok(Progress::Handled) }
     }
 
     #[inline]
@@ -160,17 +162,18 @@ impl Content {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn handle_body(
         &mut self,
         part: &[u8],
+        batch: &mut Batch,
         connection: &mut ConnectionContext,
     ) -> Result<Progress, Exception> {
         match &mut self.expects {
             Expects::Body(message) if part.len() <= message.missing() => message.put(part),
             Expects::LargeBody(body) if part.len() <= body.missing() => {
                 connection.note_added(body.put(part), part.len());
-                return Ok(if body.missing() == 0 { Progress::Large } else { Progress::Incomplete });
+                return Ok(if body.missing() == 0 { Progress::Large } else { Progress::Handled });
             }
             Expects::Body(_) | Expects::LargeBody(_) => {
                 let detail =
@@ -183,12 +186,12 @@ impl Content {
             && let Expects::Body(message) = std::mem::take(&mut self.expects)
         {
             connection.unpublished_bytes -= message.size();
-            return Ok(Progress::Complete(self.finish(message, connection)));
+            batch.push(self.finish(message, connection));
         }
-        Ok(Progress::Incomplete)
+        Ok(Progress::Handled)
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&self, message: MessageBuilder, connection: &mut ConnectionContext) -> Publication {
         connection.unfinished_bytes -= message.body_len() as u64;
         let mut publication = Publication::new(message.finish(connection.now));

@@ -203,11 +203,16 @@ impl Channel {
                 return Ok(false);
             }
             FrameKind::Body => {
-                let progress = self.content.handle_body(frame.payload, connection)?;
+                let progress = self.content.handle_body(frame.payload, &mut self.batch, connection)?;
                 self.handle_progress(progress, connection)?;
             }
             FrameKind::Header => {
-                let progress = self.content.handle_header(frame.payload, self.consuming.reply_address(), connection)?;
+                let progress = self.content.handle_header(
+                    frame.payload,
+                    self.consuming.reply_address(),
+                    &mut self.batch,
+                    connection,
+                )?;
                 self.handle_progress(progress, connection)?;
             }
             FrameKind::Heartbeat => return Err(misplaced(frame.kind, frame.channel)),

@@ -38,6 +38,11 @@ struct Unfinished {
 }
 
 impl Batch {
+    #[inline(always)]
+    pub(super) fn push(&mut self, publication: Publication) {
+        self.publications.push(publication);
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.publications.is_empty()
@@ -97,11 +102,9 @@ impl Channel {
         connection: &mut ConnectionContext,
     ) -> Result<(), Exception> {
         match progress {
-            Progress::Incomplete => {}
-            Progress::Complete(publication) => self.batch.publications.push(publication),
-            Progress::Large => self.take_large_message(connection)?,
+            Progress::Handled => Ok(()),
+            Progress::Large => self.take_large_message(connection),
         }
-        Ok(())
     }
 
     pub(super) fn take_large_message(&mut self, connection: &mut ConnectionContext) -> Result<(), Exception> {
@@ -109,7 +112,7 @@ impl Channel {
             self.wait = Some(Wait::LargeMessage);
             return Ok(());
         };
-        self.batch.publications.push(publication);
+        self.batch.push(publication);
         match &mut self.batch.charge {
             Some(total) => total.take_from(&mut charge),
             None => self.batch.charge = Some(charge),

@@ -83,8 +83,9 @@ impl Driver {
         }
     }
 
-    /// Returns once the connection has left the broker, with what is still in its buffers.
-    pub(super) async fn run(mut self, socket: &mut impl Socket) -> (Ending, Input, Output) {
+    /// Returns once the connection has left the broker, with what is still in its buffers. Without the box, the future
+    /// would hold the driver twice.
+    pub(super) async fn run(mut self: Box<Self>, socket: &mut impl Socket) -> (Ending, Input, Output) {
         let ending = loop {
             match poll_fn(|context| self.poll_turn(socket, context)).await {
                 // Every other connection gets its turn before this one gets another.

@@ -79,7 +79,8 @@ pub(crate) async fn serve(accepted: Accepted, shared: Arc<Shared>) {
     let (ending, input, output) = match handshake.await {
         Ok(Opened { session, input, admission: _admission }) => {
             drop(charge);
-            Driver::new(session, Input::new(input, account), &shared.limits).await.run(&mut socket).await
+            let driver = Box::new(Driver::new(session, Input::new(input, account), &shared.limits).await);
+            driver.run(&mut socket).await
         }
         Err(ending) => {
             ending.log(ends.peer, None);
