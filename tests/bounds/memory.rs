@@ -69,6 +69,11 @@ fn many_large_transactions() {
 }
 
 #[test]
+fn abandoned_transactions() {
+    fits_and_gives_back(memory::abandoned_transactions);
+}
+
+#[test]
 fn late_direct_replies() {
     fits_and_gives_back(memory::late_direct_replies);
 }

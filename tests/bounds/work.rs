@@ -5,7 +5,8 @@ use std::io::Result;
 use std::time::Duration;
 
 use leveret_tests::loads::work;
-use leveret_tests::{Bystander, Delays, Site};
+use leveret_tests::{Bystander, Delays, PERSISTENT, Site, TRANSIENT};
+use tempfile::TempDir;
 
 use crate::{broker, is_long_form, scaled};
 
@@ -18,11 +19,17 @@ fn allowed(in_release_build: Duration) -> Duration {
 
 fn observe<T>(load: impl Fn(&Site) -> Result<T>) -> (T, Delays) {
     let mut broker = broker();
+    let in_memory = is_long_form().then(|| TempDir::new_in("/dev/shm").unwrap());
+    if let Some(directory) = &in_memory {
+        broker.data_dir = directory.path().join("data");
+    }
     broker.confine_to_one_core();
     broker.start();
-    let bystander = Bystander::start(&broker).unwrap();
+    let bystander = Bystander::start(&broker, if in_memory.is_some() { &PERSISTENT } else { &TRANSIENT }).unwrap();
     let outcome = load(&Site::create(&broker, "load").unwrap()).unwrap();
-    (outcome, bystander.finish().unwrap().longest)
+    let waits = bystander.finish().unwrap();
+    drop(broker);
+    (outcome, waits.longest)
 }
 
 #[track_caller]
@@ -67,6 +74,16 @@ fn busy_streams_delay_no_timer() {
 #[test]
 fn messages_past_the_costliest_filters() {
     is_linear_and_holds_up_nobody(work::costly_filters, 200);
+}
+
+#[test]
+fn large_bodies_past_the_costliest_searches() {
+    is_linear_and_holds_up_nobody(work::costly_searches, 100);
+}
+
+#[test]
+fn queues_whose_names_make_a_policy_backtrack() {
+    is_linear_and_holds_up_nobody(work::backtracking_policy, 2000);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use leveret_codec::FieldValue;
+use leveret_codec::{FieldValue, Properties};
 
 use crate::{Broker, Client, Site, TRANSIENT, long_string, table};
 
@@ -101,13 +101,13 @@ fn consumer_of(site: &Site, queue: &str) -> Result<Client> {
     Ok(client)
 }
 
-fn watch_round_trips(site: &Site) -> Result<Watch> {
+fn watch_round_trips(site: &Site, properties: &'static Properties<'static>) -> Result<Watch> {
     let clock = site.clock;
     let mut client = consumer_of(site, "echo")?;
     Ok(Watch::start(move |number| {
         let (began, times_blocked) = (Instant::now(), client.times_blocked);
         let (round_trip, outcome) = clock.measure_wait(|| {
-            client.fill("echo", &TRANSIENT, number..number + 1, 100).and_then(|()| client.expect([number]))
+            client.fill("echo", properties, number..number + 1, 100).and_then(|()| client.expect([number]))
         });
         outcome?;
         Ok(match client.times_blocked == times_blocked {
@@ -135,10 +135,11 @@ fn watch_timers(site: &Site) -> Result<Watch> {
 }
 
 impl Bystander {
-    /// Its messages are transient, because the broker works for others while a disk syncs.
-    pub fn start(broker: &Broker) -> Result<Self> {
+    /// Its round trips have these properties. Persistent ones need a data directory in memory, because the broker works
+    /// for others while a disk syncs.
+    pub fn start(broker: &Broker, properties: &'static Properties<'static>) -> Result<Self> {
         let site = Site::create(broker, "bystander")?;
-        Ok(Self([watch_round_trips(&site)?, watch_timers(&site)?]))
+        Ok(Self([watch_round_trips(&site, properties)?, watch_timers(&site)?]))
     }
 
     /// Fails if one of its messages was lost, or late beyond all patience.

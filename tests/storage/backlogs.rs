@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use leveret_tests::codec::Properties;
 use leveret_tests::{Broker, MIB, PERSISTENT, Site, TRANSIENT, body, method, wait_until};
@@ -97,10 +97,9 @@ fn purge_and_delete_answer_at_once_and_free_the_disk() {
         client.declare(queue).unwrap();
         client.fill(queue, &PERSISTENT, 0..messages(1024), 256).unwrap();
         assert!(broker.disk_bytes("segments") > MIB);
-        let start = Instant::now();
-        client.call(removal).unwrap();
-        println!("{queue} {} messages in {:?}", messages(1024), start.elapsed());
-        assert!(start.elapsed() < AT_ONCE);
+        let (used, _) = broker.processor_clock().measure(|| client.call(removal).unwrap());
+        println!("{queue} {} messages in {used:?}", messages(1024));
+        assert!(used < AT_ONCE);
     }
     assert_eq!(client.ready_count("purged").unwrap(), 0);
     wait_until("the segments are gone", || broker.disk_bytes("segments") == 0);
@@ -166,6 +165,7 @@ fn fast_publisher_and_consumer_that_never_reads_starve_nobody() {
     stuck.consume("flooded", 0).unwrap();
 
     let is_flooding = AtomicBool::new(true);
+    let clock = broker.processor_clock();
     let mut round_trips = Vec::new();
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -178,10 +178,12 @@ fn fast_publisher_and_consumer_that_never_reads_starve_nobody() {
             flooded.and_then(|()| flooder.await_confirms()).unwrap();
         });
         while is_flooding.load(Relaxed) {
-            let start = Instant::now();
             let number = client.published;
-            client.fill(QUEUE, &PERSISTENT, number..number + 1, 100).and_then(|()| client.expect([number])).unwrap();
-            round_trips.push(start.elapsed());
+            let (used, outcome) = clock.measure(|| {
+                client.fill(QUEUE, &PERSISTENT, number..number + 1, 100).and_then(|()| client.expect([number]))
+            });
+            outcome.unwrap();
+            round_trips.push(used);
         }
     });
     round_trips.sort();

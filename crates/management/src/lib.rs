@@ -25,6 +25,7 @@ use tokio::sync::Semaphore;
 use tokio::time::MissedTickBehavior;
 
 pub use crate::api::features::BUILT_IN_PLUGINS;
+pub use crate::http::SLOW_CLIENT_TIMEOUT;
 use crate::http::Sessions;
 use crate::metrics::Highest;
 pub use crate::node::{Certificate, Certificates, Node, SetLogLevel};

@@ -20,6 +20,7 @@ use tower_http::timeout::TimeoutBody;
 use tower_service::Service;
 
 use crate::access_log::{AccessLog, RequestSummary};
+use crate::answer_deadline::AnswerDeadline;
 use crate::connection::Socket;
 use crate::listener::{Accepted, Listener};
 use crate::operator_socket::OperatorListener;
@@ -61,7 +62,10 @@ impl Server {
             self.connections.spawn(async move {
                 let client = Peer::Network { address: peer, is_tls: tls.is_some() };
                 match tls::accept(stream, tls, Instant::now() + server.timeout).await {
-                    Ok(Some(stream)) => server.serve_connection(Box::new(stream), client, router).await,
+                    Ok(Some(stream)) => {
+                        let socket = AnswerDeadline::new(stream, charge.account().clone());
+                        server.serve_connection(Box::new(socket), client, router).await;
+                    }
                     Ok(None) => {}
                     Err(error) => tracing::warn!(%peer, reason = error.to_string(), "TLS handshake failed"),
                 }

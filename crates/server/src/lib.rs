@@ -5,6 +5,7 @@
 
 mod access_log;
 mod allocator;
+mod answer_deadline;
 mod backup;
 mod channel;
 mod command_line;

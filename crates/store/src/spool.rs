@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 
 use crate::{Backpressure, Log, LogId, LogOwner, Next, Payload, Sequence, Store, Timestamp};
 
-/// No larger than a small message, so that reading one back never waits for memory.
-const CHUNK_BYTES: usize = 16 << 10;
+/// No larger than a small message, so that reading one back never waits for memory. With what a payload adds, it just
+/// fits one of the allocator's sizes.
+const CHUNK_BYTES: usize = (16 << 10) - 32;
 
 /// Some of a spool's bytes could not be read back from disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

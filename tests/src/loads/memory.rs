@@ -133,6 +133,23 @@ pub fn many_large_transactions(site: &Site) -> Result<()> {
     transactions(site, 10, 20)
 }
 
+/// Ten clients each leave in the middle of a transaction of 20 MB.
+pub fn abandoned_transactions(site: &Site) -> Result<()> {
+    let mut client = site.connect()?;
+    client.declare("q")?;
+    let all_have_published = Barrier::new(10);
+    at_once(10, |_| {
+        let mut client = site.connect_plainly()?;
+        client.call(method!(Tx, tx::Select {}))?;
+        let published = client.send_many(1000, |client, _| client.publish("", "q", &PERSISTENT, &[0; 20_000]));
+        all_have_published.wait();
+        published
+    })?;
+    client.fill("q", &PERSISTENT, 0..1, 100)?;
+    assert_eq!(client.ready_count("q")?, 1);
+    Ok(())
+}
+
 /// Tiny messages, written all at once, to a fanout of 3,000 queues.
 pub fn wide_fan_out(site: &Site, messages: u64) -> Result<()> {
     let mut client = site.connect()?;

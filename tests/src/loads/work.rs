@@ -83,19 +83,21 @@ pub fn busy_streams(site: &Site, messages: u64) -> Result<()> {
     })
 }
 
+fn bind_with_filter(client: &mut Client, queue: &str, filter: &str) -> Result<()> {
+    client.declare(queue)?;
+    let (queue, arguments) = (queue.into(), table([("x-filter", long_string(filter))]));
+    client
+        .call(method!(Queue, queue::Bind { queue, exchange: "amq.fanout".into(), arguments, ..Default::default() }))
+        .map(drop)
+}
+
 /// Tiny messages, written all at once, pass 20 filters that each use nearly all the steps that one may.
 pub fn costly_filters(site: &Site, messages: u64) -> Result<Duration> {
     let mut client = site.connect()?;
     let list = format!("{:?}", Vec::from_iter(0..21));
     for number in 0..20 {
-        let queue = format!("q{number}");
-        client.declare(&queue)?;
         let filter = format!("{list}.all(a, {list}.all(b, {list}.all(c, a + b >= -{number})))");
-        let arguments = table([("x-filter", long_string(&filter))]);
-        client.call(method!(
-            Queue,
-            queue::Bind { queue: queue.into(), exchange: "amq.fanout".into(), arguments, ..Default::default() }
-        ))?;
+        bind_with_filter(&mut client, &format!("q{number}"), &filter)?;
     }
     for _ in 0..messages {
         client.publish("amq.fanout", "", &TRANSIENT, b"x");
@@ -103,6 +105,36 @@ pub fn costly_filters(site: &Site, messages: u64) -> Result<Duration> {
     let used = cost(site, || client.await_confirms())?;
     assert_eq!(client.ready_count("q19")?, messages);
     Ok(used)
+}
+
+/// Bodies with 400,000 values are parsed, and searched with expressions that have too many states to be cached.
+pub fn costly_searches(site: &Site, messages: u64) -> Result<Duration> {
+    let mut client = site.connect()?;
+    for number in 0..20 {
+        let filter = format!(r#"size(body.values) > {number} && !body.text.matches("a[ab]{{20}}c")"#);
+        bind_with_filter(&mut client, &format!("q{number}"), &filter)?;
+    }
+    let mut rng = fastrand::Rng::with_seed(0);
+    let text: String = (0..20_000).map(|_| if rng.bool() { 'a' } else { 'b' }).collect();
+    let body = json!({ "text": text, "values": vec![0; 400_000] }).to_string();
+    let used = cost(site, || {
+        (0..messages).try_for_each(|_| {
+            client.publish("amq.fanout", "", &TRANSIENT, body.as_bytes());
+            client.await_confirms()
+        })
+    })?;
+    assert_eq!(client.ready_count("q19")?, messages);
+    Ok(used)
+}
+
+/// A policy is put whose pattern backtracks as far as it may on the name of each of these queues.
+pub fn backtracking_policy(site: &Site, queues: u64) -> Result<Duration> {
+    site.connect()?.send_many(queues, |client, number| {
+        let queue = format!("{}-{number}", "a".repeat(200)).into();
+        client.send(method!(Queue, queue::Declare { queue, durable: true, nowait: true, ..Default::default() }));
+    })?;
+    let policy = json!({ "pattern": r"(a+)+\1$", "definition": { "max-length": 1 } });
+    cost(site, || site.call(Method::PUT, &format!("/api/policies/{}/slow", site.vhost), policy).map(drop))
 }
 
 /// A policy that governs all these queues is put beside 1,000 others.

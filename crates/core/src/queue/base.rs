@@ -40,10 +40,11 @@ impl QueueBase {
         self.requests += 1;
     }
 
-    /// Whether such messages take so much memory that the queue should not add to its `count` of them.
+    /// Whether such messages take so much memory that the queue should not add to its `count` of them. One that has few
+    /// may go on, so that another's hoard does not stop it.
     #[inline]
     pub(super) fn has_too_many(&self, purpose: MemoryUse, count: usize) -> bool {
-        count >= 1024 && self.account.is_full(purpose)
+        count > 0 && self.account.is_full(purpose) && (count >= 1024 || self.account.is_overdrawn())
     }
 
     pub(super) fn has_dead_letter_exchange(&self) -> bool {

@@ -86,8 +86,9 @@ impl ChannelHandle {
         let account = self.mailbox.account();
         // A message that is requeued stays in memory if a later one is still out, and only a delivery can add to those.
         let requeued = account.used(MemoryUse::SetAside).saturating_sub(account.limit(MemoryUse::SetAside));
-        let excess = (account.used(MemoryUse::Unacked) + requeued).checked_sub(account.limit(MemoryUse::Unacked))?;
-        Some(if excess < account.limit(MemoryUse::Unacked) / 2 { UNACKED_WHEN_SHORT } else { 1 })
+        let limit = account.limit(MemoryUse::Unacked);
+        let excess = (account.used(MemoryUse::Unacked) + requeued).checked_sub(limit)?;
+        Some(if excess < limit / 2 { UNACKED_WHEN_SHORT } else { 1 })
     }
 
     #[inline]

@@ -42,6 +42,8 @@ fn a_queue_that_cannot_remember_another_id_refuses_its_message() {
     assert!(!is_refused("0"), "a duplicate is still known");
     broker.advance(61_000);
     assert!(!is_refused("1024"));
+    let _many_others = account.charge(MemoryUse::Deduplication, account.total_bytes() / 4);
+    assert!(is_refused("1025"));
 }
 
 #[test]

@@ -64,6 +64,8 @@ pub struct Busy(Arc<AtomicU32>);
 
 impl Load {
     pub(super) const LONGEST_TURN: Duration = Duration::from_micros(500);
+    /// Reached beside 512 busy connections. A quiet client waits for this too.
+    const LONGEST_TIMER_TURN: Duration = Duration::from_millis(8);
     /// Up to this many get whole turns.
     const UNHURRIED: u32 = 4;
     /// Shorter turns than this would go mostly on system calls.
@@ -87,9 +89,9 @@ impl Load {
         Self::LONGEST_TURN / self.divisor()
     }
 
-    /// The timers get half of the time beside a few busy connections, and a third beside any number.
+    /// Half as long as the turns of all busy connections together, so the timers get a third of the time or more.
     pub fn timer_turn(&self) -> Duration {
-        Self::LONGEST_TURN * self.0.load(Relaxed).clamp(1, Self::UNHURRIED / 2)
+        (self.connection_turn() * self.0.load(Relaxed) / 2).clamp(Self::LONGEST_TURN, Self::LONGEST_TIMER_TURN)
     }
 }
 

@@ -52,3 +52,13 @@ fn a_crowded_lane_holds_back_long_turns_first_and_no_other_lane() {
     drop(turn);
     assert!(is_admitted(false));
 }
+
+#[test]
+fn the_timers_get_a_third_of_the_time_beside_hundreds_of_busy_connections() {
+    let load = Load::default();
+    let mut busy = Vec::new();
+    for count in 1..=512 {
+        busy.push(load.add());
+        assert!(2 * load.timer_turn() + Duration::from_nanos(1) >= count * load.connection_turn(), "{count}");
+    }
+}

@@ -7,10 +7,14 @@ use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode, header};
 use http_body_util::BodyExt;
 use leveret_store::{Account, Charge, MemoryUse, OutOfMemory};
+use tokio::time::Instant;
 
 use super::{Error, Result};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A client may take this long over a large body or answer, even if others are waiting for its memory.
+pub const SLOW_CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a request waits for memory.
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(20);
 /// The connection's own charge covers a body of this size.
@@ -54,8 +58,17 @@ pub(super) async fn read(account: &Arc<Account>, headers: &HeaderMap, mut body: 
         charge = Some(reserve(account, MemoryUse::HttpRequests, most).await?);
     }
     let mut bytes = Vec::with_capacity(announced.map_or(0, |_| most));
-    let deadline = tokio::time::Instant::now() + BODY_TIMEOUT;
-    while let Some(frame) = tokio::time::timeout_at(deadline, body.frame()).await.map_err(|_| late())? {
+    let mut began = Instant::now();
+    loop {
+        let next = tokio::time::timeout(CHECK_INTERVAL, body.frame()).await;
+        if matches!(next, Ok(None)) {
+            return Ok(Bytes::from_owner(Charged { bytes, _charge: charge }));
+        }
+        let is_in_the_way = charge.is_some() && account.is_awaited(MemoryUse::HttpRequests);
+        if began.elapsed() > if is_in_the_way { SLOW_CLIENT_TIMEOUT } else { BODY_TIMEOUT } {
+            return Err(late());
+        }
+        let Ok(Some(frame)) = next else { continue };
         let Ok(part) = frame.map_err(|_| late())?.into_data() else { continue };
         if bytes.len() + part.len() > most {
             return Err(too_large());
@@ -63,10 +76,10 @@ pub(super) async fn read(account: &Arc<Account>, headers: &HeaderMap, mut body: 
         // One that has not said its size is taken to be as large as it may be.
         if bytes.len() + part.len() > FREE_BYTES && charge.is_none() {
             charge = Some(reserve(account, MemoryUse::HttpRequests, most.min(account.total_bytes() / 4)).await?);
+            began = Instant::now();
         }
         bytes.extend_from_slice(&part);
     }
-    Ok(Bytes::from_owner(Charged { bytes, _charge: charge }))
 }
 
 /// About the most that parsing and handling `json` takes. Text is copied a few times, and structure grows far more.
@@ -93,6 +106,20 @@ pub(super) fn working_bytes(json: &[u8]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_does_not_come_gives_its_memory_to_one_that_waits() {
+        let account = Account::new(8 << 20);
+        let headers = HeaderMap::from_iter([(header::CONTENT_LENGTH, (1 << 20).into())]);
+        let stalled = Body::from_stream(futures_util::stream::pending::<std::io::Result<Bytes>>());
+        let (stalled, waiting) = tokio::join!(
+            biased;
+            read(&account, &headers, stalled, 1 << 20),
+            read(&account, &headers, vec![0; 1 << 20].into(), 1 << 20)
+        );
+        assert_eq!(stalled.unwrap_err().status, StatusCode::REQUEST_TIMEOUT);
+        assert_eq!(waiting.unwrap().len(), 1 << 20);
+    }
 
     #[test]
     fn structure_counts_for_more_than_text_that_looks_like_it() {

@@ -25,6 +25,7 @@ use leveret_store::MemoryUse;
 
 pub(crate) use self::access::{Access, Caller};
 pub(crate) use self::answer::Answer;
+pub use self::body::SLOW_CLIENT_TIMEOUT;
 pub(crate) use self::call::{Call, wait_for};
 pub(crate) use self::error::{Error, Result};
 pub(crate) use self::reply::Reply;

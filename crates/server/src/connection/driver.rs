@@ -21,7 +21,7 @@ use tokio::time::{Instant, Sleep, timeout};
 use super::checks::{Checks, STALL, STALL_TIMEOUT};
 use super::heartbeat::{Beat, Heartbeat};
 use super::input::{AHEAD_READ_BYTES, Input, READ_BYTES, Received};
-use super::output::{MOST_WRITE_BYTES, Output};
+use super::output::{MOST_WRITE_BYTES, Output, Written};
 use super::protocol::Protocol;
 use super::{CLOSE_TIMEOUT, ConnectionContext, Ending, Socket, narration};
 use crate::settings::ConnectionLimits;
@@ -39,7 +39,7 @@ pub(super) struct Driver {
     /// Whether `input` starts with a frame that had to wait.
     is_input_waiting: bool,
     has_input_ended: bool,
-    /// Since when the output has not been empty. [`Timestamp::NEVER`] if it is.
+    /// When the socket first refused some of the present output. [`Timestamp::NEVER`] if it has not.
     unsent_since: Timestamp,
     /// Set while each turn leaves more to do.
     busy: Option<Busy>,
@@ -236,14 +236,17 @@ impl Driver {
         let had_unread_replies = connection.has_unread_replies();
         let held_too_many = connection.holds_too_many_replies();
         let piece_bytes = MOST_WRITE_BYTES / connection.session.broker().load.divisor() as usize;
-        if connection.output.poll_write(socket, context, piece_bytes, &mut self.sent)?.is_ready() {
+        let written = connection.output.write(socket, context, piece_bytes, &mut self.sent)?;
+        if written == Written::All {
             connection.delivery_bytes = 0;
             self.unsent_since = Timestamp::NEVER;
             return Ok(had_unread_replies || self.protocol.has_deliveries());
         }
-        narration::waiting(connection.peer(), 0, "the client to read");
         connection.delivery_bytes = connection.delivery_bytes.min(connection.output.len());
-        self.unsent_since = self.unsent_since.min(connection.now);
+        if written == Written::Blocked {
+            narration::waiting(connection.peer(), 0, "the client to read");
+            self.unsent_since = self.unsent_since.min(connection.now);
+        }
         if connection.now.since(self.unsent_since) >= STALL && connection.must_spool() {
             self.protocol.spool_output();
         }

@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::Socket;
 use super::input::{AHEAD_READ_BYTES, Input, Received};
-use super::output::{MOST_WRITE_BYTES, Output};
+use super::output::{MOST_WRITE_BYTES, Output, Written};
 use super::pool::SMALL_BYTES;
 
 /// Why a connection is over.
@@ -121,8 +121,8 @@ pub(super) async fn say_goodbye(
             is_answered |= len == 0;
         }
         input.release_memory(0);
-        std::task::ready!(output.poll_write(socket, context, MOST_WRITE_BYTES, &mut 0))?;
-        if is_answered { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
+        let is_sent = output.write(socket, context, MOST_WRITE_BYTES, &mut 0)? == Written::All;
+        if is_sent && is_answered { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
     })
     .await?;
     output.release_memory();

@@ -28,6 +28,15 @@ pub(crate) struct Output {
     charge: Charge,
 }
 
+/// Why a write has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Written {
+    All,
+    /// The task is woken when it can go on.
+    Blocked,
+    TurnSpent,
+}
+
 impl Output {
     pub(super) fn new(account: &Arc<Account>) -> Self {
         Self { spool: None, frames: Gather::default(), written: 0, charge: account.open(MemoryUse::Deliveries) }
@@ -89,25 +98,28 @@ impl Output {
     }
 
     /// Writes `piece_bytes` at a time until all is sent, the socket is full, or the turn is spent. Adds what it wrote to `total`.
-    pub(super) fn poll_write(
+    pub(super) fn write(
         &mut self,
         socket: &mut impl Socket,
         context: &mut Context<'_>,
         piece_bytes: usize,
         total: &mut u64,
-    ) -> Poll<io::Result<()>> {
+    ) -> io::Result<Written> {
         while !self.is_empty() {
-            let len = ready!(self.poll_write_once(socket, context, piece_bytes))?;
+            let Poll::Ready(len) = self.poll_write_once(socket, context, piece_bytes)? else {
+                return Ok(Written::Blocked);
+            };
             if len == 0 {
-                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                return Err(io::ErrorKind::WriteZero.into());
             }
             *total += len as u64;
             turn::spend_on_bytes(len);
             if turn::is_spent() && !self.is_empty() {
-                return Poll::Pending;
+                return Ok(Written::TurnSpent);
             }
         }
-        AsyncWrite::poll_flush(Pin::new(socket), context)
+        let is_flushed = AsyncWrite::poll_flush(Pin::new(socket), context)?.is_ready();
+        Ok(if is_flushed { Written::All } else { Written::Blocked })
     }
 
     fn poll_write_once(

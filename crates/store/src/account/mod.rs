@@ -24,6 +24,14 @@ use self::uses::Rule;
 const USES: usize = MemoryUse::ALL.len();
 /// Above this much of the memory, as the system measures it, nothing more is let in that can be refused.
 const CRITICAL_PERCENT: usize = 85;
+/// The shares add up to more than the whole. Above this much in charges, each use is served one claim at a time.
+const CROWDED_PERCENT: usize = 75;
+/// What is kept or lasting has to stay clear of the alarm, which could not get it back. Kept uses make do with less once
+/// the two take this much, and a lasting use counts the kept ones beyond [`KEPT_ASIDE_PERCENT`] against its own limit.
+const IMMOVABLE_PERCENT: usize = 40;
+const KEPT_ASIDE_PERCENT: usize = 10;
+/// Above this, not even the few items are kept that each holder is otherwise sure of.
+const OVERDRAWN_PERCENT: usize = 45;
 
 /// A message above this size is charged before it is allocated. Smaller ones are charged in batches.
 pub const LARGE_MESSAGE_BYTES: usize = 32 << 10;
@@ -61,6 +69,7 @@ pub struct Account {
     waiters: Mutex<Waiters>,
     /// A bit for each use that has waiters.
     awaited: AtomicUsize,
+    times_refused: [AtomicUsize; USES],
     is_alarmed: AtomicBool,
     resident_bytes: AtomicUsize,
 }
@@ -73,6 +82,7 @@ impl Account {
             used: Default::default(),
             waiters: Mutex::default(),
             awaited: 0.into(),
+            times_refused: Default::default(),
             is_alarmed: false.into(),
             resident_bytes: 0.into(),
         })
@@ -89,6 +99,12 @@ impl Account {
         self.used[purpose as usize].0.load(SeqCst)
     }
 
+    #[inline]
+    fn percent(&self, percent: usize) -> usize {
+        self.total_bytes / 100 * percent
+    }
+
+    #[inline]
     fn used_under(&self, has_rule: impl Fn(Rule) -> bool) -> usize {
         let uses = MemoryUse::ALL.into_iter().filter(|(purpose, _)| has_rule(purpose.rule()));
         uses.map(|(purpose, _)| self.used(purpose)).sum()
@@ -100,8 +116,26 @@ impl Account {
         match purpose.rule() {
             Rule::InTransit => self.transit_limit(),
             Rule::OneIn(parts) => self.total_bytes / parts,
-            Rule::Lasting(percent) => self.total_bytes / 100 * percent,
+            Rule::Kept(parts) => {
+                let others = self.immovable().saturating_sub(self.used(purpose));
+                let share = self.total_bytes / parts;
+                self.percent(IMMOVABLE_PERCENT).saturating_sub(others).clamp(share / 8, share)
+            }
+            Rule::Lasting(percent) => {
+                let kept = self.used_under(|rule| matches!(rule, Rule::Kept(_)));
+                self.percent(percent).saturating_sub(kept.saturating_sub(self.percent(KEPT_ASIDE_PERCENT)))
+            }
         }
+    }
+
+    #[inline]
+    fn immovable(&self) -> usize {
+        self.used_under(|rule| matches!(rule, Rule::Kept(_) | Rule::Lasting(_)))
+    }
+
+    /// Whether so many holders have each gone a little over a full share that none may do so any more.
+    pub fn is_overdrawn(&self) -> bool {
+        self.immovable() >= self.percent(OVERDRAWN_PERCENT)
     }
 
     /// Messages in transit make do with less when the other uses take much.
@@ -115,7 +149,7 @@ impl Account {
     fn used_of_limit(&self, purpose: MemoryUse) -> usize {
         match purpose.rule() {
             Rule::InTransit => self.used_under(|rule| rule == Rule::InTransit),
-            Rule::OneIn(_) => self.used(purpose),
+            Rule::OneIn(_) | Rule::Kept(_) => self.used(purpose),
             Rule::Lasting(_) => self.used_under(|rule| matches!(rule, Rule::Lasting(_))),
         }
     }
@@ -136,6 +170,11 @@ impl Account {
     #[inline]
     pub fn is_awaited(&self, purpose: MemoryUse) -> bool {
         self.awaited.load(SeqCst) & 1 << purpose as usize != 0
+    }
+
+    /// How often a charge for this use has been refused.
+    pub fn times_refused(&self, purpose: MemoryUse) -> usize {
+        self.times_refused[purpose as usize].load(Relaxed)
     }
 
     /// Whether connections are to keep as little in transit as they can, and move what a stalled client holds to disk.
@@ -159,15 +198,21 @@ impl Account {
     }
 
     fn would_be_critical(&self, bytes: usize) -> bool {
-        self.resident_bytes.load(Relaxed) + bytes > self.total_bytes / 100 * CRITICAL_PERCENT
+        self.resident_bytes.load(Relaxed) + bytes > self.percent(CRITICAL_PERCENT)
+    }
+
+    fn would_be_crowded(&self, bytes: usize) -> bool {
+        self.used_under(|_| true) + bytes > self.percent(CROWDED_PERCENT)
     }
 
     /// The last one that is let in may pass the limit. So the limit never turns away what is large for good.
     fn fits(&self, purpose: MemoryUse, bytes: usize) -> bool {
         match purpose.rule() {
             Rule::InTransit => !self.is_full(purpose),
-            _ if purpose.can_be_refused() && self.would_be_critical(bytes) => false,
-            Rule::OneIn(_) => self.used(purpose) == 0 || bytes <= self.room(purpose),
+            _ if purpose.can_be_refused() && (self.would_be_critical(bytes) || self.would_be_crowded(bytes)) => false,
+            Rule::OneIn(_) | Rule::Kept(_) => {
+                self.used(purpose) == 0 || bytes <= self.room(purpose) && !self.would_be_crowded(bytes)
+            }
             Rule::Lasting(_) => bytes <= self.room(purpose),
         }
     }
@@ -239,7 +284,8 @@ impl Account {
         } else if new_bytes < old_bytes {
             let before = used.fetch_sub(old_bytes - new_bytes, SeqCst);
             debug_assert!(before >= old_bytes - new_bytes, "no more is given back than was charged");
-            // The room for large messages depends on every use, and any other room only on its own.
+            // The room for large messages depends on every use, and any other room mostly on its own.
+            // `note_resident` sees to the rest.
             if self.awaited.load(SeqCst) & (1 << purpose as usize | 1 << MemoryUse::LargeMessages as usize) != 0 {
                 self.grant();
             }
@@ -277,6 +323,7 @@ impl Charge {
     pub fn try_grow(&mut self, bytes: usize) -> Result<(), OutOfMemory> {
         let Self { account, purpose, .. } = &*self;
         if account.is_awaited(*purpose) || !account.fits(*purpose, bytes) {
+            account.times_refused[*purpose as usize].fetch_add(1, Relaxed);
             return Err(OutOfMemory { purpose: *purpose, needed: bytes, limit: account.limit(*purpose) });
         }
         self.resize(self.bytes + bytes);

@@ -76,3 +76,27 @@ fn a_client_can_connect_when_no_more_can_be_defined() {
     account.note_resident(240 * MIB, true);
     assert!(account.try_charge(HttpWork, MIB).is_err() && account.try_charge(Connections, MIB).is_ok());
 }
+
+#[test]
+fn what_cannot_move_to_disk_stays_below_the_alarm_in_whatever_order_it_comes() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..100 {
+        let account = account();
+        let mut uses = [Deduplication, Unacked, SetAside, Definitions, Connections];
+        rng.shuffle(&mut uses);
+        let _charges = uses.map(|purpose| account.charge(purpose, account.room(purpose)));
+        assert!(account.immovable() <= 256 * MIB / 100 * 56, "{uses:?}");
+        assert!(uses.iter().all(|purpose| account.is_full(*purpose)), "{uses:?}");
+    }
+}
+
+#[test]
+fn all_uses_together_stay_within_the_memory() {
+    let account = account();
+    let mut charges = Vec::new();
+    for (purpose, _) in MemoryUse::ALL.into_iter().rev() {
+        charges.extend(std::iter::from_fn(|| account.try_charge(purpose, MIB).ok()));
+    }
+    assert!(charges.len() <= 256 * 9 / 10, "{} MiB", charges.len());
+    assert!(account.used(Frames) > 0 && account.used(LargeMessages) > 0);
+}

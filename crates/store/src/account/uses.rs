@@ -54,6 +54,8 @@ pub(super) enum Rule {
     InTransit,
     /// It has this part of the memory to itself, because a client decides how long it lasts.
     OneIn(usize),
+    /// Likewise, but it can last for hours and cannot move to disk. So its part shrinks when others like it take much.
+    Kept(usize),
     /// These stay until they are deleted, so nothing waits for them. More is refused once they take this many percent
     /// between them.
     Lasting(usize),
@@ -99,9 +101,11 @@ impl MemoryUse {
     pub(super) const fn rule(self) -> Rule {
         match self {
             Self::Backlogs | Self::Queues | Self::Journal | Self::Deliveries | Self::LargeMessages => Rule::InTransit,
-            Self::HttpWork | Self::Deduplication => Rule::OneIn(4),
-            Self::SetAside => Rule::OneIn(16),
-            Self::HttpRequests | Self::Passwords | Self::Filters | Self::Unacked => Rule::OneIn(8),
+            Self::Deduplication => Rule::Kept(4),
+            Self::Unacked => Rule::Kept(8),
+            Self::SetAside => Rule::Kept(16),
+            Self::HttpWork => Rule::OneIn(4),
+            Self::HttpRequests | Self::Passwords | Self::Filters => Rule::OneIn(8),
             Self::Handshakes | Self::HttpConnections => Rule::OneIn(12),
             Self::Input | Self::Frames => Rule::OneIn(32),
             Self::ReadAhead | Self::Transactions | Self::MetricsConnections => Rule::OneIn(64),

@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use leveret_tests::{Broker, Bystander, Client, Delays, MIB, Site, body, wait_until};
+use leveret_tests::{Broker, Bystander, Client, Delays, MIB, Site, TRANSIENT, body, wait_until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::cgroup::Cgroup;
@@ -85,7 +85,7 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let mut stuck = connect(options.stuck_consumers)?;
     stuck.iter_mut().try_for_each(|consumer| consumer.consume(STUCK, 0))?;
 
-    let bystander = Bystander::start(&broker)?;
+    let bystander = Bystander::start(&broker, &TRANSIENT)?;
     let (published, samples) = apply_load(&broker, &options)?;
     let waits = bystander.finish()?;
     println!("the bystander: {waits:.1?}");
