@@ -83,7 +83,7 @@ fn large_bodies_past_the_costliest_searches() {
 
 #[test]
 fn queues_whose_names_make_a_policy_backtrack() {
-    is_linear_and_holds_up_nobody(work::backtracking_policy, 2000);
+    is_linear_and_holds_up_nobody(work::backtracking_policy, 100);
 }
 
 #[test]

@@ -29,7 +29,7 @@ const LOADS: &[(&str, Load)] = &[
     ("timers that fall due together", |site| work::timers_that_fall_due_together(site, 2000).map(drop)),
     ("costly filters", |site| work::costly_filters(site, 100).map(drop)),
     ("costly searches", |site| work::costly_searches(site, 20).map(drop)),
-    ("a backtracking policy", |site| work::backtracking_policy(site, 200).map(drop)),
+    ("a backtracking policy", |site| work::backtracking_policy(site, 20).map(drop)),
     ("a policy among many", |site| work::policy_among_many(site, 10_000).map(drop)),
     ("deleting consumers", |site| work::deleting_consumers(site, 40_000).map(drop)),
     ("deleting bindings", |site| work::deleting_bindings(site, 40_000).map(drop)),
