@@ -38,11 +38,13 @@ const LOADS: &[(&str, Load)] = &[
 ];
 
 /// Gives each load a vhost of its own, and deletes that afterwards. Returns how many loads it has run.
-pub(crate) fn run(broker: &Broker, seed: u64, until: Instant) -> Result<u64> {
+pub(crate) fn run(broker: &Broker, seed: u64, only: &[String], until: Instant) -> Result<u64> {
     let mut rng = fastrand::Rng::with_seed(seed);
+    let is_chosen = |name: &str| only.is_empty() || only.iter().any(|word| name.contains(word));
+    let loads = Vec::from_iter(LOADS.iter().filter(|(name, _)| is_chosen(name)));
     let mut count = 0;
     while Instant::now() < until {
-        let (name, load) = LOADS[rng.usize(..LOADS.len())];
+        let (name, load) = rng.choice(&loads).ok_or_else(|| Error::other("no load has such a name"))?;
         let began = Instant::now();
         let site = Site::create(broker, &format!("load-{seed}-{count}"))?;
         load(&site).and_then(|()| site.delete()).map_err(|error| Error::other(format!("{name}: {error}")))?;

@@ -58,6 +58,9 @@ struct Options {
     /// A control group whose children have the memory controller [default: this process's own]
     #[arg(long, value_name = "DIR")]
     cgroup_parent: Option<PathBuf>,
+    /// Run only the heavy loads whose names contain one of these words
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
 }
 
 fn main() -> ExitCode {
@@ -132,7 +135,9 @@ fn apply_load(broker: &Broker, options: &Options) -> std::io::Result<(u64, Vec<u
     let (samples, loads) = thread::scope(|scope| {
         let until = start + duration * HEAVY_PERCENT / 100;
         let run = |number| {
-            scope.spawn(move || heavy::run(broker, seed + number, until).inspect_err(|error| eprintln!("{error}")))
+            scope.spawn(move || {
+                heavy::run(broker, seed + number, &options.only, until).inspect_err(|error| eprintln!("{error}"))
+            })
         };
         let threads = Vec::from_iter((0..options.heavy_loads).map(run));
         let samples = take_samples(broker, &site, start, duration);
