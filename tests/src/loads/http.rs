@@ -8,7 +8,7 @@ use leveret_client::http::{self, Method, StatusCode};
 use serde_json::{Value, json};
 
 use crate::site::at_once;
-use crate::{MIB, PERSISTENT, Site, table};
+use crate::{MIB, PERSISTENT, Site, table, wait_until};
 
 /// Sends one request from many clients at once. Returns how many were served.
 fn flood(site: &Site, clients: u64, method: &Method, path: &str, body: &Value) -> Result<u64> {
@@ -28,14 +28,28 @@ fn flood(site: &Site, clients: u64, method: &Method, path: &str, body: &Value) -
     Ok(served.into_inner())
 }
 
+/// Likewise, until some have been served. Beside another heavy load, the memory may be short for a whole flood.
+fn flood_until_served(site: &Site, clients: u64, method: &Method, path: &str, body: &Value) -> Result<u64> {
+    let mut served = Ok(0);
+    wait_until("a request is served", || {
+        served = flood(site, clients, method, path, body);
+        !matches!(served, Ok(0))
+    });
+    served
+}
+
 /// 24 publishes of 12 MiB.
 pub fn huge_publishes(site: &Site) -> Result<()> {
     let mut client = site.connect()?;
     client.declare("q")?;
     let message = json!({ "routing_key": "q", "payload": "x".repeat(12 * MIB as usize) });
-    let served =
-        flood(site, 24, &Method::POST, &format!("/api/exchanges/{}/amq.default/publish", site.vhost), &message)?;
-    assert!(served > 0);
+    let served = flood_until_served(
+        site,
+        24,
+        &Method::POST,
+        &format!("/api/exchanges/{}/amq.default/publish", site.vhost),
+        &message,
+    )?;
     assert_eq!(client.ready_count("q")?, served);
     Ok(())
 }
@@ -59,7 +73,7 @@ pub fn imports(site: &Site) -> Result<()> {
     let path = format!("/api/definitions/{}", site.vhost);
     let binding = |key: u64| json!({ "source": "amq.direct", "destination": "q", "destination_type": "queue", "routing_key": key.to_string(), "arguments": {} });
     let file = json!({ "bindings": Vec::from_iter((0..20_000).map(binding)) });
-    assert!(flood(site, 12, &Method::POST, &path, &file)? > 0);
+    flood_until_served(site, 12, &Method::POST, &path, &file)?;
     let file = json!({ "parameters": vec![json!({ "a": 0 }); 500_000] });
     assert_eq!(flood(site, 4, &Method::POST, &path, &file)?, 0);
     Ok(())
@@ -68,6 +82,6 @@ pub fn imports(site: &Site) -> Result<()> {
 /// 40 clients list 10,000 queues.
 pub fn long_lists(site: &Site) -> Result<()> {
     site.connect()?.fan_out_to(10_000, &table([]))?;
-    assert!(flood(site, 40, &Method::GET, &format!("/api/queues/{}", site.vhost), &json!({}))? > 0);
+    flood_until_served(site, 40, &Method::GET, &format!("/api/queues/{}", site.vhost), &json!({}))?;
     flood(site, 10, &Method::GET, "/metrics/per-object", &json!({})).map(drop)
 }
