@@ -8,7 +8,7 @@ BAR, INK = "#2f7d5b", "#222"
 
 
 def draw(leveret: Results, rabbitmq: Results) -> str:
-    measured = [name for name in rows.RATES if name in leveret and name in rabbitmq]
+    measured = [name for name in [*rows.RATES, *rows.BACKLOG_ROWS] if name in leveret and name in rabbitmq]
     ratios = {name: leveret[name]["rate"] / rabbitmq[name]["rate"] for name in measured}
     scale = BAR_WIDTH / max(ratios.values(), default=1)
     height = TOP + ROW_HEIGHT * len(ratios) + 8

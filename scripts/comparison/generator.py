@@ -115,6 +115,5 @@ def _watch(broker: Broker, process: Process) -> Figures:
         "broker_busy_percent": broker_seconds * 100 / seconds,
         "generator_busy_percent": generator_seconds * 100 / seconds,
     }
-    if report.get("rebind_rate"):
-        figures["rebind_rate"] = report["rebind_rate"]
+    figures |= {key: report[key] for key in ("rebind_rate", "body_bytes") if report.get(key)}
     return figures | latencies(report)

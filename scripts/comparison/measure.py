@@ -14,6 +14,8 @@ from .processes import Failure
 BACKLOG_BODY_BYTES = 700
 # For a broker to finish starting up, or to collect the garbage of setting up connections.
 SETTLE_SECONDS = 2
+# For a broker to write what it has put off. Leveret makes a checkpoint within five seconds.
+WRITING_SECONDS = 6
 
 
 @dataclass
@@ -31,11 +33,13 @@ class Suite:
     def standard(self, broker: Broker, names: list[str]) -> Results:
         results: Results = {}
         for name in [*rows.RATES, "latency"]:
-            if name in names and not name.startswith("backlog-"):
+            if name in names:
                 results |= self._attempt(broker, name, partial(self._median, broker, name, name, self.runs))
         # Rows that share their set-up are measured together. Memory rows need a broker that has done nothing yet.
         for group, measure, fresh in [
             (["backlog-fill", "backlog-drain"], self._fill_and_drain, False),
+            *(([name], self._fill, True) for name in rows.BACKLOGS if name != "backlog-fill"),
+            (["cold-drain"], self._cold_drain, True),
             (["empty-memory", "idle-memory"], self._idle, True),
             (["backlog-memory", "restart"], self._deep_backlog, True),
         ]:
@@ -89,9 +93,28 @@ class Suite:
         samples.sort(key=lambda sample: sample["p99_micros" if key == "latency" else "rate"])
         return {key: samples[(runs - 1) // 2]}
 
+    def _fill(self, broker: Broker, wanted: list[str]) -> Results:
+        """Also finds how many bytes the broker sends to the disk for each byte of body that is published."""
+        [name] = wanted
+        arguments, per_million = rows.BACKLOGS[name]
+        messages = max(1, per_million * self.messages // 1_000_000)
+        before = processes.written_bytes(broker.pids())
+        filled = self.generator.run(broker, f"backlog-fill {arguments} --messages {messages} {rows.PATIENCE}")
+        time.sleep(WRITING_SECONDS)
+        written = processes.written_bytes(broker.pids()) - before
+        return {name: filled | {"written": written / messages / filled["body_bytes"]}}
+
     def _fill_and_drain(self, broker: Broker, _wanted: list[str]) -> Results:
-        arguments = f"--messages {self.messages} {rows.PATIENCE}"
-        return {name: self.generator.run(broker, f"{name} {arguments}") for name in ("backlog-fill", "backlog-drain")}
+        filled = self._fill(broker, ["backlog-fill"])
+        drained = self.generator.run(broker, f"backlog-drain --messages {self.messages} {rows.PATIENCE}")
+        return filled | {"backlog-drain": drained}
+
+    def _cold_drain(self, broker: Broker, _wanted: list[str]) -> Results:
+        arguments = f"--queues {rows.COLD_QUEUES} {rows.PATIENCE}"
+        self.generator.run(broker, f"backlog-fill {arguments} --messages {self.messages}")
+        time.sleep(WRITING_SECONDS)
+        processes.drop_from_cache(broker.directory)
+        return {"cold-drain": self.generator.run(broker, f"backlog-drain {arguments} --first-queue")}
 
     def _idle(self, broker: Broker, wanted: list[str]) -> Results:
         time.sleep(SETTLE_SECONDS)

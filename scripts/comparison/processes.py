@@ -59,6 +59,20 @@ def memory_kib(pids: list[int], field: str) -> int:
     return total
 
 
+def written_bytes(pids: list[int]) -> int:
+    """What these processes have caused to be sent to a disk."""
+    lines = (line.split() for pid in pids for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+    return sum(int(count) for field, count in lines if field == "write_bytes:")
+
+
+def drop_from_cache(directory: Path) -> None:
+    """The next read of any file under it goes to the disk."""
+    for path in filter(Path.is_file, directory.rglob("*")):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def reset_peak_memory(pids: list[int]) -> None:
     for pid in pids:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):

@@ -16,10 +16,20 @@ RATES = [
     "topic-10",
     "topic-10k",
     "large",
-    "backlog-fill",
-    "backlog-drain",
     "churn",
 ]
+
+# Backlogs of persistent messages: the arguments of `leveret bench backlog-fill`, and the messages for each million asked for.
+BACKLOGS = {
+    "backlog-fill": ("", 1_000_000),
+    "backlog-fanout": ("--exchange fanout --queues 20", 50_000),
+    "backlog-large": ("--exchange fanout --queues 10 --size 262144 --unconfirmed 32", 1000),
+    "backlog-wide": ("--queues 2000", 500_000),
+    "backlog-stream": ("--queue-arg x-queue-type=stream", 1_000_000),
+}
+# The queues that are filled in turn for the cold drain, which then reads the first of them from the disk.
+COLD_QUEUES = 100
+BACKLOG_ROWS = [*BACKLOGS, "backlog-drain", "cold-drain"]
 
 # Rows where lower is better: the label, the figure's key, and its decimal places.
 COSTS = {
@@ -33,7 +43,7 @@ COSTS = {
     "restart": [("From a kill to the first delivery of that backlog, s", "seconds", 3)],
 }
 
-STANDARD = [*RATES, *COSTS]
+STANDARD = [*RATES, *BACKLOG_ROWS, *COSTS]
 
 # Arguments of `leveret bench`. Limits and expiry are armed but out of reach, since a dropped message fails the run.
 FEATURES = {

@@ -9,9 +9,16 @@ MISSING = "-"
 
 def standard(names: list[str], leveret: Results, rabbitmq: Results) -> str:
     rates = [
-        [name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}))] for name in rows.RATES if name in names
+        [name, *_rate_cells(leveret.get(name, {}), rabbitmq.get(name, {}))]
+        for name in [*rows.RATES, *rows.BACKLOG_ROWS]
+        if name in names
     ]
     costs = []
+    for name in filter(names.__contains__, rows.BACKLOGS):
+        ours, theirs = leveret.get(name, {}).get("written"), rabbitmq.get(name, {}).get("written")
+        costs.append(
+            [f"Bytes written for each byte of `{name}`", _number(ours, 2), _number(theirs, 2), _ratio(theirs, ours)]
+        )
     for name in filter(names.__contains__, rows.COSTS):
         for label, key, places in rows.COSTS[name]:
             ours, theirs = leveret.get(name, {}).get(key), rabbitmq.get(name, {}).get(key)

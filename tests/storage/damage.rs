@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use leveret_tests::{Broker, PERSISTENT, body, files_under};
@@ -9,8 +10,13 @@ use leveret_tests::{Broker, PERSISTENT, body, files_under};
 use crate::{broker, find, numbers, seeded, setting};
 
 const QUEUE: &str = "orders";
-const MESSAGES: u64 = 24;
+const MESSAGES: u64 = 64;
+/// These are too many to do without a file, and too small to be worth a read of their own.
+const COPIED: Range<u64> = 0..40;
+const REFERRED_TO: Range<u64> = 40..52;
+const JOURNALLED: Range<u64> = 52..MESSAGES;
 const BODY_BYTES: usize = 200;
+const LARGE_BODY_BYTES: usize = 4000;
 const BLOCK_BYTES: usize = 4096;
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;
@@ -25,6 +31,10 @@ fn read_files(broker: &Broker) -> Files {
     files_under(&broker.data_dir).into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
+fn body_of(number: u64) -> Vec<u8> {
+    body::make(0, number, if REFERRED_TO.contains(&number) { LARGE_BODY_BYTES } else { BODY_BYTES })
+}
+
 /// A stopped broker, and its data directory as it should be.
 struct Subject {
     broker: Broker,
@@ -32,16 +42,18 @@ struct Subject {
 }
 
 impl Subject {
-    /// Half of the messages are in a segment. If `end` is a kill, the rest are in the journal alone, a batch each.
+    /// Some messages are copied to a segment, and it refers to others. If `end` is a kill, the rest are in the journal
+    /// alone, a batch each.
     fn new(end: fn(&mut Broker)) -> Self {
         let mut broker = broker();
         let mut client = broker.start();
         client.declare(QUEUE).unwrap();
-        client.fill(QUEUE, &PERSISTENT, 0..MESSAGES / 2, BODY_BYTES).unwrap();
-        drop(client);
+        client.fill(QUEUE, &PERSISTENT, COPIED, BODY_BYTES).unwrap();
+        broker.stop();
+        broker.start().fill(QUEUE, &PERSISTENT, REFERRED_TO, LARGE_BODY_BYTES).unwrap();
         broker.stop();
         let mut client = broker.start();
-        for number in MESSAGES / 2..MESSAGES {
+        for number in JOURNALLED {
             client.fill(QUEUE, &PERSISTENT, number..number + 1, BODY_BYTES).unwrap();
         }
         // Damage to the very last batch looks like a torn write. An idle broker soon adds an empty one.
@@ -53,7 +65,7 @@ impl Subject {
 
     /// The file that has this message, and where.
     fn place_of(&self, number: u64, folder: &str) -> (PathBuf, usize) {
-        let body = body::make(0, number, BODY_BYTES);
+        let body = body_of(number);
         let prefix = self.broker.data_dir.join(folder);
         let mut files =
             self.intact.iter().filter(|(path, _)| path.to_str().unwrap().starts_with(prefix.to_str().unwrap()));
@@ -69,7 +81,9 @@ impl Subject {
             Harm::Truncate { len } => bytes.truncate(len),
         }
         fs::remove_dir_all(&self.broker.data_dir).unwrap();
-        fs::create_dir_all(self.broker.data_dir.join("segments")).unwrap();
+        for folder in ["journal", "bodies", "segments"] {
+            fs::create_dir_all(self.broker.data_dir.join(folder)).unwrap();
+        }
         for (path, bytes) in &files {
             fs::write(path, bytes).unwrap();
         }
@@ -97,7 +111,7 @@ impl Subject {
         let is_refused = self.broker.try_start().inspect_err(|status| assert_eq!(status.code(), Some(1))).is_err();
         if is_refused {
             assert!(is_reported && self.broker.log().contains(&naming), "check said: {report}");
-            if !path.file_name().unwrap().to_str().unwrap().starts_with("journal") {
+            if !path.parent().unwrap().ends_with("journal") {
                 return Outcome::Refused;
             }
             let (code, report) = self.broker.check(&["--salvage"]);
@@ -111,12 +125,20 @@ impl Subject {
         assert!(is_reported, "{lost:?} are lost, and check said: {report}");
         assert!(is_refused || self.broker.log().contains(&naming), "{lost:?} are lost, and the log does not say so");
         let copies = files_under(&self.broker.data_dir.join("damaged"));
-        assert!(copies.iter().any(|copy| fs::read(copy).unwrap() == harmed[path]), "no copy was kept");
+        // The journal's current file goes on growing.
+        let used = &harmed[path][..harmed[path].iter().rposition(|byte| *byte != 0).unwrap_or(0)];
+        assert!(copies.iter().any(|copy| fs::read(copy).unwrap().starts_with(used)), "no copy was kept");
 
         // Of the messages whose bodies are whole, only one can have shared a record or batch with the harm.
-        let is_whole = |number: &&u64| find(&harmed[path], &body::make(0, **number, BODY_BYTES)).is_some();
-        let was_there = |number: &u64| find(&self.intact[path], &body::make(0, *number, BODY_BYTES)).is_some();
-        assert!(lost.iter().all(was_there) && lost.iter().filter(is_whole).count() <= 1, "{lost:?} are lost");
+        // A record of references is the exception.
+        let is_whole = |number: &&u64| find(&harmed[path], &body_of(**number)).is_some();
+        let was_there = |number: &u64| find(&self.intact[path], &body_of(*number)).is_some();
+        let has_references = path.parent().unwrap().ends_with("segments") && !was_there(&COPIED.start);
+        let is_as_little_as_can_be = lost.iter().all(was_there) && lost.iter().filter(is_whole).count() <= 1;
+        assert!(
+            is_as_little_as_can_be || has_references && lost.iter().all(|number| *number >= COPIED.end),
+            "{lost:?} are lost"
+        );
         if is_refused { Outcome::Salvaged { lost } } else { Outcome::Logged { lost } }
     }
 }
@@ -163,14 +185,14 @@ fn random_damage_after_a_clean_stop() {
 #[test]
 fn damaged_journal_is_refused_until_salvaged_and_then_gives_the_rest() {
     let mut subject = Subject::new(Broker::kill);
-    let (path, offset) = subject.place_of(17, "journal");
-    assert_eq!(subject.trial(&path, Harm::Flip { offset, bit: 0 }), Outcome::Salvaged { lost: vec![17] });
+    let (path, offset) = subject.place_of(57, "journal");
+    assert_eq!(subject.trial(&path, Harm::Flip { offset, bit: 0 }), Outcome::Salvaged { lost: vec![57] });
 }
 
 #[test]
 fn journal_cut_between_any_two_batches_is_refused() {
     let mut subject = Subject::new(Broker::kill);
-    for number in MESSAGES / 2..MESSAGES {
+    for number in JOURNALLED {
         let (path, offset) = subject.place_of(number, "journal");
         let outcome = subject.trial(&path, Harm::Truncate { len: offset - offset % BLOCK_BYTES });
         assert_eq!(outcome, Outcome::Salvaged { lost: (number..MESSAGES).collect() });
@@ -178,10 +200,21 @@ fn journal_cut_between_any_two_batches_is_refused() {
 }
 
 #[test]
-fn damaged_segment_costs_one_message_and_is_kept() {
+fn damaged_body_costs_one_message_which_is_back_with_the_intact_file() {
     let mut subject = Subject::new(Broker::stop);
-    let (path, offset) = subject.place_of(5, "segments");
-    assert_eq!(subject.trial(&path, Harm::Flip { offset, bit: 0 }), Outcome::Logged { lost: vec![5] });
+    for (number, folder) in [(5, "segments"), (45, "journal")] {
+        let (path, offset) = subject.place_of(number, folder);
+        assert_eq!(subject.trial(&path, Harm::Flip { offset, bit: 0 }), Outcome::Logged { lost: vec![number] });
+        subject.broker.start().drain(QUEUE).unwrap();
+        subject.broker.stop();
+
+        // The journal has grown since, so only the damaged byte is put back there.
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[offset] = subject.intact[&path][offset];
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(numbers(&subject.broker.start().drain(QUEUE).unwrap()), [number]);
+        subject.broker.stop();
+    }
 }
 
 #[test]
@@ -190,7 +223,7 @@ fn each_damaged_segment_gets_a_copy_of_its_own() {
     for incident in 1..=2 {
         let mut client = broker.start();
         client.declare(QUEUE).unwrap();
-        client.fill(QUEUE, &PERSISTENT, 0..3, BODY_BYTES).unwrap();
+        client.fill(QUEUE, &PERSISTENT, COPIED, BODY_BYTES).unwrap();
         drop(client);
         broker.stop();
         let [segment] = &files_under(&broker.data_dir.join("segments"))[..] else { panic!("expected one segment") };
@@ -198,6 +231,8 @@ fn each_damaged_segment_gets_a_copy_of_its_own() {
 
         assert_eq!(numbers(&broker.start().drain(QUEUE).unwrap()), [0]);
         broker.stop();
+        assert_eq!(broker.check(&[]).0, Some(1));
+        assert_eq!(broker.check(&["--salvage"]).0, Some(0));
         assert_eq!(files_under(&broker.data_dir.join("damaged")).len(), incident);
     }
 }

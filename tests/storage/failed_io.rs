@@ -93,13 +93,15 @@ fn assert_silent(client: &mut Client) {
 fn only_a_persistent_confirm_waits_for_the_sync() {
     let (broker, faults, mut client) = start();
     let mut bystander = broker.connect();
+    bystander.consume(QUEUE, 10).unwrap();
     faults.inject(Call::Sync, "journal", 0, Action::Hold);
     client.publish("", QUEUE, &PERSISTENT, &body::make(0, 0, 100));
     client.flush().unwrap();
-    wait_until("a sync is held", || has_struck(&broker) && bystander.ready_count(QUEUE).unwrap() == 1);
+    wait_until("a sync is held", || has_struck(&broker));
 
-    bystander.fill(QUEUE, &TRANSIENT, 1..2, 100).unwrap();
-    assert_eq!(numbers(&bystander.drain(QUEUE).unwrap()), [0, 1], "deliveries do not wait either");
+    // A consumer that is ready for a message does not wait either.
+    bystander.expect([0]).unwrap();
+    bystander.fill(QUEUE, &TRANSIENT, 1..2, 100).and_then(|()| bystander.expect([1])).unwrap();
     assert_silent(&mut client);
     faults.lift();
     client.await_confirms().unwrap();
@@ -116,7 +118,10 @@ fn quorum_and_deduplicating_queues_deliver_only_what_is_synced() -> std::io::Res
         for queue in ["consumed", "fetched"] {
             publisher.declare_with(queue, arguments.clone())?;
         }
+        publisher.fill("fetched", &PERSISTENT, 9..10, 100)?;
         publisher.fill("fetched", &PERSISTENT, 0..1, 100)?;
+        // The first of a series waits for the record that covers those behind it.
+        assert_eq!(numbers(getter.get("fetched")?.as_slice()), [9]);
         consumer.consume("consumed", 10)?;
         consumer.consume(QUEUE, 10)?;
         faults.inject(Call::Sync, "journal", 0, Action::Hold);

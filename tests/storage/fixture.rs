@@ -1,15 +1,16 @@
-//! A data directory of format 1, kept so that every later version is seen to open it whole.
+//! A data directory of each format, kept so that every later version is seen to open it whole.
 
 use std::io::Result;
 use std::path::Path;
 use std::process::Command;
 
 use leveret_tests::codec::{FieldValue, Properties, TableWriter, Value, Verdict};
-use leveret_tests::{Broker, Client, PERSISTENT, body, long_string, table};
+use leveret_tests::{Broker, Client, MIB, PERSISTENT, body, long_string, table, wait_until};
 
-use crate::{broker, numbers, setting};
+use crate::{broker, find, numbers, setting};
 
-const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1.tar.gz");
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1.tar.gz");
+const FORMAT_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-2.tar.gz");
 const USER: (&str, &str) = ("shop", "fixture");
 const BODY_BYTES: usize = 48;
 const ROUTED_QUEUES: [&str; 3] = ["classic", "quorum", "stream"];
@@ -44,11 +45,39 @@ fn publish_round(client: &mut Client, round: u64) -> Result<()> {
     client.await_confirms()
 }
 
+/// Leaves a queue whose segment has holes, copies, and references to a file that has been rewritten.
+fn leave_stragglers(broker: &Broker) -> Result<()> {
+    let mut client = log_in(broker, "/")?;
+    client.declare("stragglers")?;
+    for number in 0..80 {
+        let body = if number % 2 == 0 {
+            body::make(0, number, BODY_BYTES)
+        } else {
+            vec![0; if number == 1 { 40_000 } else { 500_000 }]
+        };
+        client.publish("", "stragglers", &PERSISTENT, &body);
+        client.await_confirms()?;
+    }
+    client.consume("stragglers", 0)?;
+    for number in 0..80 {
+        let delivery = client.delivery()?;
+        if number % 2 == 1 && number > 1 {
+            client.ack(&delivery);
+        }
+    }
+    client.close()?;
+    wait_until("a journal file has been rewritten", || {
+        broker.disk_bytes("bodies") > 0 && broker.disk_bytes("journal") < 24 * MIB
+    });
+    Ok(())
+}
+
 /// Round 0 is acked in the classic queue, round 1 is in segments, and round 2 is in the journal alone.
 fn generate() -> Result<()> {
     let mut broker = broker();
     broker.config = format!("vhosts = ['staging']\n[user]\nname = '{}'\npassword = '{}'", USER.0, USER.1);
     broker.try_start().unwrap();
+    leave_stragglers(&broker)?;
     let mut client = log_in(&broker, "/")?;
     declare_all(&mut client)?;
     let destination = "events".into();
@@ -73,11 +102,12 @@ fn generate() -> Result<()> {
     let delayed = Properties { headers: Some(headers.put(b"x-delay", Value::Integer(3000)).as_table()), ..*PERSISTENT };
     client.publish("later", "due", &delayed, &body::make(0, 9, BODY_BYTES));
     publish_round(&mut client, 2)?;
+    client.declare("synced-with-the-acks")?;
     assert_eq!(client.ready_count("due")?, 0, "the delayed message must still be waiting");
     broker.kill();
 
-    let files = ["format", "catalog", "journal-0", "journal-1", "segments"];
-    tar(&broker.data_dir, &[&["--numeric-owner", "--owner=0", "--group=0", "-czf", ARCHIVE], &files[..]].concat());
+    let files = ["format", "catalog", "journal", "bodies", "segments"];
+    tar(&broker.data_dir, &[&["--numeric-owner", "--owner=0", "--group=0", "-czf", FORMAT_2], &files[..]].concat());
     Ok(())
 }
 
@@ -89,12 +119,49 @@ fn reject_first(client: &mut Client) -> Result<()> {
 
 #[test]
 fn format_1_opens_whole() -> Result<()> {
+    let broker = opens_whole(FORMAT_1)?;
+    assert_eq!(std::fs::read_to_string(broker.data_dir.join("format"))?, "Leveret data format 2\n");
+    Ok(())
+}
+
+#[test]
+fn format_2_opens_whole() -> Result<()> {
     if setting("LEVERET_REGENERATE_FIXTURE", 0) == 1 {
         generate()?;
     }
-    let mut broker = broker();
+    let broker = opens_whole(FORMAT_2)?;
+    let mut stragglers = log_in(&broker, "/")?.drain("stragglers")?;
+    assert!(stragglers.iter().all(|message| message.redelivered));
+    assert_eq!(stragglers.remove(1).body, [0; 40_000]);
+    assert!(numbers(&stragglers).into_iter().eq((0..80).step_by(2)));
+    Ok(())
+}
+
+#[test]
+fn damaged_journal_of_format_1_is_refused_until_salvaged() -> Result<()> {
+    let mut broker = unpacked(FORMAT_1)?;
+    let path = broker.data_dir.join("journal-1");
+    let mut journal = std::fs::read(&path)?;
+    let offset = find(&journal, &body::make(0, 7, BODY_BYTES)).expect("the message of the vhost `staging`");
+    journal[offset] ^= 1;
+    std::fs::write(&path, journal)?;
+    assert!(broker.try_start().is_err() && broker.log().contains("journal-1 is damaged"));
+    assert_eq!(broker.check(&["--salvage"]).0, Some(0));
+    broker.try_start().unwrap();
+    assert_eq!(log_in(&broker, "staging")?.ready_count("classic")?, 0);
+    assert_eq!(numbers(&log_in(&broker, "/")?.drain("classic")?), [1, 2]);
+    Ok(())
+}
+
+fn unpacked(archive: &str) -> Result<Broker> {
+    let broker = broker();
     std::fs::create_dir(&broker.data_dir)?;
-    tar(&broker.data_dir, &["-xzf", ARCHIVE]);
+    tar(&broker.data_dir, &["-xzf", archive]);
+    Ok(broker)
+}
+
+fn opens_whole(archive: &str) -> Result<Broker> {
+    let mut broker = unpacked(archive)?;
     let (code, report) = broker.check(&[]);
     assert_eq!(code, Some(0), "{report}");
     broker.try_start().unwrap();
@@ -116,5 +183,5 @@ fn format_1_opens_whole() -> Result<()> {
     client.expect(0..4)?;
     client.consume("due", 10)?;
     client.expect([9])?;
-    declare_all(&mut client)
+    declare_all(&mut client).map(|()| broker)
 }

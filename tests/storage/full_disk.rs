@@ -1,6 +1,7 @@
 //! The disk alarm, on a disk that really fills if `LEVERET_SMALL_DISK` names one.
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use leveret_tests::{MIB, PERSISTENT, body};
 use tempfile::TempDir;
@@ -46,4 +47,41 @@ fn disk_alarm_holds_publishers_until_consumers_have_drained() {
     publisher.read_until(|client| client.blocked.is_none() && client.unconfirmed.is_empty()).unwrap();
     consumer.expect(accepted..publisher.published).unwrap();
     assert!(!broker.log().contains("ERROR"));
+}
+
+/// Writes until the disk takes no more.
+fn fill_disk(file: &Path) {
+    let mut file = std::fs::File::options().create(true).append(true).open(file).unwrap();
+    for len in [1 << 20, 4096] {
+        while file.write_all(&vec![1; len]).is_ok() {}
+    }
+}
+
+#[test]
+#[ignore = "it fills the disk that LEVERET_SMALL_DISK names"]
+fn broker_starts_and_is_drained_on_a_disk_that_another_program_has_filled() -> std::io::Result<()> {
+    const MESSAGES: u64 = 100_000;
+    let directory = TempDir::new_in(std::env::var_os("LEVERET_SMALL_DISK").expect("a small disk"))?;
+    let mut broker = broker();
+    broker.data_dir = directory.path().join("data");
+    broker.config = "[limits]\ndisk_free_limit = '50MB'".into();
+    let mut client = broker.start();
+    for queue in ["a", "b", "c"] {
+        client.declare(queue).and_then(|()| client.bind(queue, "amq.fanout", ""))?;
+    }
+    for number in 0..MESSAGES {
+        client.publish("amq.fanout", "", &PERSISTENT, &body::make(0, number, 1500));
+        client.read_until(|client| client.unconfirmed.len() < 500)?;
+    }
+    client.await_confirms()?;
+    fill_disk(&directory.path().join("other"));
+    client.consume("a", 10).and_then(|()| client.expect(0..MESSAGES))?;
+    broker.kill();
+
+    let mut client = broker.start();
+    for queue in ["b", "c"] {
+        client.consume(queue, 10).and_then(|()| client.expect(0..MESSAGES))?;
+    }
+    client.fill("b", &PERSISTENT, 0..1000, 1500)?;
+    client.expect(0..1000)
 }

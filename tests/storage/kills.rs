@@ -217,7 +217,8 @@ fn acks_that_two_recoveries_replay_count_once() {
     let mut client = broker.start();
     client.declare("orders").unwrap();
     faults.inject(Call::Write, "segments", 0, Action::Hold);
-    client.fill("orders", &PERSISTENT, 0..4, 100).unwrap();
+    // Too many to do without a file.
+    client.fill("orders", &PERSISTENT, 0..40, 100).unwrap();
     wait_until("a checkpoint has begun", || has_struck(&broker));
     client.consume("orders", 0).unwrap();
     client.delivery().and_then(|_| client.expect(1..3)).unwrap();
@@ -230,5 +231,5 @@ fn acks_that_two_recoveries_replay_count_once() {
     broker.start();
     wait_until("the checkpoint is committed", || !first_attempt.exists());
     broker.kill();
-    assert_eq!(numbers(&broker.start().drain("orders").unwrap()), [0, 3]);
+    assert!(numbers(&broker.start().drain("orders").unwrap()).into_iter().eq([0].into_iter().chain(3..40)));
 }

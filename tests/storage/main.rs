@@ -3,6 +3,7 @@
 
 mod backlogs;
 mod damage;
+mod disk_use;
 mod failed_io;
 mod faults;
 mod fixture;
@@ -11,11 +12,16 @@ mod kills;
 mod reclamation;
 
 use std::env;
+use std::ffi::OsString;
 
 use leveret_tests::{Broker, Message, body};
 
+fn binary() -> OsString {
+    env::var_os("LEVERET_BINARY").unwrap_or(env!("CARGO_BIN_EXE_leveret-under-test").into())
+}
+
 fn broker() -> Broker {
-    Broker::new(env::var_os("LEVERET_BINARY").unwrap_or(env!("CARGO_BIN_EXE_leveret-under-test").into()))
+    Broker::new(binary())
 }
 
 fn setting(variable: &str, default: u64) -> u64 {

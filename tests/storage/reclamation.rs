@@ -7,11 +7,18 @@ use leveret_tests::{Broker, MIB, PERSISTENT, body, files_under, wait_until};
 use crate::{broker, numbers, setting};
 
 const BODY_BYTES: usize = 32 << 10;
-const JOURNAL_FILE_BYTES: u64 = 48 * MIB;
+/// The journal's current file, a free one, and the reserve.
+const IDLE_BYTES: u64 = 100 * MIB;
 
+/// Until only the journal's current file and a free one are whole, and the rest come to less than `bytes`.
 #[track_caller]
-fn wait_for_segments_under(broker: &Broker, bytes: u64) {
-    wait_until("dead messages have left the disk", || broker.disk_bytes("segments") < bytes);
+fn wait_for_disk_use_under(broker: &Broker, bytes: u64) {
+    wait_until("dead messages have left the disk", || {
+        files_under(&broker.data_dir.join("journal")).len() <= 2
+            && broker.disk_bytes("bodies") > 0
+            && broker.disk_bytes("segments") + broker.disk_bytes("bodies") < bytes
+            && broker.disk_bytes("") < IDLE_BYTES + bytes
+    });
 }
 
 #[test]
@@ -33,9 +40,8 @@ fn old_unacked_message_and_abandoned_queue_pin_only_their_share() {
     client.declare("synced-with-the-acks").unwrap();
 
     let share = (bursts + 1) * BODY_BYTES as u64;
-    wait_for_segments_under(&broker, share + MIB);
-    wait_until("the journal is trimmed", || broker.disk_bytes("") < 2 * JOURNAL_FILE_BYTES + share + 4 * MIB);
-    println!("{} KiB live, {} KiB in segments", share >> 10, broker.disk_bytes("segments") >> 10);
+    wait_for_disk_use_under(&broker, 2 * share + MIB);
+    println!("{} KiB live, {} KiB in rewritten files", share >> 10, broker.disk_bytes("bodies") >> 10);
     broker.kill();
     let mut client = broker.start();
     assert_eq!(numbers(&client.drain("busy").unwrap()), [0]);
@@ -48,32 +54,31 @@ fn bodies_that_look_like_records_survive_a_rewrite() {
     let mut broker = broker();
     let mut client = broker.start();
     client.declare(QUEUE).unwrap();
-    client.fill(QUEUE, &PERSISTENT, 0..20, 100).unwrap();
+    client.fill(QUEUE, &PERSISTENT, 0..40, 100).unwrap();
     drop(client);
     broker.stop();
     // No forgery could be better than this directory's own segment and journal.
     let mut originals = files_under(&broker.data_dir.join("segments"));
-    originals.extend(["journal-0", "journal-1"].map(|name| broker.data_dir.join(name)));
+    originals.extend(files_under(&broker.data_dir.join("journal")));
     let mut lookalikes: Vec<_> = originals.iter().map(|path| fs::read(path).unwrap()).collect();
     lookalikes.extend(lookalikes.clone());
 
     let mut client = broker.start();
-    assert_eq!(client.drain(QUEUE).unwrap().len(), 20);
+    assert_eq!(client.drain(QUEUE).unwrap().len(), 40);
     for lookalike in &lookalikes {
         client.publish("", QUEUE, &PERSISTENT, lookalike);
-        for number in 0..100 {
+        for number in 0..400 {
             client.publish("", QUEUE, &PERSISTENT, &body::make(0, number, BODY_BYTES));
         }
         client.await_confirms().unwrap();
     }
-    assert!(broker.disk_bytes("segments") > 8 * MIB);
     client.consume(QUEUE, 100).unwrap();
     for lookalike in &lookalikes {
         assert!(client.delivery().unwrap().body == *lookalike);
-        client.expect(0..100).unwrap();
+        client.expect(0..400).unwrap();
     }
     client.declare("synced-with-the-acks").unwrap();
-    wait_for_segments_under(&broker, MIB);
+    wait_for_disk_use_under(&broker, 4 * MIB);
     broker.kill();
 
     let survivors = broker.start().drain(QUEUE).unwrap();

@@ -56,7 +56,7 @@ impl Consumer {
     /// Asks for the messages of connection `index`. The requests go out with the next write.
     pub(crate) fn subscribe(&mut self, plan: &Plan, index: usize) {
         for subscription in (index..plan.subscriptions()).step_by(plan.consumers) {
-            let name = plan.queue_name(subscription % plan.routing.queues);
+            let name = plan.queue_name(subscription % plan.consumed_queues);
             if plan.get {
                 let get = method!(Basic, basic::Get { queue: name.into(), no_ack: plan.verdict.is_none() });
                 let mut frame = Vec::new();

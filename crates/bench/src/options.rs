@@ -98,6 +98,9 @@ pub(crate) struct Load {
     /// Consume without acknowledgements
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) auto_ack: Option<bool>,
+    /// For backlog-drain: consume only the first of the queues
+    #[arg(long)]
+    pub(crate) first_queue: bool,
     /// Pull with basic.get instead of consuming
     #[arg(long)]
     pub(crate) get: bool,

@@ -40,6 +40,8 @@ pub(crate) struct Plan {
     pub(crate) prefetch: u16,
     /// How consumers settle each message. `None` is auto-ack.
     pub(crate) verdict: Option<Verdict>,
+    /// How many of the queues have consumers, from the first on.
+    pub(crate) consumed_queues: usize,
     pub(crate) get: bool,
     pub(crate) requeue: bool,
     pub(crate) dead_letter: bool,
@@ -110,6 +112,7 @@ impl Plan {
             } else {
                 Verdict::Ack
             }),
+            consumed_queues: if given.first_queue { 1 } else { pick!(queues).unwrap_or(1) },
             get: given.get,
             requeue: given.requeue,
             dead_letter: given.dead_letter,
@@ -146,6 +149,7 @@ impl Plan {
                 self.rebinds.is_some() && !self.routing.has_spare_routes(),
                 "--rebinds needs a direct, topic or headers --exchange",
             ),
+            (self.consumed_queues < self.routing.queues && !drain, "--first-queue is for backlog-drain"),
             (drain && self.consumers == 0, "backlog-drain needs a consumer"),
             (drain && self.depth > 0, "backlog-drain takes no --depth: its backlog is queued already"),
             (stream && self.consumers > self.routing.queues, "a stream can be checked with only one consumer"),
@@ -155,7 +159,7 @@ impl Plan {
 
     /// Subscription `n` is to queue `n % queues`, on connection `n % consumers`, so that none of either is left out.
     pub(crate) fn subscriptions(&self) -> usize {
-        if self.consumers == 0 { 0 } else { self.consumers.max(self.routing.queues) }
+        if self.consumers == 0 { 0 } else { self.consumers.max(self.consumed_queues) }
     }
 
     /// Whether each subscription must see each publisher's messages in the order they were sent.

@@ -63,14 +63,16 @@ fn time_publishing(dialer: &Dialer, plan: &Plan, control: &mut Client) -> Result
 pub(crate) fn drain(dialer: &Dialer, plan: &Plan) -> Result<Report, Error> {
     let bodies = Bodies::new(plan.size);
     let mut flow = Flow::new(Inspector::new(plan, &bodies), dialer.timeout());
-    let (control, queued) = retry(plan.connect_retry, || {
+    let (control, counts) = retry(plan.connect_retry, || {
         let mut control = dialer.connect()?;
         let counts =
             (0..plan.routing.queues).map(|index| topology::message_count(&mut control, plan.queue_name(index)));
-        let queued = counts.sum::<Result<u64, _>>()?;
-        Ok((control, queued))
+        let counts = counts.collect::<Result<Vec<u64>, _>>()?;
+        Ok((control, counts))
     })?;
-    let backlog = plan.messages.map_or(queued.max(1), |messages| messages * plan.routing.copies());
+    let queued: u64 = counts.iter().sum();
+    let consumed: u64 = counts[..plan.consumed_queues].iter().sum();
+    let backlog = plan.messages.map_or(consumed.max(1), |messages| messages * plan.routing.copies());
     if queued < backlog {
         return Err(Error::Check(format!("the backlog holds {queued} messages, and {backlog} were expected")));
     }

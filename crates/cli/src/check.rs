@@ -12,7 +12,7 @@ use crate::output::say_regardless;
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Options {
-    /// Give up the damaged parts of the journal, so that the broker can start with the rest
+    /// Give up whatever is damaged for good, and keep the rest
     #[arg(long)]
     salvage: bool,
 }
@@ -26,7 +26,7 @@ pub fn run(data_dir: &Path, options: &Options) -> Result<(), Failure> {
     };
     if options.salvage {
         for damage in leveret_store::salvage(disk.clone()).map_err(unrepairable)? {
-            say_regardless(format!("given up: {damage}; a copy of the journal is in the folder `damaged`"));
+            say_regardless(format!("given up: {damage}; a copy of the file is in the folder `damaged`"));
         }
     }
     let report = leveret_store::check(disk).map_err(unrepairable)?;
@@ -37,9 +37,11 @@ pub fn run(data_dir: &Path, options: &Options) -> Result<(), Failure> {
         ));
     }
     let mut damaged = report.journal_damage.len();
-    for (log, damage) in &report.segment_damage {
+    for (log, damage) in &report.entry_damage {
         let Some(owner) = owners.get(log) else { continue };
-        say_regardless(format!("{damage}; {owner} loses the messages that were there"));
+        say_regardless(format!(
+            "{damage}; {owner} lacks the messages that were there until the file is put back, or `leveret check --salvage` gives them up"
+        ));
         damaged += 1;
     }
 

@@ -66,6 +66,7 @@ fn sample(broker: &Broker) {
     let disk_free = broker.store().free_disk_bytes().inspect_err(|error| tracing::debug!(%error));
     broker.update_resources(|resources| {
         resources.memory_used = memory_used;
+        resources.disk_owed = broker.store().owed_disk_bytes();
         resources.disk_free = disk_free.unwrap_or(resources.disk_free);
     });
 }

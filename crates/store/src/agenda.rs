@@ -21,7 +21,7 @@ pub(crate) struct CheckpointAgenda {
     /// Logs that have changed since their last snapshot.
     dirty: Mutex<Vec<LogRef>>,
     garbage: Mutex<Garbage>,
-    /// While a backup is copying segments, none is deleted.
+    /// While a backup is copying files, none is deleted or rewritten.
     running_backups: AtomicU64,
     pub(crate) checkpoint_wanted: Signal,
 }
@@ -54,15 +54,16 @@ impl CheckpointAgenda {
         std::mem::take(&mut self.garbage.lock())
     }
 
-    /// Runs `backup`, and keeps every segment file meanwhile.
-    pub(crate) fn keeping_segments<T>(&self, backup: impl FnOnce() -> T) -> T {
+    /// Runs `backup`, and keeps every file meanwhile.
+    pub(crate) fn keeping_files<T>(&self, backup: impl FnOnce() -> T) -> T {
         self.running_backups.fetch_add(1, SeqCst);
         let result = backup();
         self.running_backups.fetch_sub(1, SeqCst);
         result
     }
 
-    pub(crate) fn may_delete_segments(&self) -> bool {
-        self.running_backups.load(SeqCst) == 0
+    /// For a change to files that an earlier checkpoint needed. The caller has locked the checkpointer.
+    pub(crate) fn unless_backing_up<T>(&self, change: impl FnOnce() -> T) -> Option<T> {
+        (self.running_backups.load(SeqCst) == 0).then(change)
     }
 }

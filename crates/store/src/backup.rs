@@ -1,15 +1,16 @@
-//! A consistent copy of a running store: a checkpoint, the segments that it names, and the journal since.
+//! A consistent copy of a running store: a checkpoint, the files that it needs, and the journal since.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::disk::Directory;
+use crate::disk::{Directory, Handle};
 use crate::error::Result;
-use crate::layout::{self, CATALOG, JOURNALS, SEGMENTS};
-use crate::log::Replay;
+use crate::journal::Ending;
+use crate::journal::file::FileNumber;
+use crate::layout::{self, CATALOG, FOLDERS};
 use crate::shared::Shared;
 use crate::{Disk, StoreError};
 
-const COPY_BYTES: u64 = 1 << 20;
 const WHOLE_FILE: u64 = u64::MAX;
 
 /// See [`Store::back_up`](crate::Store::back_up).
@@ -18,67 +19,63 @@ pub(crate) fn back_up(shared: &Shared, target: Arc<dyn Disk>) -> Result<u64> {
     if !target.list("")?.is_empty() {
         return Err(StoreError::NotEmpty(target.path("")));
     }
-    shared.agenda.keeping_segments(|| copy_store(shared, &target))
+    shared.agenda.keeping_files(|| copy_store(shared, &target))
 }
 
 fn copy_store(shared: &Shared, target: &Directory) -> Result<u64> {
-    target.create_directory(SEGMENTS)?;
-    let mut copier = Copier { source: &shared.directory, target, copied_bytes: 0 };
+    FOLDERS.iter().try_for_each(|folder| target.create_directory(folder))?;
+    let mut copier = Copier { source: &shared.directory, target, names: Vec::new(), copied_bytes: 0 };
 
-    // While this is locked, the catalog does not change and neither journal file is reused.
+    // While this is locked, the catalog does not change. No other file is deleted or rewritten until the end.
     let checkpointer = shared.checkpointer.lock();
-    shared.flush_open_records()?;
-    let end = shared.journal.synced_place()?;
-    copier.copy(CATALOG, WHOLE_FILE, Rest::CutOff)?;
-    copier.copy(JOURNALS[end.file_index()], end.offset, Rest::Zeros)?;
-    let needs_previous_generation = checkpointer.meta.generation < end.generation;
-    let other_len = if needs_previous_generation { WHOLE_FILE } else { 0 };
-    copier.copy(JOURNALS[end.other_file_index()], other_len, Rest::Zeros)?;
-    let logs: Vec<_> = checkpointer.catalog.read()?.logs.into_values().map(Replay::new).collect();
+    shared.flush(Ending::Batch)?;
+    let (start, end) = (checkpointer.meta.start.place, shared.journal.synced_place());
+    copier.copy(CATALOG.into(), WHOLE_FILE)?;
+    let mut segments = BTreeMap::new();
+    let mut referred_to = BTreeSet::new();
+    shared.catalog.visit_rows(|row| {
+        segments.extend(row.segment.file().map(|id| (id, row.segment.len)));
+        referred_to.extend(row.segment.references.iter().map(|references| references.file));
+    })?;
     drop(checkpointer);
 
-    let mut names = Vec::new();
-    for segment in logs.iter().flat_map(Replay::segments) {
-        let name = segment.id.path();
-        copier.copy(&name, segment.len.into(), Rest::CutOff)?;
-        names.push(name);
+    for file in (start.file.0..=end.file.0).map(FileNumber) {
+        let copy = copier.copy(file.path(), if file == end.file { end.offset } else { WHOLE_FILE })?;
+        // A journal file counts as damaged if it is shorter than it was.
+        copy.resize(shared.directory.open(&file.path())?.size()?)?;
     }
-    names.extend([CATALOG, JOURNALS[0], JOURNALS[1]].map(String::from));
-    target.sync_files(names.into_iter())?;
-    target.sync_directory(SEGMENTS)?;
+    for file in referred_to.range(..start.file) {
+        let is_rewritten = shared.directory.open_if_present(&file.path())?.is_none();
+        // One that is missing had nothing live in it, or else is just as damaged in the copy.
+        copier.copy_if_present(if is_rewritten { file.rewritten_path() } else { file.path() }, WHOLE_FILE)?;
+    }
+    segments.into_iter().try_for_each(|(id, len)| copier.copy_if_present(id.path(), len.into()))?;
+    target.sync_files(copier.names.into_iter())?;
+    FOLDERS.iter().try_for_each(|folder| target.sync_directory(folder))?;
     // Last, so that a broker refuses to start from a backup that was cut short.
-    layout::write_format(target)?;
+    layout::write_format_of_copy(target)?;
     Ok(copier.copied_bytes)
-}
-
-/// What becomes of the part of a file that is not copied.
-enum Rest {
-    CutOff,
-    /// For a journal, which counts as damaged if it is shorter than it was.
-    Zeros,
 }
 
 struct Copier<'a> {
     source: &'a Directory,
     target: &'a Directory,
+    /// Of the copies.
+    names: Vec<String>,
     copied_bytes: u64,
 }
 
 impl Copier<'_> {
+    fn copy_if_present(&mut self, name: String, len: u64) -> Result<()> {
+        if self.source.open_if_present(&name)?.is_some() { self.copy(name, len).map(drop) } else { Ok(()) }
+    }
+
     /// Copies the first `len` bytes of a file, or as many as there are.
-    fn copy(&mut self, name: &str, len: u64, rest: Rest) -> Result<()> {
-        let from = self.source.open_required(name)?;
-        let to = self.target.open_or_create(name)?;
-        let size = from.size()?;
-        let len = len.min(size);
-        let mut buffer = Vec::new();
-        for offset in (0..len).step_by(COPY_BYTES as usize) {
-            to.write(from.read(&mut buffer, offset, COPY_BYTES.min(len - offset) as usize)?, offset)?;
-        }
-        self.copied_bytes += len;
-        to.resize(match rest {
-            Rest::CutOff => len,
-            Rest::Zeros => size,
-        })
+    fn copy(&mut self, name: String, len: u64) -> Result<Handle> {
+        let from = self.source.open_required(&name)?;
+        let to = self.target.open_or_create(&name)?;
+        self.copied_bytes += from.copy_to(&to, len)?;
+        self.names.push(name);
+        Ok(to)
     }
 }

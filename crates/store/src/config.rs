@@ -15,6 +15,10 @@ pub struct Config {
     pub flowing_bytes: usize,
     /// The most that is read from or written to a segment in one step.
     pub chunk_bytes: usize,
+    /// Bodies that lie together in the journal are not copied to their segment if they come to this much.
+    pub run_bytes: usize,
+    /// A log with no more entries than this needs no file.
+    pub shallow_entries: u64,
 }
 
 impl Default for Config {
@@ -35,12 +39,19 @@ impl Config {
             waiting_bytes: (memory_bytes / 4096).max(4 << 20).min(memory_bytes / 32),
             flowing_bytes: (memory_bytes - beyond_first_gibibyte) / 16 + beyond_first_gibibyte / 128,
             chunk_bytes: 512 << 10,
+            run_bytes: 32 << 10,
+            shallow_entries: 32,
         }
     }
 
     /// The size of a log's first read from a segment, and of its reads when memory is short.
     pub(crate) fn smallest_read_bytes(&self) -> usize {
         self.chunk_bytes / 64
+    }
+
+    /// Files are read in pieces of this size, which stay in the processor's cache while they are verified and copied.
+    pub(crate) fn piece_bytes(&self) -> usize {
+        self.chunk_bytes / 4
     }
 
     /// A checkpoint that has begun waits no longer for entries to be settled once the new generation has this size.

@@ -41,6 +41,17 @@ pub enum StoreError {
     /// The target of a backup has files in it.
     #[error("{} is not empty", .0.display())]
     NotEmpty(PathBuf),
+    /// A batch has been asked for whose file has been freed or rewritten.
+    #[error("batch {0} of the journal is no longer kept")]
+    NotKept(u64),
+    /// A store has been given a batch that does not follow its last one.
+    #[error("batch {given} was given in place of batch {expected}")]
+    OutOfOrder {
+        /// The number that it has.
+        given: u64,
+        /// The number that was due.
+        expected: u64,
+    },
     /// An earlier failure has left the files in doubt.
     #[error("the store has stopped after a failed write or sync")]
     Stopped,

@@ -69,6 +69,11 @@ impl Gather {
         self.spliced_len = 0;
     }
 
+    /// What has been copied, and each part that has not, with the index of the copied byte that it comes before.
+    pub(crate) fn parts_mut(&mut self) -> (&mut Vec<u8>, impl Iterator<Item = (usize, &[u8])>) {
+        (&mut self.bytes, self.splices.iter().map(|splice| (splice.at, &splice.payload.stored()[splice.range.clone()])))
+    }
+
     /// The output, in order.
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         let rest = &self.bytes[self.splices.last().map_or(0, |splice| splice.at)..];

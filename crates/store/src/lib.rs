@@ -1,11 +1,12 @@
 //! Durable storage for the broker. It knows bytes and ids, not AMQP.
 //!
 //! A [`Store`] keeps *definitions*, a small map from keys to values, and *logs*, ordered lists of payloads that are
-//! taken from the front and later settled. Every durable change is appended to one journal. What outlives the journal,
-//! or does not fit in memory, moves to each log's segment files, and a checkpoint in the catalog says where it is.
+//! taken from the front and later settled. Every durable change is appended to one journal. An entry that outlives a
+//! checkpoint, or does not fit in memory, goes to one of its log's segments: as a copy, or as a reference to its body in the
+//! journal. A checkpoint in the catalog says where the segments are.
 //!
 //! All file work is done by a few synchronous steps ([`Store::flush`], [`Store::spill`], [`Store::load`],
-//! [`Store::checkpoint`]). [`Workers`] runs each on a thread; a simulation calls them in an order of its choosing.
+//! [`Store::checkpoint`], [`Store::reclaim`]). [`Workers`] runs each on a thread; a simulation calls them in an order of its choosing.
 
 #![warn(missing_docs)]
 
@@ -17,29 +18,37 @@ mod catalog;
 mod check;
 mod checkpoint;
 mod config;
+#[cfg(any(test, feature = "simulation"))]
+mod contents;
 mod disk;
 mod error;
+mod format_1;
 mod gather;
 mod journal;
 mod layout;
 mod log;
+mod log_ids;
 mod memory;
 mod paging;
 mod payload;
 mod reads;
+mod reclaim;
 mod recovery;
-mod registry;
+mod recycling;
 mod scheduling;
 mod segment;
 mod seq_set;
 mod sequence;
 mod shared;
 mod signal;
+mod space;
 mod sparse_deque;
 mod spool;
 mod store;
 mod tally;
 mod time;
+mod unowned;
+mod window;
 mod workers;
 
 pub use account::{Account, Charge, Claim, LARGE_MESSAGE_BYTES, MemoryUse, OutOfMemory};
@@ -47,11 +56,16 @@ pub use backpressure::Backpressure;
 pub use check::{Report, check, salvage};
 pub use config::Config;
 #[cfg(any(test, feature = "simulation"))]
+pub use contents::{Contents, LogContents};
+#[cfg(any(test, feature = "simulation"))]
 pub use disk::simulated::{Fault, SimulatedDisk};
 pub use disk::{Disk, File, real::RealDisk};
 pub use error::{Damage, StoreError};
 pub use gather::Gather;
-pub use journal::record::{BodyId, Change, parse_for_fuzzing};
+pub use journal::batch::{Batch, parse_for_fuzzing};
+pub use journal::bodies::BodyId;
+pub use journal::feed::Feed;
+pub use journal::record::Change;
 pub use journal::{AtomicSection, Position, SyncTimes};
 pub use layout::erase;
 pub use log::{DeliveryCount, Log, LogId, LogOwner, Next, Purged, Scanned, Scanner, Taken};

@@ -1,6 +1,7 @@
 //! The budgets for payloads in memory, which all logs share. What passes a budget is spilled.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -40,7 +41,9 @@ pub(crate) struct PoolCharge {
 /// A budget for each pool, and the logs that draw on them.
 pub(crate) struct Memory {
     pub(crate) account: Arc<Account>,
-    limits: [usize; 2],
+    config: Config,
+    /// It follows the number of logs that draw on it.
+    waiting_limit: AtomicUsize,
     /// Logs that may have payloads in memory.
     listed: Mutex<Vec<LogRef>>,
     pub(crate) spill_wanted: Signal,
@@ -50,7 +53,8 @@ impl Memory {
     pub(crate) fn new(account: Arc<Account>, config: &Config) -> Self {
         Self {
             account,
-            limits: [config.waiting_bytes, config.flowing_bytes],
+            config: *config,
+            waiting_limit: config.waiting_bytes.into(),
             listed: Mutex::default(),
             spill_wanted: Signal::default(),
         }
@@ -59,9 +63,19 @@ impl Memory {
     /// During a memory alarm both pools have the smaller budget, so that no backlog can keep the alarm raised.
     #[inline]
     pub(crate) fn budget(&self, pool: Pool) -> Budget {
-        let [waiting, flowing] = self.limits;
-        let limit = if self.account.is_alarmed() { waiting.min(flowing) } else { self.limits[pool as usize] };
+        let limit = match pool {
+            _ if self.account.is_alarmed() => self.config.waiting_bytes.min(self.config.flowing_bytes),
+            Pool::Waiting => self.waiting_limit.load(Relaxed),
+            Pool::Flowing => self.config.flowing_bytes,
+        };
         Budget { used: self.account.used(pool.purpose()), limit }
+    }
+
+    /// Thousands of logs get a larger budget between them, or each would be written a message or two at a time.
+    pub(crate) fn note_waiting_logs(&self, count: usize) {
+        let Config { waiting_bytes, flowing_bytes, .. } = self.config;
+        let wanted = (count * self.config.smallest_read_bytes()).min(4 * waiting_bytes).min(flowing_bytes / 2);
+        self.waiting_limit.store(wanted.max(waiting_bytes), Relaxed);
     }
 
     /// Replaces a log's charge.

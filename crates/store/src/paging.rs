@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use crate::error::Result;
-use crate::layout::keep_damaged;
+use crate::journal::bodies::describe_missing;
+use crate::layout::{SEGMENTS, damage_label, keep_damaged};
 use crate::log::LogRef;
 use crate::memory::{Pool, PoolCharge};
 use crate::reads::{Read, ReadJob, ReadPurpose};
 use crate::segment::{Chunk, ReadPlan, TooLarge};
 use crate::shared::Shared;
-use crate::{Charge, LARGE_MESSAGE_BYTES, MemoryUse, Sequence, give_way};
+use crate::{Charge, LARGE_MESSAGE_BYTES, MemoryUse, Next, Sequence, give_way};
 
 /// A log that has payloads in memory.
 struct Candidate {
@@ -19,12 +20,16 @@ struct Candidate {
 
 /// See [`Store::spill`](crate::Store::spill).
 pub(crate) fn spill(shared: &Shared) -> Result<()> {
+    shared.space.measure()?;
     let mut candidates = Vec::new();
     for log in shared.memory.take_listed() {
         if let Some(charge) = log.visit(|log| log.pager().reprice()).flatten() {
             candidates.push(Candidate { log, charge });
         }
     }
+    shared
+        .memory
+        .note_waiting_logs(candidates.iter().filter(|candidate| candidate.charge.pool == Pool::Waiting).count());
     candidates.sort_by_key(|candidate| Reverse(candidate.charge.bytes));
     shared.memory.list(candidates.iter().map(|candidate| candidate.log.clone()));
     shared.publishers.release();
@@ -38,16 +43,22 @@ pub(crate) fn spill(shared: &Shared) -> Result<()> {
     if shared.has_spilled_much() {
         shared.agenda.checkpoint_wanted.raise();
     }
+    if shared.space.is_gone() && Pool::ALL.into_iter().any(|pool| shared.memory.budget(pool).is_exceeded()) {
+        return Err(shared.directory.out_of_space(SEGMENTS));
+    }
     Ok(())
 }
 
 fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<()> {
     let budget = || shared.memory.budget(pool);
     let in_pool = || candidates.iter().filter(|candidate| candidate.charge.pool == pool);
+    let used_before = budget().used;
+    let mut has_written = false;
     for Candidate { log, charge } in in_pool().take_while(|_| !budget().is_comfortable()) {
         // Bounded, or one busy log would keep the others waiting for ever.
         for _ in 0..=charge.bytes / shared.config.chunk_bytes {
-            let wrote = write_chunk(shared, log, Sequence::MAX)?;
+            let wrote = !shared.space.is_gone() && write_chunk(shared, log, Sequence::MAX)?;
+            has_written |= wrote;
             log.visit(|log| log.pager().evict_written());
             shared.publishers.release();
             if !wrote || budget().is_comfortable() {
@@ -59,22 +70,25 @@ fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<(
     for candidate in in_pool().take_while(|_| budget().is_exceeded()) {
         candidate.log.visit(|log| log.pager().evict_head());
     }
-    shared.memory.request_spill_if_exceeded(pool);
+    // Otherwise it waits for the journal, whose next flush asks again.
+    if has_written || budget().used < used_before {
+        shared.memory.request_spill_if_exceeded(pool);
+    }
     Ok(())
 }
 
-/// Writes some of the unwritten entries below `end` to a segment. Returns whether there were any.
+/// Writes some of the unwritten entries below `end` to a segment. Returns whether there were any that could be written.
 ///
 /// Nothing depends on these bytes until a checkpoint has synced them, so a failure can be retried.
 pub(crate) fn write_chunk(shared: &Shared, log: &LogRef, end: Sequence) -> Result<bool> {
     let mut writer = shared.segments.writer.lock();
-    let Some(plan) = log.visit(|log| log.pager().plan_write(end)).flatten() else { return Ok(false) };
-    writer.write(plan.segment, &plan.records)?;
-    let bytes = plan.records.last().expect("a plan has records").end() - plan.records[0].offset;
-    shared.segments.note_spilled(bytes.into());
-    log.visit(|log| log.pager().record_write(&plan));
+    let Some(Next::Ready(mut write)) = log.visit(|log| log.pager().plan_write(end)) else { return Ok(false) };
+    let bytes = writer.write(&mut write.plan)?;
+    shared.segments.note_spilled(bytes as u64);
+    shared.space.note_written(bytes as u64);
+    log.visit(|log| log.pager().record_write(&mut write));
     drop(writer);
-    if bytes as usize >= shared.config.chunk_bytes / 2 {
+    if bytes >= shared.config.chunk_bytes / 2 {
         give_way();
     }
     Ok(true)
@@ -108,7 +122,7 @@ fn carry_out(shared: &Shared, read: Read, charge: Option<Charge>) -> Result<()> 
         }
     };
     let largest_bytes = if charge.is_some() { usize::MAX } else { LARGE_MESSAGE_BYTES };
-    let chunk = match shared.segments.reader.lock().read_within(&plan, largest_bytes)? {
+    let mut chunk = match shared.segments.reader.lock().read(&plan, largest_bytes)? {
         Ok(chunk) => chunk,
         Err(TooLarge { record_bytes }) => {
             shared.reads.postpone(read, record_bytes);
@@ -117,7 +131,7 @@ fn carry_out(shared: &Shared, read: Read, charge: Option<Charge>) -> Result<()> 
     };
     let mut charge = charge.unwrap_or_else(|| account.open(MemoryUse::LargeMessages));
     charge.resize(chunk.memory_bytes());
-    report_damage(shared, &read.log, &plan, &chunk)?;
+    report_damage(shared, &read.log, &plan, &mut chunk)?;
     match read.purpose {
         ReadPurpose::Refill(refill) => _ = read.log.visit(|log| log.pager().record_refill(&refill, chunk)),
         ReadPurpose::Scan(_, slot) => {
@@ -129,20 +143,21 @@ fn carry_out(shared: &Shared, read: Read, charge: Option<Charge>) -> Result<()> 
     Ok(())
 }
 
-/// Logs any damage in the chunk, and keeps a copy of its file.
-pub(crate) fn report_damage(shared: &Shared, log: &LogRef, plan: &ReadPlan, chunk: &Chunk) -> Result<()> {
-    if chunk.damage.is_empty() {
+/// Logs any damage that the chunk has met, and keeps a copy of its file.
+pub(crate) fn report_damage<P>(shared: &Shared, log: &LogRef, plan: &ReadPlan, chunk: &mut Chunk<P>) -> Result<()> {
+    // A segment or a body that was deleted during the read is missing for a good reason.
+    if !chunk.has_faults() || log.visit(|log| log.pager().note_damage(plan.segment, chunk)) != Some(true) {
         return Ok(());
     }
-    // A segment that was deleted during the read is missing for a good reason.
-    let is_still_needed = log.visit(|log| log.pager().note_damage(plan.segment)).unwrap_or(false);
-    if !is_still_needed {
-        return Ok(());
+    let mut found = Vec::from_iter(chunk.damage.iter().map(|damage| (damage.clone(), plan.segment.path())));
+    for of_one_file in chunk.missing.chunk_by(|(_, before), (_, next)| before.file == next.file) {
+        found.push(describe_missing(&shared.directory, of_one_file[0].1)?);
     }
-    for damage in &chunk.damage {
-        tracing::error!(%damage, "messages are lost; a copy of the file is kept in the folder `damaged`");
+    for (damage, name) in found {
+        tracing::error!(%damage, "messages cannot be read, and are passed over until the file is mended; see `leveret check`");
+        if let Err(error) = keep_damaged(&shared.directory, &name, &damage_label(&name, log.id, plan.seqs.start)) {
+            tracing::error!(%error, "no copy of the damaged file could be kept");
+        }
     }
-    // Segment ids can recur after a restart; a log's sequence numbers on disk cannot.
-    let label = format!("{}.log-{}.from-{}", plan.segment.file_name(), log.id.0, plan.seqs.start.get());
-    shared.failure.guard(|| keep_damaged(&shared.directory, &plan.segment.path(), &label))
+    Ok(())
 }

@@ -1,136 +1,142 @@
 //! Start-up: the checkpoint, and then the journal since. No segment is read, so its cost does not grow with the
 //! backlog.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::Account;
-use crate::agenda::CheckpointAgenda;
-use crate::backpressure::HeldPublishers;
 use crate::catalog::{Catalog, Checkpoint, Meta};
-use crate::checkpoint::Checkpointer;
 use crate::disk::Directory;
 use crate::error::Result;
-use crate::journal::file::{BLOCK_BYTES, Kind, Writer};
-use crate::journal::reader::{self, Findings, IntactBatch};
-use crate::journal::record::Record;
-use crate::journal::{Journal, LatestChanges};
-use crate::layout::{self, JOURNALS, SEGMENTS};
-use crate::log::Replay;
-use crate::memory::Memory;
-use crate::reads::ReadQueue;
-use crate::registry::LogRegistry;
-use crate::segment::{SegmentId, Segments};
-use crate::shared::{FailureLatch, Shared};
-use crate::{Config, Damage, Definitions, Disk, LogId};
+use crate::journal::file::FileNumber;
+use crate::journal::files::ReferenceChanges;
+use crate::journal::reader::{Current, Findings, IntactBatch, Layout, Reader};
+use crate::journal::writer::Writer;
+use crate::journal::{Ending, Generation};
+use crate::layout::{self, BODIES, Format, JOURNAL, SEGMENTS};
+use crate::segment::SegmentId;
+use crate::shared::Shared;
+use crate::space::Space;
+use crate::unowned::UnownedLogs;
+use crate::{Config, Definitions, Disk, Store, format_1};
 
-/// The durable state: a function of the checkpoint and the journal's records alone.
+/// The durable state: a function of the checkpoint and the journal's records alone. Its store cannot write yet.
 pub(crate) struct Recovered {
-    pub(crate) meta: Meta,
+    pub(crate) store: Store,
     pub(crate) definitions: Definitions,
-    pub(crate) logs: BTreeMap<LogId, Replay>,
     pub(crate) journal: Findings,
-    /// The definitions that the catalog does not have yet.
-    changes: LatestChanges,
+    meta: Meta,
+    /// The segments that the checkpoint names.
+    segments: BTreeSet<SegmentId>,
 }
 
 impl Recovered {
     /// Changes no file.
-    pub(crate) fn read(directory: &Directory, catalog: &Catalog) -> Result<Self> {
-        let Checkpoint { meta, mut definitions, logs: snapshots } = catalog.read()?;
-        let mut changes = LatestChanges::new();
-        let mut logs: BTreeMap<_, _> =
-            snapshots.into_iter().map(|(id, snapshot)| (id, Replay::new(snapshot))).collect();
-        let journal = reader::read(directory, &meta, |generation, batch| {
-            for record in batch.records {
-                match record {
-                    Record::Define { changes: defined } => changes.extend(defined.into_owned()),
-                    Record::Append { log, .. }
-                    | Record::Settle { log, .. }
-                    | Record::Purge { log, .. }
-                    | Record::Count { log, .. } => {
-                        logs.entry(log).or_default().apply(generation, &record, &batch.bodies)
-                    }
-                    Record::Padding | Record::Body { .. } => {}
-                }
-            }
+    pub(crate) fn read<L: Layout>(
+        directory: &Directory,
+        catalog: Catalog,
+        checkpoint: Checkpoint,
+        config: Config,
+    ) -> Result<Self> {
+        let Checkpoint { meta, mut definitions, logs } = checkpoint;
+        let shared = Arc::new(Shared::new(directory.clone(), catalog, meta, config));
+        let mut references = ReferenceChanges::default();
+        let mut segments = BTreeSet::new();
+        for row in logs.values().flat_map(|snapshot| &snapshot.rows) {
+            references.note(None, Some(&row.segment));
+            segments.insert(row.segment.id);
+        }
+        shared.journal_files.note_checkpoint(references, meta.start.place.file);
+
+        let unowned = UnownedLogs::new(shared.clone(), logs);
+        let mut applying = unowned.applying();
+        let journal = Reader::<L>::new(directory.clone(), meta.salt).replay(meta.start, |batch, place| {
+            applying.apply(&batch, generation_in(place.file, &meta), Some(place));
+            Ok(())
         })?;
-        for (key, value) in changes.clone() {
+        drop(applying);
+        for (key, value) in shared.journal.changes() {
             match value {
                 Some(value) => definitions.insert(key, value),
                 None => definitions.remove(&key),
             };
         }
-        Ok(Self { meta, definitions, logs, journal, changes })
+        Ok(Self { store: Store { shared, unowned }, definitions, journal, meta, segments })
     }
 
-    pub(crate) fn journal_damage(&self) -> impl Iterator<Item = &Damage> {
-        let holes = self.journal.holes.iter().map(|hole| &hole.damage);
-        holes.chain(self.journal.truncated.iter().map(|truncation| &truncation.damage))
+    /// Makes the store ready to write.
+    fn resume(self) -> Result<(Store, Definitions)> {
+        let Self { store, definitions, journal, meta, segments } = self;
+        let shared = &store.shared;
+        let directory = &shared.directory;
+        discard_stray_segments(shared, &segments)?;
+        for folder in [JOURNAL, BODIES] {
+            shared
+                .journal_files
+                .add(directory.list(folder)?.iter().filter_map(|name| FileNumber::from_file_name(name)));
+        }
+
+        let end = journal.end.place;
+        if journal.torn {
+            let file = directory.path(&end.file.path());
+            tracing::warn!(?file, offset = end.offset, "dropped an unfinished batch at the end of the journal");
+        }
+        // After a failed sync, Linux serves the last batch from its cache but will never write it, unless it is dirtied.
+        if let Some(IntactBatch { place, len, .. }) = journal.last_batch {
+            let file = directory.open(&place.file.path())?;
+            file.write(file.read(&mut Vec::new(), place.offset, len as usize)?, place.offset)?;
+            file.sync()?;
+        }
+        let writer = Writer::open(directory.open(&end.file.path())?, shared.space.clone(), meta.salt, end)?;
+        let generation_bytes = if journal.file_start.is_some() { end.offset } else { journal.bytes };
+        shared.journal.resume(writer, generation_in(end.file, &meta), journal.end.number_before, generation_bytes);
+        shared.checkpointer.lock().begun_at = journal.file_start;
+        // It takes the place of a torn batch. And with a batch after it, the last real one cannot be mistaken for one.
+        shared.flush(Ending::Batch)?;
+        Ok((store, definitions))
     }
 }
 
+/// A checkpoint that had begun before a restart still counts as begun only if it has started a new file.
+fn generation_in(file: FileNumber, meta: &Meta) -> Generation {
+    Generation { number: file.0 - meta.start.place.file.0, file }
+}
+
 /// See [`Store::open`](crate::Store::open).
-pub(crate) fn open(disk: Arc<dyn Disk>, config: Config) -> Result<(Shared, Definitions)> {
+pub(crate) fn open(disk: Arc<dyn Disk>, config: Config) -> Result<(Store, Definitions)> {
     let directory = Directory(disk);
-    if !layout::is_initialised(&directory)? {
-        layout::initialise(&directory)?;
+    let format = layout::format_of(&directory)?;
+    if format.is_none() {
+        layout::initialise(&directory, &config)?;
     }
+    Space::new(directory.clone(), &config).tend_reserve()?;
     // The last process may have died between a write and its sync. What we build on must be durable.
     directory.sync_directory("")?;
     let catalog = Catalog::open(&directory)?;
     directory.open(layout::CATALOG)?.sync()?;
+    if format == Some(Format::First) {
+        format_1::migrate(&directory, &catalog, config, format_1::OnDamage::Refuse)?;
+    }
+    format_1::remove_remains(&directory, &catalog)?;
+    directory.sync_directory(JOURNAL)?;
 
-    let recovered = Recovered::read(&directory, &catalog)?;
-    if let Some(damage) = recovered.journal_damage().next() {
+    let checkpoint = catalog.read()?;
+    let recovered = Recovered::read::<Current>(&directory, catalog, checkpoint, config)?;
+    if let Some(damage) = recovered.journal.damage().next() {
         return Err(damage.clone().into());
     }
-    let Recovered { meta, definitions, mut logs, journal, changes } = recovered;
-    let stopped_cleanly = journal.last_batch.is_some_and(|batch| batch.header.kind == Kind::Stopped);
-    if !stopped_cleanly {
-        logs.values_mut().for_each(Replay::assume_all_taken);
-    }
-    let writer = resume_journal(&directory, &meta, &journal, &config)?;
-
-    let needed: BTreeSet<_> = logs.values().flat_map(Replay::segments).map(|segment| segment.id).collect();
-    let found: Vec<_> = directory.list(SEGMENTS)?.iter().filter_map(|name| SegmentId::from_file_name(name)).collect();
-    let next_segment_id = SegmentId(found.iter().chain(&needed).map(|id| id.0 + 1).max().unwrap_or(1));
-    let agenda = CheckpointAgenda::default();
-    agenda.discard(None, found.into_iter().filter(|id| !needed.contains(id)));
-
-    let account = Account::new(config.memory_bytes);
-    let shared = Shared {
-        config,
-        journal: Journal::new(writer, journal.end.offset, changes, account.clone()),
-        segments: Segments::new(&directory, meta.salt, &config, next_segment_id),
-        directory,
-        checkpointer: Mutex::new(Checkpointer { catalog, meta }),
-        agenda,
-        logs: LogRegistry::new(logs, meta.next_log_id),
-        memory: Memory::new(account, &config),
-        reads: ReadQueue::default(),
-        publishers: HeldPublishers::default(),
-        failure: FailureLatch::default(),
-        has_workers: false.into(),
-    };
-    Ok((shared, definitions))
+    recovered.resume()
 }
 
-fn resume_journal(directory: &Directory, meta: &Meta, journal: &Findings, config: &Config) -> Result<Writer> {
-    if journal.torn {
-        let file = directory.path(JOURNALS[journal.end.file_index()]);
-        tracing::warn!(?file, offset = journal.end.offset, "dropped an unfinished batch at the end of the journal");
+/// Files that no checkpoint names have transient entries, or were never finished.
+fn discard_stray_segments(shared: &Shared, needed: &BTreeSet<SegmentId>) -> Result<()> {
+    let found =
+        Vec::from_iter(shared.directory.list(SEGMENTS)?.iter().filter_map(|name| SegmentId::from_file_name(name)));
+    found.iter().chain(needed).for_each(|id| shared.segments.reserve_id(*id));
+    let mut stray = found.into_iter().filter(|id| !needed.contains(id));
+    shared.space.measure()?;
+    if shared.space.is_low() {
+        return stray.try_for_each(|id| shared.directory.remove(&id.path()));
     }
-    // After a failed sync, Linux serves the last batch from its cache but will never write it, unless it is dirtied.
-    if let Some(IntactBatch { place, header }) = journal.last_batch {
-        let file = directory.open(JOURNALS[place.file_index()])?;
-        file.write(file.read(&mut Vec::new(), place.offset, header.batch_len() as usize)?, place.offset)?;
-    }
-    let kept_len = (config.generation_bytes * 3 / 2).next_multiple_of(BLOCK_BYTES);
-    let mut writer = Writer::open(directory, meta.salt, journal.end, kept_len)?;
-    // From here on, the last stop no longer counts as clean.
-    writer.write_empty(0, Kind::Ordinary)?;
-    Ok(writer)
+    shared.agenda.discard(None, stray);
+    Ok(())
 }

@@ -147,8 +147,18 @@ def test_delivered_messages_return_flagged(broker, channel, queue, kill):
     broker.restart(kill)
     messages = drain(restarted(broker, kill=False), queue)
     assert bodies(messages) == numbered(4)
-    # After a crash the broker cannot know what it had delivered, so it flags everything.
-    assert [message.method.redelivered for message in messages] == [True, True, kill, kill]
+    flags = [message.method.redelivered for message in messages]
+    # A crash may also flag the few that were next in line.
+    assert flags[:2] == [True, True]
+    assert kill or flags[2:] == [False, False]
+
+
+def test_a_crash_does_not_flag_a_whole_backlog(broker, channel, queue):
+    publish_all(channel, queue, numbered(200))
+    get(channel, queue)
+    flags = [message.method.redelivered for message in drain(restarted(broker, kill=True), queue)]
+    assert flags[0]
+    assert flags[40:] == [False] * 160
 
 
 def test_sigterm_closes_clients_and_flushes_unconfirmed_messages(broker, channel, queue, wire):

@@ -1,12 +1,11 @@
 """Packing and unpacking data directories."""
 
 import contextlib
-import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
 
-from support.broker import BINARY, REPOSITORY, Broker
+from support.broker import REPOSITORY, Broker
 
 FIXTURES = REPOSITORY / "tests/fixtures"
 
@@ -14,14 +13,15 @@ FIXTURES = REPOSITORY / "tests/fixtures"
 @contextlib.contextmanager
 def recording(archive, settings=None):
     """Gives a broker, and packs its data once the caller has stopped it."""
-    version = subprocess.run([BINARY, "--version"], capture_output=True, text=True).stdout
-    assert version.split()[-1] == "0.1.0", "format 1 is what version 0.1.0 writes"
 
     def anonymous(member):
         return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     with tempfile.TemporaryDirectory() as directory:
         broker = Broker(Path(directory), settings).start()
+        assert (broker.data_dir / "format").read_text().split()[-1] == "1", (
+            "this needs the binary of version 0.1.0"
+        )
         yield broker
         with tarfile.open(archive, "w:gz") as packed:
             for name in ("format", "catalog", "journal-0", "journal-1", "segments"):

@@ -24,8 +24,8 @@ pub struct Publication {
     /// It is a dead letter, and was not sent to some queue because it would have gone round a cycle for ever.
     pub(crate) is_looping: bool,
     pub(crate) sender: Sender,
-    /// Whether some queue will store it.
-    pub(crate) needs_body: bool,
+    /// How many of its recipients will store it, up to 255.
+    pub(crate) storing_recipients: u8,
     /// Where the journal has it, once it has been written there.
     pub(crate) body: Option<BodyId>,
 }
@@ -70,7 +70,7 @@ impl Publication {
             durable_at: Position::default(),
             is_looping: false,
             sender: Sender::Publisher,
-            needs_body: false,
+            storing_recipients: 0,
             body: None,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leveret_store::{AtomicSection, Store, Timestamp};
+use leveret_store::{AtomicSection, BodyId, Store, Timestamp};
 
 use crate::model::effects::Effects;
 use crate::model::message::Message;
@@ -155,7 +155,7 @@ impl RoutingPlan {
         for share in shares {
             for index in self.messages(share) {
                 if share.recipient.stores(&batch[index].message) {
-                    batch[index].needs_body = true;
+                    batch[index].storing_recipients = batch[index].storing_recipients.saturating_add(1);
                     has_stored = true;
                 }
             }
@@ -183,7 +183,7 @@ impl RoutingPlan {
             if effects.backpressure.journal {
                 turn::aside(|| store.wait_for_room());
             }
-            batch.iter_mut().for_each(|publication| publication.needs_body = false);
+            batch.iter_mut().for_each(|publication| publication.storing_recipients = 0);
             effects |= self.enqueue_in_own_section(shares, batch, store, now);
         }
         effects
@@ -212,8 +212,10 @@ impl RoutingPlan {
         now: Timestamp,
     ) -> Effects {
         if let Some(section) = section {
-            let stored = batch.iter_mut().filter(|publication| publication.needs_body);
+            let stored = batch.iter_mut().filter(|publication| publication.storing_recipients > 0);
             section.put_bodies(stored.map(|publication| (publication.message.payload(), &mut publication.body)));
+            let shared = batch.iter_mut().filter(|publication| publication.storing_recipients > 1);
+            shared.filter_map(|publication| publication.body.as_mut()).for_each(BodyId::mark_shared);
         }
         let mut effects = Effects::default();
         for share in shares {

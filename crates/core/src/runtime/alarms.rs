@@ -16,6 +16,8 @@ pub struct Resources {
     pub memory_limit: u64,
     /// On the disk of the data directory.
     pub disk_free: u64,
+    /// How much of that the messages in memory may still take.
+    pub disk_owed: u64,
     /// Below this, the disk alarm is raised.
     pub disk_free_limit: u64,
     /// If not, there is no disk alarm.
@@ -30,7 +32,7 @@ impl Resources {
 
     /// Whether the disk alarm is raised.
     pub fn is_low_on_disk(&self) -> bool {
-        self.monitors_disk && self.disk_free < self.disk_free_limit
+        self.monitors_disk && self.disk_free.saturating_sub(self.disk_owed) < self.disk_free_limit
     }
 
     /// The text of `connection.blocked`.
@@ -57,6 +59,7 @@ impl Default for Alarms {
             memory_used: 0,
             memory_limit: u64::MAX,
             disk_free: u64::MAX,
+            disk_owed: 0,
             disk_free_limit: 0,
             monitors_disk: true,
         };
@@ -81,7 +84,7 @@ impl Alarms {
         let mut resources = self.resources.lock();
         let before = resources.shortage();
         change(&mut resources);
-        let Resources { memory_used, memory_limit, disk_free, disk_free_limit, .. } = *resources;
+        let Resources { memory_used, memory_limit, disk_free, disk_owed, disk_free_limit, .. } = *resources;
         self.is_raised.store(resources.shortage().is_some(), Relaxed);
         match resources.shortage() {
             same if same == before => return false,
@@ -90,6 +93,7 @@ impl Alarms {
                 memory_used,
                 memory_limit,
                 disk_free,
+                disk_owed,
                 disk_free_limit,
                 "alarm raised; publishers are held"
             ),

@@ -114,6 +114,7 @@ fn max_unacked_limits_a_channel_that_has_no_prefetch_count() {
 fn a_late_ack_gives_no_credit_to_the_consumer_that_came_after() {
     let broker = two_full_queues(Config::default());
     let mut cancelled = broker.consumer(1);
+    broker.sync();
     assert_eq!(cancelled.cancel("q"), ["q1"]);
     let mut successor = broker.consumer(1);
     cancelled.ack("q1");

@@ -141,10 +141,28 @@ fn a_quorum_queue_delivers_only_after_the_sync() {
     let broker = TestBroker::with_queue(&[QUORUM]);
     let mut consumer = broker.consumer(0);
     let batch = broker.send(&[message("1")]);
-    assert_eq!(consumer.receive(), NOTHING);
+    assert_eq!(consumer.receive_without_sync(), NOTHING);
     assert_eq!(consumer.inbox.awaited_position(), Some(batch[0].durable_at));
     broker.sync();
-    assert_eq!(consumer.receive(), ["1"]);
+    assert_eq!(consumer.receive_without_sync(), ["1"]);
+}
+
+#[test]
+fn a_classic_queue_delivers_a_new_message_at_once() {
+    let broker = TestBroker::with_queue(&[]);
+    let mut consumer = broker.consumer(0);
+    broker.send(&[message("1")]);
+    assert_eq!(consumer.receive_without_sync(), ["1"]);
+}
+
+#[test]
+fn a_backlog_is_delivered_only_once_a_crash_would_flag_it() {
+    let broker = TestBroker::with_queue(&[]);
+    broker.publish(&["1"]);
+    let mut consumer = broker.consumer(0);
+    assert_eq!(consumer.receive_without_sync(), NOTHING);
+    broker.sync();
+    assert_eq!(consumer.receive_without_sync(), ["1"]);
 }
 
 #[test]

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use leveret_core::broker::Broker;
 use leveret_core::runtime::time::Clock;
-use leveret_store::{Config, Fault, SimulatedDisk, Store, StoreError};
+use leveret_store::{Config, Definitions, Disk, Fault, SimulatedDisk, Store, StoreError};
 
+use crate::follower::{Follower, assert_same_contents};
 use crate::model::Stop;
 
 const MOST_STEPS_PER_LIFE: usize = 400;
@@ -17,7 +18,7 @@ const MOST_STEPS_PER_LIFE: usize = 400;
 /// The broker's users during one life of the machine, with their model of it. They panic if it breaks a promise.
 pub(crate) trait Workload: Sized + 'static {
     /// What they know from one life to the next.
-    type Memory;
+    type Memory: Clone;
 
     fn first_memory(rng: &mut fastrand::Rng) -> Self::Memory;
 
@@ -55,7 +56,25 @@ pub(crate) struct Life {
 /// How a run has ended.
 pub(crate) struct Survived<W: Workload> {
     pub(crate) crashes: u64,
+    pub(crate) coverage: Coverage,
     pub(crate) memory: W::Memory,
+}
+
+/// How often a run has done what its checks depend on.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Coverage {
+    /// Lives that began with a journal file that had been rewritten.
+    pub(crate) rewrites: u64,
+    pub(crate) follower_crashes: u64,
+    pub(crate) brokers_on_follower: u64,
+}
+
+impl std::ops::AddAssign for Coverage {
+    fn add_assign(&mut self, other: Self) {
+        self.rewrites += other.rewrites;
+        self.follower_crashes += other.follower_crashes;
+        self.brokers_on_follower += other.brokers_on_follower;
+    }
 }
 
 thread_local!(static MEANWHILE: RefCell<Option<Box<dyn Fn()>>> = const { RefCell::new(None) });
@@ -90,7 +109,7 @@ impl Drop for Interleaving {
 }
 
 /// Sizes so small that a few hundred operations go through every mechanism.
-fn tiny_config(rng: &mut fastrand::Rng) -> Config {
+pub(crate) fn tiny_config(rng: &mut fastrand::Rng) -> Config {
     let mut pick = |sizes: [usize; 3]| sizes[rng.usize(..3)];
     Config {
         memory_bytes: 1 << 30,
@@ -99,10 +118,12 @@ fn tiny_config(rng: &mut fastrand::Rng) -> Config {
         waiting_bytes: pick([0, 4 << 10, 1 << 20]),
         flowing_bytes: pick([0, 4 << 10, 1 << 20]),
         chunk_bytes: pick([256, 2 << 10, 32 << 10]),
+        run_bytes: pick([0, 1 << 10, 32 << 10]),
+        shallow_entries: pick([0, 4, 32]) as u64,
     }
 }
 
-fn random_fault(rng: &mut fastrand::Rng) -> Fault {
+pub(crate) fn random_fault(rng: &mut fastrand::Rng) -> Fault {
     [Fault::Error(ErrorKind::Other), Fault::Error(ErrorKind::StorageFull)]
         .get(rng.usize(..8))
         .copied()
@@ -117,12 +138,20 @@ pub(crate) fn run<W: Workload>(seed: u64, lives: u64, sabotage: fn(&SimulatedDis
     let mut memory = W::first_memory(&mut rng);
     let mut stop = Stop::Clean;
     let mut crashes = 0;
+    let mut follower = Follower::new(rng.fork());
+    let mut coverage = Coverage::default();
     for life in 0..lives {
         if rng.u8(..5) == 0 {
             disk.arm(rng.u64(..if life == 0 { 40 } else { 16 }), random_fault(&mut rng));
         }
-        let started = start(&disk, tiny_config(&mut rng), &time).and_then(|broker| {
-            let store = broker.store().clone();
+        coverage.rewrites += u64::from(!disk.list("bodies").unwrap().is_empty());
+        let started = Store::open(Arc::new(disk.clone()), tiny_config(&mut rng)).and_then(|(store, definitions)| {
+            follower.connect(Some(&store));
+            if rng.u8(..4) == 0 {
+                check_broker_on::<W>(follower.caught_up(), &memory, stop, &time, &mut rng);
+                coverage.brokers_on_follower += 1;
+            }
+            let broker = start(store.clone(), definitions, &time);
             let life = Life { broker, time: time.clone(), rng: rng.fork(), first_id: life * 100_000 };
             let workload = W::start(life, &memory)?;
             sabotage(&disk);
@@ -138,10 +167,10 @@ pub(crate) fn run<W: Workload>(seed: u64, lives: u64, sabotage: fn(&SimulatedDis
                 let lived = recovered.and_then(|()| {
                     let most_disk_steps = [10, 100, 600][rng.usize(..3)];
                     disk.arm(rng.u64(..most_disk_steps), random_fault(&mut rng));
-                    live(&store, &workload, &mut rng)
+                    live((&store, &disk), &workload, &mut follower, &mut rng)
                 });
                 let mut workload = Rc::into_inner(workload).unwrap().into_inner();
-                stop = if lived.is_ok() { Stop::Clean } else { Stop::Crash };
+                stop = Stop::Clean;
                 let stopped = lived.and_then(|()| {
                     workload.prepare_to_stop();
                     store.close()
@@ -152,43 +181,86 @@ pub(crate) fn run<W: Workload>(seed: u64, lives: u64, sabotage: fn(&SimulatedDis
             Err(damage @ StoreError::Damaged(_)) => panic!("data lost: {damage}"),
             Err(error) => Err(error),
         };
+        follower.connect(None);
         if stopped.is_err() {
-            stop = stop.max(Stop::Doubtful);
+            stop = Stop::Crash;
             crashes += 1;
         }
         if rng.u8(..4) == 0 { disk.kill_process() } else { disk.cut_power() }
     }
-    Survived { crashes, memory }
+    coverage.follower_crashes = follower.crashes;
+    Survived { crashes, coverage, memory }
 }
 
-fn start(disk: &SimulatedDisk, config: Config, time: &Arc<AtomicU64>) -> Result<Arc<Broker>, StoreError> {
-    let (store, definitions) = Store::open(Arc::new(disk.clone()), config)?;
+pub(crate) fn start(store: Store, definitions: Definitions, time: &Arc<AtomicU64>) -> Arc<Broker> {
     let broker = Broker::open(store, definitions, Default::default(), Clock::Virtual(time.clone())).unwrap();
     broker.seed(None, &[], None).unwrap();
-    Ok(broker)
+    broker
 }
 
-fn live(store: &Store, workload: &Rc<RefCell<impl Workload>>, rng: &mut fastrand::Rng) -> Result<(), StoreError> {
+/// Holds a broker on the second store's disk to all that is expected of the first after its `stop`.
+fn check_broker_on<W: Workload>(
+    disk: SimulatedDisk,
+    memory: &W::Memory,
+    stop: Stop,
+    time: &AtomicU64,
+    rng: &mut fastrand::Rng,
+) {
+    let time = Arc::new(AtomicU64::new(time.load(Relaxed)));
+    let checked = Store::open(Arc::new(disk), tiny_config(rng)).and_then(|(store, definitions)| {
+        let life = Life { broker: start(store, definitions, &time), time, rng: rng.fork(), first_id: 0 };
+        W::start(life, memory)?.recover(memory.clone(), stop)
+    });
+    checked.unwrap_or_else(|error| panic!("data lost by the second store: {error}"));
+}
+
+/// One of the steps that a store's workers take.
+pub(crate) fn store_step(store: &Store, rng: &mut fastrand::Rng) -> Result<(), StoreError> {
+    let outcome = match rng.u8(..34) {
+        0..8 => store.flush().map(drop),
+        8..14 => store.spill(),
+        14..26 => store.load().map(drop),
+        26..28 => store.begin_checkpoint(),
+        28..31 => store.checkpoint(),
+        _ => store.reclaim().map(drop),
+    };
+    match outcome {
+        // As the workers do. If the store cannot carry on, its next step says so.
+        Err(StoreError::Io { source, .. }) if source.kind() == ErrorKind::StorageFull => Ok(()),
+        other => other,
+    }
+}
+
+fn live(
+    (store, disk): (&Store, &SimulatedDisk),
+    workload: &Rc<RefCell<impl Workload>>,
+    follower: &mut Follower,
+    rng: &mut fastrand::Rng,
+) -> Result<(), StoreError> {
     let _interleaving = Interleaving::begin(workload.clone());
     for _ in 0..rng.usize(..MOST_STEPS_PER_LIFE) {
-        let step = match rng.u8(..100) {
-            0..8 => store.flush().map(drop),
-            8..14 => store.spill(),
-            14..26 => store.load().map(drop),
-            26..28 => store.begin_checkpoint(),
-            28..31 => store.checkpoint(),
-            31..35 => workload.borrow_mut().check(),
+        let step = match rng.u8(..140) {
+            0..34 => store_step(store, rng),
+            34..38 => workload.borrow_mut().check(),
+            38..74 => {
+                follower.step();
+                Ok(())
+            }
+            // Only a flush that succeeds shows that the disk has no batch beyond those that are passed on.
+            74 => store.flush().map(|has_flushed| {
+                if has_flushed {
+                    assert_same_contents(disk, &follower.caught_up());
+                }
+            }),
             _ => {
                 workload.borrow_mut().act();
                 Ok(())
             }
         };
-        match step {
-            // As the workers do. If the store cannot carry on, its next step says so.
-            Err(StoreError::Io { source, .. }) if source.kind() == ErrorKind::StorageFull => {}
-            Err(damage @ StoreError::Damaged(_)) => panic!("data lost: {damage}"),
-            other => other?,
+        if let Err(damage @ StoreError::Damaged(_)) = step {
+            panic!("data lost: {damage}");
         }
+        step?;
     }
     Ok(())
 }

@@ -59,6 +59,8 @@ pub(crate) struct Queue {
     pub(crate) flavour: Flavour,
     pub(crate) dead_letters: bool,
     pub(crate) is_bound: bool,
+    /// Whether anybody has asked it for a message. If not, not even a crash may flag one as redelivered.
+    pub(crate) was_asked: bool,
     /// In the order of delivery.
     pub(crate) entries: Vec<Entry>,
     pub(crate) dying: VecDeque<u64>,
@@ -102,9 +104,6 @@ impl Queue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stop {
     Clean,
-    /// A crash while stopping or starting, which may or may not look clean afterwards.
-    Doubtful,
-    /// Anything may have been delivered, for all that the disk can say.
     Crash,
 }
 
@@ -157,8 +156,7 @@ impl Model {
             let kept = queue.entries.iter().filter(|entry| queue.persists(&entry.message));
             let restored = |entry: &Entry| Entry {
                 state: State::Ready,
-                has_seen_crash: entry.has_seen_crash || stop != Stop::Clean,
-                was_delivered: entry.was_delivered || stop == Stop::Crash,
+                has_seen_crash: entry.has_seen_crash || stop != Stop::Clean && queue.was_asked,
                 ..*entry
             };
             queue.entries = kept.map(restored).collect();
@@ -166,6 +164,18 @@ impl Model {
             queue.dying.clear();
         }
         self
+    }
+
+    /// Takes on the deliveries of a state that a crash has undone, for those have happened all the same.
+    pub(crate) fn remember_deliveries(&mut self, undone: &Self) {
+        for (name, queue) in &mut self.queues {
+            let Some(later) = undone.queues.get(name) else { continue };
+            queue.was_asked |= later.was_asked;
+            for entry in &mut queue.entries {
+                entry.was_delivered |=
+                    later.entries.iter().any(|same| same.message == entry.message && same.was_delivered);
+            }
+        }
     }
 
     pub(crate) fn view(&self) -> View {

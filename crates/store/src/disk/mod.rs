@@ -50,6 +50,10 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Cuts the file short, or extends it with zeros.
     fn resize(&self, size: u64) -> io::Result<()>;
+    /// Extends the file with zeros, and sets space aside for them without writing any, where that can be done.
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        self.resize(size)
+    }
     /// Makes the file's bytes and length durable.
     fn sync(&self) -> io::Result<()>;
 
@@ -58,6 +62,9 @@ pub trait File: Send + Sync {
     fn start_sync(&self) -> io::Result<()> {
         Ok(())
     }
+
+    /// Starts fetching a stretch from the disk, without waiting.
+    fn will_read(&self, _stretch: Range<u64>) {}
 }
 
 /// A [`Disk`] whose errors carry the operation and the path.
@@ -73,6 +80,11 @@ pub(crate) fn context<T>(result: io::Result<T>, operation: &'static str, path: i
     result.map_err(|source| StoreError::Io { operation, path: path(), source })
 }
 
+/// The error for a write that is not tried, because it would take the last of the disk.
+fn out_of_space(path: PathBuf) -> StoreError {
+    StoreError::Io { operation: "add to", path, source: io::ErrorKind::StorageFull.into() }
+}
+
 impl Directory {
     /// Past this many files, one sync of the file system is quicker than one for each.
     const MANY_FILES: usize = 64;
@@ -83,6 +95,10 @@ impl Directory {
 
     pub(crate) fn damage(&self, name: &str, offset: u64, problem: impl ToString) -> Damage {
         Damage { path: self.path(name), offset, problem: problem.to_string() }
+    }
+
+    pub(crate) fn out_of_space(&self, name: &str) -> StoreError {
+        out_of_space(self.path(name))
     }
 
     fn handle(&self, name: &str, create: bool) -> Result<Handle> {
@@ -189,6 +205,17 @@ impl Handle {
         offsets.try_for_each(|offset| self.write(&zeros[..PIECE_BYTES.min(range.end - offset) as usize], offset))
     }
 
+    /// Copies its first `len` bytes, or as many as there are. Returns how many that were.
+    pub(crate) fn copy_to(&self, target: &Self, len: u64) -> Result<u64> {
+        const PIECE_BYTES: u64 = 1 << 20;
+        let len = len.min(self.size()?);
+        let mut buffer = Vec::new();
+        for offset in (0..len).step_by(PIECE_BYTES as usize) {
+            target.write(self.read(&mut buffer, offset, PIECE_BYTES.min(len - offset) as usize)?, offset)?;
+        }
+        Ok(len)
+    }
+
     pub(crate) fn write_gathered(&self, gather: &Gather, mut offset: u64) -> Result<()> {
         for piece in gather.pieces() {
             self.write(piece, offset)?;
@@ -203,6 +230,18 @@ impl Handle {
 
     pub(crate) fn resize(&self, size: u64) -> Result<()> {
         context(self.file.resize(size), "resize", || self.path.clone())
+    }
+
+    pub(crate) fn allocate(&self, size: u64) -> Result<()> {
+        context(self.file.allocate(size), "extend", || self.path.clone())
+    }
+
+    pub(crate) fn out_of_space(&self) -> StoreError {
+        out_of_space(self.path.clone())
+    }
+
+    pub(crate) fn will_read(&self, stretch: Range<u64>) {
+        self.file.will_read(stretch);
     }
 
     pub(crate) fn start_sync(&self) -> Result<()> {

@@ -98,6 +98,20 @@ impl File for fs::File {
         self.set_len(size)
     }
 
+    #[cfg(target_os = "linux")]
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(self, rustix::fs::FallocateFlags::empty(), 0, size) {
+            Err(rustix::io::Errno::OPNOTSUPP) => self.set_len(size),
+            other => Ok(other?),
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn will_read(&self, stretch: std::ops::Range<u64>) {
+        let len = std::num::NonZero::new(stretch.end - stretch.start);
+        let _ = rustix::fs::fadvise(self, stretch.start, len, rustix::fs::Advice::WillNeed);
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }

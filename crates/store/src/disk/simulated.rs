@@ -30,7 +30,7 @@ pub struct SimulatedDisk {
     meanwhile: fn(),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     rng: fastrand::Rng,
     names: BTreeMap<String, usize>,
@@ -44,6 +44,7 @@ struct State {
     halted: bool,
     skip_file_syncs: Option<String>,
     skip_directory_syncs: bool,
+    capacity: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +54,7 @@ struct ArmedFault {
 }
 
 /// Creation, removal, or both at once for a rename.
+#[derive(Clone)]
 struct NameChange {
     remove: Option<String>,
     add: Option<(String, usize)>,
@@ -75,7 +77,7 @@ fn split(name: &str) -> (&str, &str) {
     name.rsplit_once('/').unwrap_or(("", name))
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Inode {
     /// What reads see.
     cached: Vec<u8>,
@@ -84,6 +86,7 @@ struct Inode {
     stale: BTreeMap<usize, StaleSector>,
 }
 
+#[derive(Clone)]
 struct StaleSector {
     /// What is on the platter.
     old: Vec<u8>,
@@ -139,6 +142,14 @@ impl State {
         Ok(())
     }
 
+    fn used_bytes(&self) -> u64 {
+        self.names.values().map(|inode| self.inodes[inode].cached.len() as u64).sum()
+    }
+
+    fn free_bytes(&self) -> u64 {
+        self.capacity.map_or(u64::MAX, |capacity| capacity.saturating_sub(self.used_bytes()))
+    }
+
     fn inode_of(&self, name: &str) -> io::Result<usize> {
         Ok(*self.names.get(name).ok_or(io::ErrorKind::NotFound)?)
     }
@@ -149,6 +160,22 @@ impl SimulatedDisk {
     pub fn new(seed: u64, meanwhile: fn()) -> Self {
         let state = State { rng: fastrand::Rng::with_seed(seed), ..State::default() };
         Self { state: Arc::new(Mutex::new(state)), meanwhile }
+    }
+
+    /// Another disk in the same state, which no fault is armed on and nothing interrupts.
+    pub fn duplicate(&self) -> Self {
+        let state = State { armed: None, halted: false, ..self.state.lock().clone() };
+        Self { state: Arc::new(Mutex::new(state)), meanwhile: || () }
+    }
+
+    /// The size of all its files.
+    pub fn used_bytes(&self) -> u64 {
+        self.state.lock().used_bytes()
+    }
+
+    /// From now on, its files cannot grow beyond this between them.
+    pub fn limit_to(&self, bytes: u64) {
+        self.state.lock().capacity = Some(bytes);
     }
 
     /// Lets `steps` more writes, syncs or name changes succeed, and then strikes.
@@ -241,7 +268,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        Ok(u64::MAX)
+        Ok(self.state.lock().free_bytes())
     }
 }
 
@@ -257,6 +284,12 @@ impl SimulatedFile {
         (self.disk.meanwhile)();
         let state = self.disk.state.lock();
         if state.boot == self.boot { Ok(state) } else { Err(io::Error::other("the process is dead")) }
+    }
+
+    fn require_room_for(&self, len: u64) -> io::Result<()> {
+        let state = self.disk.state.lock();
+        let growth = state.inodes.get(&self.inode).map_or(0, |inode| len.saturating_sub(inode.cached.len() as u64));
+        if growth > state.free_bytes() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     /// Runs `change`, which is told whether this step is the one that fails.
@@ -280,6 +313,7 @@ impl File for SimulatedFile {
     }
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.require_room_for(offset + bytes.len() as u64)?;
         self.step(|inode, failing| {
             let written = failing.map_or(bytes.len(), |rng| rng.usize(..=bytes.len()));
             let start = offset as usize;
@@ -297,6 +331,7 @@ impl File for SimulatedFile {
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
+        self.require_room_for(size)?;
         self.step(|inode, failing| match (size as usize).checked_sub(inode.cached.len()) {
             _ if failing.is_some() => {}
             Some(growth) => inode.cached.extend_from_slice(&vec![0; growth]),

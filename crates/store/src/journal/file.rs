@@ -1,62 +1,74 @@
-//! The two journal files, and the batches in them.
+//! The journal's numbered files, and the batches in them.
 //!
-//! Generation `g` fills file `g % 2` from its start, over whatever was there: overwriting allocated blocks spares each
-//! sync a metadata write. A batch starts on a block boundary, so writing one never touches the one before, and it is
-//! synced before the next is written. Hence only the last batch can be torn, and a bad batch with a good one after it
-//! is damage.
+//! A batch starts on a block boundary, so writing one never touches the one before, and it is synced before the next is
+//! written. Hence only the last batch can be torn, and a bad batch with a good one after it is damage. A file may be an
+//! older one under a new name, so anything can follow its last batch.
 //!
-//! A batch is this header, little-endian, then its records, then zeros up to the next block:
+//! A batch is this header, little-endian, then its [bodies](super::bodies), then its [records](super::record), and then
+//! zeros up to the next block:
 //!
 //! | Bytes | Field |
 //! |---|---|
 //! | 8 | the directory's salt |
-//! | 8 | generation |
-//! | 8 | length of the records |
-//! | 4 + 4 | blocks that each file is known to have, which exposes truncation |
+//! | 8 | the file's number |
+//! | 8 | the batch's number. An empty batch is a local mark, and repeats the number before it |
+//! | 24 | zeros: room for the term and the id of the leader that made it, and for that leader's time |
+//! | 8 + 8 | length of the bodies, and of the records |
+//! | 4 | blocks that the file is known to have, which exposes truncation |
 //! | 4 | [`Kind`] |
-//! | 4 | CRC-32C of the records |
+//! | 4 | CRC-32C of the bodies' own checksums and of the records |
 //! | 4 | CRC-32C of the above and of the batch's offset |
 
-use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
+use crc_fast::crc32_iscsi;
+use serde::{Deserialize, Serialize};
 
-use crate::Gather;
-use crate::disk::{Directory, Handle};
-use crate::error::Result;
-use crate::layout::JOURNALS;
+use super::Position;
+use crate::layout::{BODIES, JOURNAL};
 
 pub(crate) const BLOCK_BYTES: u64 = 4096;
-pub(crate) const HEADER_BYTES: usize = 44;
-/// A file grows by some batches' worth at a time. The batch that has to wait for that waits in proportion.
-const GROWTH_BATCHES: u64 = 8;
-const LEAST_GROWTH_BYTES: u64 = 256 << 10;
-const MOST_GROWTH_BYTES: u64 = 4 << 20;
+pub(crate) const HEADER_BYTES: usize = 80;
+
+/// Names a file of the journal. It is this node's own business, and never in a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FileNumber(pub(crate) u64);
+
+impl FileNumber {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    /// Of the file as it was written.
+    pub(crate) fn path(self) -> String {
+        format!("{JOURNAL}/{:012}.log", self.0)
+    }
+
+    /// Of what is left of it after it has been [rewritten](super::rewritten).
+    pub(crate) fn rewritten_path(self) -> String {
+        format!("{BODIES}/{:012}.bodies", self.0)
+    }
+
+    pub(crate) fn from_file_name(name: &str) -> Option<Self> {
+        name.strip_suffix(".log").or(name.strip_suffix(".bodies"))?.parse().ok().map(Self)
+    }
+}
 
 /// A place in the journal's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Place {
-    pub(crate) generation: u64,
+    pub(crate) file: FileNumber,
     pub(crate) offset: u64,
 }
 
 impl Place {
-    pub(crate) fn start_of(generation: u64) -> Self {
-        Self { generation, offset: 0 }
+    pub(crate) fn start_of(file: FileNumber) -> Self {
+        Self { file, offset: 0 }
     }
 
-    pub(crate) fn file_index(self) -> usize {
-        (self.generation % 2) as usize
-    }
-
-    /// The file of the generations before and after this one.
-    pub(crate) fn other_file_index(self) -> usize {
-        1 - self.file_index()
-    }
-
-    /// Where the next batch goes, after one that starts here.
-    pub(super) fn after(self, batch: &Header) -> Self {
-        match batch.kind {
-            Kind::Closing => Self::start_of(self.generation + 1),
-            Kind::Ordinary | Kind::Stopped => Self { offset: self.offset + batch.batch_len(), ..self },
+    /// Where the next batch goes, after one of this kind and length that starts here.
+    pub(crate) fn after(self, kind: Kind, batch_len: u64) -> Self {
+        match kind {
+            Kind::Closing => Self::start_of(self.file.next()),
+            Kind::Ordinary | Kind::GivenUp => Self { offset: self.offset + batch_len, ..self },
         }
     }
 }
@@ -64,147 +76,72 @@ impl Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Ordinary = 0,
-    /// The last of its generation.
+    /// The last of its file.
     Closing = 1,
-    /// Written by a clean stop. If nothing follows it, the checkpoint is exact.
-    Stopped = 2,
+    /// A header that a salvage has put in front of damaged batches, to pass over them.
+    GivenUp = 2,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
-    pub(crate) generation: u64,
+    pub(crate) number: Position,
+    pub(crate) bodies_len: u64,
     pub(crate) records_len: u64,
-    pub(crate) file_blocks: [u32; 2],
+    pub(crate) file_blocks: u32,
     pub(crate) kind: Kind,
-    pub(crate) records_crc: u32,
+    pub(crate) crc: u32,
 }
 
 impl Header {
-    fn encode(&self, salt: u64, offset: u64) -> Vec<u8> {
+    pub(crate) fn encode(&self, salt: u64, place: Place) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(HEADER_BYTES + 4);
-        bytes.extend([salt, self.generation, self.records_len].into_iter().flat_map(u64::to_le_bytes));
-        let words = [self.file_blocks[0], self.file_blocks[1], self.kind as u32, self.records_crc];
-        bytes.extend(words.into_iter().flat_map(u32::to_le_bytes));
-        let crc = crc32_iscsi(&[&bytes[..], &offset.to_le_bytes()].concat());
+        let longs = [salt, place.file.0, self.number.get(), 0, 0, 0, self.bodies_len, self.records_len];
+        bytes.extend(longs.into_iter().flat_map(u64::to_le_bytes));
+        bytes.extend([self.file_blocks, self.kind as u32, self.crc].into_iter().flat_map(u32::to_le_bytes));
+        bytes.extend(place.offset.to_le_bytes());
+        let crc = crc32_iscsi(&bytes);
+        bytes.truncate(HEADER_BYTES - 4);
         bytes.extend(crc.to_le_bytes());
         bytes
     }
 
-    /// The header at the start of `block`, if it is an intact one of this generation that was written at `offset`.
-    pub(crate) fn decode(block: &[u8], salt: u64, generation: u64, offset: u64) -> Option<Self> {
+    /// The header at the start of `block`, if it is an intact one that was written at `place`.
+    pub(crate) fn decode(block: &[u8], salt: u64, place: Place) -> Option<Self> {
         let bytes = block.get(..HEADER_BYTES)?;
-        let long = |at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().expect("eight bytes"));
-        let word = |at: usize| u32::from_le_bytes(bytes[at..at + 4].try_into().expect("four bytes"));
-        if long(0) != salt || long(8) != generation {
+        if long_at(bytes, 0) != salt || long_at(bytes, 8) != place.file.0 {
             return None;
         }
-        let kind = *[Kind::Ordinary, Kind::Closing, Kind::Stopped].get(word(32) as usize)?;
-        let header =
-            Self { generation, records_len: long(16), file_blocks: [word(24), word(28)], kind, records_crc: word(36) };
-        (header.encode(salt, offset) == bytes).then_some(header)
-    }
-
-    pub(crate) fn batch_len(&self) -> u64 {
-        (HEADER_BYTES as u64 + self.records_len).next_multiple_of(BLOCK_BYTES)
-    }
-}
-
-/// Empties `batch`, leaving room for the header.
-pub(crate) fn reset(batch: &mut Gather) {
-    batch.clear();
-    batch.bytes.resize(HEADER_BYTES, 0);
-}
-
-pub(crate) fn create(directory: &Directory, salt: u64) -> Result<()> {
-    JOURNALS.iter().try_for_each(|name| directory.write_file(name, &[0; BLOCK_BYTES as usize]))?;
-    Writer::open(directory, salt, Place::start_of(0), BLOCK_BYTES)?.write_empty(0, Kind::Ordinary)
-}
-
-pub(crate) struct Writer {
-    files: [Handle; 2],
-    /// Synced lengths.
-    file_lens: [u64; 2],
-    /// A file that a huge batch has stretched is cut back to this when it is free.
-    kept_len: u64,
-    salt: u64,
-    /// Where the next batch goes.
-    place: Place,
-}
-
-impl Writer {
-    pub(crate) fn open(directory: &Directory, salt: u64, place: Place, kept_len: u64) -> Result<Self> {
-        let files = [directory.open_required(JOURNALS[0])?, directory.open_required(JOURNALS[1])?];
-        files.iter().try_for_each(Handle::sync)?;
-        let file_lens = [files[0].size()?, files[1].size()?];
-        Ok(Self { files, file_lens, kept_len, salt, place })
-    }
-
-    pub(crate) fn place(&self) -> Place {
-        self.place
-    }
-
-    /// Writes an empty batch that takes up at least `len` bytes, and syncs it.
-    pub(crate) fn write_empty(&mut self, len: u64, kind: Kind) -> Result<()> {
-        let mut batch = Gather::default();
-        batch.bytes.resize(HEADER_BYTES.max(len as usize), 0);
-        self.write(&mut batch, kind)
-    }
-
-    /// Writes a batch that began with [`reset`], and syncs it.
-    pub(crate) fn write(&mut self, batch: &mut Gather, kind: Kind) -> Result<()> {
-        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        // The first piece starts with the room for the header.
-        let mut skip = HEADER_BYTES;
-        for piece in batch.pieces() {
-            digest.update(&piece[skip..]);
-            skip = 0;
-        }
-        let records_len = (batch.len() - HEADER_BYTES) as u64;
-        let padding = batch.len().next_multiple_of(BLOCK_BYTES as usize) - batch.len();
-        batch.bytes.resize(batch.bytes.len() + padding, 0);
-
-        let index = self.place.file_index();
-        let end = self.place.offset + batch.len() as u64;
-        self.make_room(index, end)?;
-        // The header claims no more of a file than trimming would leave, because the other file may be trimmed before
-        // the next batch. Of this file it claims a block beyond the batch, so that a cut at the batch's end shows.
-        let mut claimed = [self.kept_len; 2];
-        claimed[index] = self.kept_len.max(end + BLOCK_BYTES);
-        let header = Header {
-            generation: self.place.generation,
-            records_len,
-            file_blocks: [0, 1].map(|file| (self.file_lens[file].min(claimed[file]) / BLOCK_BYTES) as u32),
-            kind,
-            records_crc: digest.finalize() as u32,
+        let header = Self {
+            number: Position::new(long_at(bytes, 16)),
+            bodies_len: long_at(bytes, 48),
+            records_len: long_at(bytes, 56),
+            file_blocks: word_at(bytes, 64),
+            kind: *[Kind::Ordinary, Kind::Closing, Kind::GivenUp].get(word_at(bytes, 68) as usize)?,
+            crc: word_at(bytes, 72),
         };
-        batch.bytes[..HEADER_BYTES].copy_from_slice(&header.encode(self.salt, self.place.offset));
-        self.files[index].write_gathered(batch, self.place.offset)?;
-        self.files[index].sync()?;
-
-        self.place = self.place.after(&header);
-        Ok(())
+        (header.encode(salt, place) == bytes).then_some(header)
     }
 
-    /// Growth is synced before a batch relies on it, so a file that is too short has been truncated, not torn.
-    fn make_room(&mut self, index: usize, end: u64) -> Result<()> {
-        if end >= self.file_lens[index] {
-            let growth =
-                (GROWTH_BATCHES * (end - self.place.offset)).clamp(LEAST_GROWTH_BYTES, MOST_GROWTH_BYTES).min(end);
-            self.files[index].write_zeros(end..end + growth)?;
-            self.files[index].sync()?;
-            self.file_lens[index] = end + growth;
-        }
-        Ok(())
+    pub(crate) fn contents_len(&self) -> u64 {
+        self.bodies_len + self.records_len
     }
 
-    /// Call only when a checkpoint has made the previous generation unnecessary.
-    pub(crate) fn trim_free_file(&mut self) -> Result<()> {
-        let index = self.place.other_file_index();
-        if self.file_lens[index] > self.kept_len {
-            self.files[index].resize(self.kept_len)?;
-            self.files[index].sync()?;
-            self.file_lens[index] = self.kept_len;
-        }
-        Ok(())
+    /// Whether it has nothing to apply, and so no number of its own.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.contents_len() == 0 || self.kind == Kind::GivenUp
     }
+}
+
+/// What a batch takes of its file.
+pub(crate) fn padded(len: u64) -> u64 {
+    len.next_multiple_of(BLOCK_BYTES)
+}
+
+pub(crate) fn long_at(bytes: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(bytes[at..at + 8].try_into().expect("eight bytes"))
+}
+
+#[inline]
+pub(crate) fn word_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(bytes[at..at + 4].try_into().expect("four bytes"))
 }

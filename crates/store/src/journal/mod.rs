@@ -3,13 +3,19 @@
 //! Records gather in an open batch. A flush cuts that batch, writes it and syncs it, and what arrives meanwhile is the
 //! next batch: one sync serves every publisher and every queue. A batch is all there after a crash, or not at all.
 
-mod batch;
+pub(crate) mod batch;
+pub(crate) mod bodies;
+pub(crate) mod feed;
 pub(crate) mod file;
+pub(crate) mod files;
 mod progress;
 pub(crate) mod reader;
 pub(crate) mod record;
+pub(crate) mod rewritten;
 mod sync_times;
+pub(crate) mod writer;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -17,15 +23,17 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-pub(crate) use self::batch::LatestChanges;
-use self::batch::{BatchId, CutBatch, OpenBatch};
-use self::file::{Kind, Place, Writer};
+use self::batch::{Batch, BatchBuffer};
+use self::bodies::BodyId;
+use self::file::{FileNumber, HEADER_BYTES, Kind, Place};
 pub use self::progress::Position;
 use self::progress::Progress;
-use self::record::{BodyId, Change, Record};
+use self::reader::Boundary;
+use self::record::{Change, Record};
 pub use self::sync_times::SyncTimes;
+use self::writer::{ReadyFile, Writer};
 use crate::error::Result;
-use crate::{Account, Gather, MemoryUse, Payload, StoreError};
+use crate::{Account, MemoryUse, Payload, StoreError};
 
 /// A batch that nobody waits for is flushed when it is this large, or after a short while.
 const EAGER_BYTES: u64 = 512 * 1024;
@@ -37,14 +45,56 @@ const REPLAY_BYTES_PER_ENTRY: usize = 48;
 const BUSY_BUFFER_BYTES: usize = 2 * CONGESTED_BYTES as usize;
 const IDLE_BUFFER_BYTES: usize = 64 * 1024;
 
+/// The latest [`Change`] to each key.
+pub(crate) type LatestChanges = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+
+/// The batches from the beginning of one checkpoint to that of the next. They are all in one file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Generation {
+    /// Counted from the store's opening.
+    pub(crate) number: u64,
+    pub(crate) file: FileNumber,
+}
+
+/// Which batch something has been journalled in.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BatchId {
+    pub(crate) position: Position,
+    pub(crate) generation: Generation,
+}
+
+/// What a flush brings to an end.
+pub(crate) enum Ending {
+    Batch,
+    Generation,
+    /// The next generation goes in this one.
+    File(ReadyFile),
+}
+
+#[derive(Default)]
+struct OpenBatch {
+    id: BatchId,
+    /// Where in its file it will be.
+    offset: u64,
+    buffer: BatchBuffer,
+    /// What the next checkpoint must write to the catalog, from this batch and from earlier ones.
+    changes: LatestChanges,
+}
+
 pub(crate) struct Journal {
     /// Shared by open atomic sections; a flush takes it alone to cut the batch.
     gate: RwLock<()>,
     open: Mutex<OpenBatch>,
-    /// The size of the open batch's records, to be read without its lock.
+    /// The size of the open batch's contents, to be read without its lock.
     open_bytes: AtomicU64,
-    /// `None` after a failure.
+    /// `None` until recovery is over, and after a failure.
     output: Mutex<Option<Output>>,
+    /// The end of what is written and synced.
+    synced_place: Mutex<Place>,
+    /// Where the last batch of the file before that ends, if it was written since the store was opened.
+    closed_at: Mutex<Option<Place>>,
+    /// See [`Writer::is_cramped`].
+    is_cramped: AtomicBool,
     /// The replay cost of the current generation.
     generation_bytes: AtomicU64,
     /// Set while the flushing thread waits for a first record.
@@ -58,7 +108,7 @@ pub(crate) struct Journal {
 struct Output {
     writer: Writer,
     /// Changes places with the open batch's buffer.
-    buffer: Gather,
+    buffer: BatchBuffer,
 }
 
 /// While one is open the batch is not cut, so all that is journalled meanwhile survives a crash together or not at all.
@@ -78,28 +128,57 @@ impl AtomicSection<'_> {
     /// Journals each payload once, however many logs will take it, and fills in the id to push it with.
     pub fn put_bodies<'p>(&self, bodies: impl IntoIterator<Item = (&'p Payload, &'p mut Option<BodyId>)>) {
         self.journal.extend(|open| {
-            let before = open.body_bytes;
+            let before = open.buffer.bodies_len();
             for (payload, id) in bodies {
-                *id = Some(open.add_body(payload));
+                *id = Some(open.buffer.add_body(payload, open.offset));
             }
-            self.journal.account.replace(MemoryUse::Journal, before, open.body_bytes);
+            self.journal.account.replace(MemoryUse::Journal, before, open.buffer.bodies_len());
         });
+    }
+
+    /// Makes another store's batch the open one, and returns where that will be. It must be the next in number.
+    pub(crate) fn put_batch(&self, batch: &Batch) -> Result<(Generation, Place)> {
+        let mut open = self.journal.open.lock();
+        if batch.number != open.id.position || open.buffer.contents_len() > 0 {
+            return Err(StoreError::OutOfOrder { given: batch.number.get(), expected: open.id.position.get() });
+        }
+        open.buffer.add_batch(batch);
+        self.journal.account.replace(MemoryUse::Journal, 0, open.buffer.bodies_len());
+        self.journal.open_bytes.store(open.buffer.contents_len(), SeqCst);
+        Ok((open.id.generation, Place { file: open.id.generation.file, offset: open.offset }))
     }
 }
 
 impl Journal {
-    pub(crate) fn new(writer: Writer, replayed_bytes: u64, changes: LatestChanges, account: Arc<Account>) -> Self {
+    /// It writes nothing until it is [resumed](Self::resume).
+    pub(crate) fn new(account: Arc<Account>) -> Self {
         Self {
             gate: RwLock::new(()),
-            open: Mutex::new(OpenBatch::new(writer.place().generation, changes)),
+            open: Mutex::default(),
             open_bytes: AtomicU64::new(0),
-            output: Mutex::new(Some(Output { writer, buffer: Gather::default() })),
-            generation_bytes: AtomicU64::new(replayed_bytes),
+            output: Mutex::new(None),
+            synced_place: Mutex::default(),
+            closed_at: Mutex::default(),
+            is_cramped: AtomicBool::new(false),
+            generation_bytes: AtomicU64::new(0),
             is_asleep: AtomicBool::new(false),
             progress: Progress::default(),
             sync_times: Mutex::default(),
             account,
         }
+    }
+
+    /// Goes on where recovery has ended, after the batch `last_number`.
+    pub(crate) fn resume(&self, writer: Writer, generation: Generation, last_number: Position, generation_bytes: u64) {
+        let mut open = self.open.lock();
+        open.id = BatchId { position: last_number.next(), generation };
+        open.offset = writer.place().offset;
+        drop(open);
+        *self.synced_place.lock() = writer.place();
+        self.generation_bytes.store(generation_bytes, Relaxed);
+        self.progress.note_cut(last_number);
+        self.progress.note_synced(last_number);
+        *self.output.lock() = Some(Output { writer, buffer: BatchBuffer::default() });
     }
 
     pub(crate) fn atomic_section(&self) -> AtomicSection<'_> {
@@ -110,7 +189,7 @@ impl Journal {
         let mut open = self.open.lock();
         add(&mut open);
         let id = open.id;
-        let bytes = open.record_bytes();
+        let bytes = open.buffer.contents_len();
         self.open_bytes.store(bytes, SeqCst);
         drop(open);
         if bytes > EAGER_BYTES || self.is_asleep.load(SeqCst) {
@@ -120,11 +199,24 @@ impl Journal {
     }
 
     pub(crate) fn append(&self, record: &Record<'_>) -> BatchId {
-        self.extend(|open| open.add_record(record))
+        self.extend(|open| open.buffer.add_record(record))
     }
 
     pub(crate) fn define(&self, changes: Vec<Change>) -> Position {
-        self.extend(|open| open.add_changes(changes)).position
+        let add = |open: &mut OpenBatch| {
+            open.buffer.add_record(&Record::Define { changes: changes.as_slice().into() });
+            open.changes.extend(changes);
+        };
+        self.extend(add).position
+    }
+
+    /// Has the next checkpoint write changes that are in the journal already.
+    pub(crate) fn note_changes(&self, changes: &[Change]) {
+        self.open.lock().changes.extend(changes.iter().cloned());
+    }
+
+    pub(crate) fn changes(&self) -> LatestChanges {
+        self.open.lock().changes.clone()
     }
 
     /// Whether definitions have changed since the last checkpoint.
@@ -136,7 +228,7 @@ impl Journal {
         std::mem::take(&mut self.open.lock().changes)
     }
 
-    pub(crate) fn generation(&self) -> u64 {
+    pub(crate) fn generation(&self) -> Generation {
         self.open.lock().id.generation
     }
 
@@ -154,6 +246,11 @@ impl Journal {
 
     pub(crate) fn is_congested(&self) -> bool {
         self.open_bytes.load(Relaxed) > CONGESTED_BYTES
+    }
+
+    /// Whether it should go on in another file soon, because the disk has no room for this one to grow.
+    pub(crate) fn is_cramped(&self) -> bool {
+        self.is_cramped.load(Relaxed)
     }
 
     /// The position of the latest batch that has anything in it.
@@ -175,48 +272,65 @@ impl Journal {
         self.is_asleep.store(false, SeqCst);
     }
 
-    /// Cuts the open batch, even an empty one, and makes it durable.
+    /// Cuts the open batch, even an empty one, and makes it durable. Returns the point behind it.
     ///
     /// A failure is final. The kernel may have dropped the pages, so a retry could succeed without writing them.
-    pub(crate) fn flush(&self, kind: Kind) -> Result<()> {
+    pub(crate) fn flush(&self, ending: Ending) -> Result<Boundary> {
         let mut output = self.output.lock();
         let Output { mut writer, mut buffer } = output.take().ok_or(StoreError::Stopped)?;
-        let batch = self.cut(&mut buffer, kind);
+        let kind = if matches!(ending, Ending::File(_)) { Kind::Closing } else { Kind::Ordinary };
+        let ends_generation = !matches!(ending, Ending::Batch);
+        let number = self.cut(&mut buffer, kind, ends_generation);
+        let bodies_len = buffer.bodies_len();
 
         let start = Instant::now();
-        writer.write(&mut buffer, kind)?;
+        let before = writer.place();
+        writer.write(&mut buffer, number, kind)?;
+        writer.sync()?;
         self.sync_times.lock().record(start.elapsed());
-        let replay_cost = (buffer.len() + batch.entry_count * REPLAY_BYTES_PER_ENTRY) as u64;
-        let generation_bytes = if kind == Kind::Closing { 0 } else { self.generation_bytes() + replay_cost };
-        self.generation_bytes.store(generation_bytes, Relaxed);
-        self.progress.note_synced(batch.position);
+        if let Ending::File(next) = ending {
+            writer.go_on_in(next);
+            *self.closed_at.lock() = Some(Place { offset: before.offset + buffer.output.len() as u64, ..before });
+        }
+        let replay_cost = (buffer.output.len() + buffer.entry_count * REPLAY_BYTES_PER_ENTRY) as u64;
+        self.generation_bytes.store(if ends_generation { 0 } else { self.generation_bytes() + replay_cost }, Relaxed);
+        self.is_cramped.store(writer.is_cramped(), Relaxed);
+        let place = writer.place();
+        *self.synced_place.lock() = place;
+        self.progress.note_synced(number);
 
-        buffer.clear();
-        self.account.replace(MemoryUse::Journal, batch.body_bytes, 0);
-        let is_busy = replay_cost > file::BLOCK_BYTES;
-        buffer.bytes.shrink_to(if is_busy { BUSY_BUFFER_BYTES } else { IDLE_BUFFER_BYTES });
+        self.account.replace(MemoryUse::Journal, bodies_len, 0);
+        buffer.clear(if replay_cost > file::BLOCK_BYTES { BUSY_BUFFER_BYTES } else { IDLE_BUFFER_BYTES });
         *output = Some(Output { writer, buffer });
-        Ok(())
+        Ok(Boundary { place, number_before: number })
     }
 
-    /// Moves the open batch to `buffer`, at a moment when no atomic section is open.
-    fn cut(&self, buffer: &mut Gather, kind: Kind) -> CutBatch {
-        file::reset(buffer);
+    /// Swaps the open batch with the empty `buffer`, at a moment when no atomic section is open. Returns its number.
+    fn cut(&self, buffer: &mut BatchBuffer, kind: Kind, ends_generation: bool) -> Position {
         let _gate = self.gate.write();
-        let mut open = self.open.lock();
-        debug_assert_eq!(self.open_bytes.load(SeqCst), open.record_bytes());
-        let batch = open.cut(buffer, kind);
+        let open = &mut *self.open.lock();
+        debug_assert_eq!(self.open_bytes.load(SeqCst), open.buffer.contents_len());
+        std::mem::swap(&mut open.buffer, buffer);
         self.open_bytes.store(0, SeqCst);
-        self.progress.note_cut(batch.position);
-        batch
+        let BatchId { position, generation } = &mut open.id;
+        if buffer.contents_len() > 0 {
+            *position = position.next();
+        }
+        let len = file::padded(HEADER_BYTES as u64 + buffer.contents_len());
+        let next = Place { file: generation.file, offset: open.offset }.after(kind, len);
+        *generation = Generation { number: generation.number + u64::from(ends_generation), file: next.file };
+        open.offset = next.offset;
+        self.progress.note_cut(position.previous());
+        position.previous()
+    }
+
+    /// Where the last batch of a file that has been closed ends, if that is known.
+    pub(crate) fn end_of(&self, file: FileNumber) -> Option<u64> {
+        self.closed_at.lock().filter(|end| end.file == file).map(|end| end.offset)
     }
 
     /// The end of what is written and synced.
-    pub(crate) fn synced_place(&self) -> Result<Place> {
-        Ok(self.output.lock().as_ref().ok_or(StoreError::Stopped)?.writer.place())
-    }
-
-    pub(crate) fn trim_free_file(&self) -> Result<()> {
-        self.output.lock().as_mut().ok_or(StoreError::Stopped)?.writer.trim_free_file()
+    pub(crate) fn synced_place(&self) -> Place {
+        *self.synced_place.lock()
     }
 }

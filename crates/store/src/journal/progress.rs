@@ -5,18 +5,26 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::task::Waker;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::signal::Signal;
 
-/// A point in the journal, to wait for. The default is always synced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// The number of a batch of the journal, such as one to wait for. The default comes before the first, and is always synced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(u64);
 
 impl Position {
-    /// That of the first batch after the store is opened.
-    pub(super) const FIRST: Self = Self(1);
+    pub(crate) const fn new(number: u64) -> Self {
+        Self(number)
+    }
 
-    pub(super) fn next(self) -> Self {
+    pub(crate) fn get(self) -> u64 {
+        self.0
+    }
+
+    /// That of the batch after it.
+    #[must_use]
+    pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
 

@@ -1,11 +1,8 @@
 //! How often entries have been put back.
 
 use std::collections::{BTreeMap, btree_map};
-use std::fmt;
 
-use serde::de::{Error, MapAccess, Visitor};
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::{Sequence, Timestamp};
 
@@ -19,7 +16,7 @@ pub struct DeliveryCount {
 }
 
 /// Consecutive entries that have the same count.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Stretch {
     end: Sequence,
     count: DeliveryCount,
@@ -27,12 +24,12 @@ struct Stretch {
 
 /// The counts of one log, by where each stretch starts. Most entries have none, and those that come back together,
 /// as when a channel closes, take no more memory than one.
-#[derive(Debug, Default)]
-pub(super) struct DeliveryCounts(BTreeMap<Sequence, Stretch>);
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct DeliveryCounts(BTreeMap<Sequence, Stretch>);
 
 impl DeliveryCounts {
     #[inline]
-    pub(super) fn get(&self, seq: Sequence) -> DeliveryCount {
+    pub(crate) fn get(&self, seq: Sequence) -> DeliveryCount {
         if self.0.is_empty() {
             return DeliveryCount::default();
         }
@@ -40,7 +37,7 @@ impl DeliveryCounts {
         stretch.map(|(_, stretch)| stretch.count).unwrap_or_default()
     }
 
-    pub(super) fn set(&mut self, seq: Sequence, count: DeliveryCount) {
+    pub(crate) fn set(&mut self, seq: Sequence, count: DeliveryCount) {
         self.remove(seq);
         let mut end = seq.next();
         if let btree_map::Entry::Occupied(next) = self.0.entry(end)
@@ -74,12 +71,6 @@ impl DeliveryCounts {
         }
     }
 
-    fn iter(&self) -> impl Iterator<Item = (Sequence, DeliveryCount)> {
-        self.0.iter().flat_map(|(start, stretch)| {
-            (start.get()..stretch.end.get()).map(|number| (Sequence::new(number), stretch.count))
-        })
-    }
-
     /// Forgets the counts of all other entries than these.
     pub(super) fn keep_only(&mut self, kept: impl Iterator<Item = Sequence>) {
         let all = std::mem::take(self);
@@ -97,40 +88,6 @@ impl DeliveryCounts {
     }
 }
 
-/// The stored form is a map with a count for each entry.
-impl Serialize for DeliveryCounts {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let len = self.0.iter().map(|(start, stretch)| (stretch.end.get() - start.get()) as usize).sum();
-        let mut map = serializer.serialize_map(Some(len))?;
-        self.iter().try_for_each(|(seq, count)| map.serialize_entry(&seq, &count))?;
-        map.end()
-    }
-}
-
-impl<'de> Deserialize<'de> for DeliveryCounts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for DeliveryCounts {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("delivery counts")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((seq, count)) = map.next_entry::<Sequence, _>()? {
-            if seq == Sequence::MAX {
-                return Err(A::Error::custom("no entry has this number"));
-            }
-            self.set(seq, count);
-        }
-        Ok(self)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -143,6 +100,9 @@ mod tests {
         for number in numbers {
             counts.set(Sequence::new(number), DeliveryCount { returns: 1, not_before: Timestamp::EPOCH });
         }
-        assert_eq!((counts.0.len(), counts.iter().count()), (1, 1000));
+        assert_eq!(
+            Vec::from_iter(counts.0.iter().map(|(start, stretch)| start.get()..stretch.end.get())),
+            vec![0..1000; 1]
+        );
     }
 }

@@ -6,8 +6,8 @@ use super::chain::Chain;
 use super::entry::Entry;
 use super::fresh::{DeadRecords, FreshEntries};
 use super::run::Run;
-use super::scan::Scanned;
 use super::taken::TakenEntries;
+use crate::journal::record::EntrySize;
 use crate::seq_set::SeqSet;
 use crate::{Sequence, Tally, Timestamp};
 
@@ -103,49 +103,85 @@ impl Entries {
         self.taken.remove_unacked(seq)
     }
 
-    /// Removes an entry that a scanner has seen, if it is still ready. [`FreshEntries::sweep`] must follow.
-    pub(super) fn remove_ready(&mut self, scanned: &Scanned<'_>, is_in_gap: bool) -> Option<Entry> {
-        let entry = self.taken.remove_aside(scanned.seq).or_else(|| self.fresh.remove(scanned, is_in_gap))?;
+    /// Removes an entry if it is still ready. [`FreshEntries::sweep`] must follow.
+    pub(super) fn remove_ready(&mut self, size: EntrySize, persistent: bool, chain: &Chain) -> Option<Entry> {
+        let Some(entry) = self.taken.remove_aside(size.seq) else { return self.remove_fresh(size, persistent, chain) };
         self.ready -= entry.tally();
         Some(entry)
     }
 
-    /// The numbers that the gap spans. Empty if there is no gap.
-    pub(super) fn gap_seqs(&self, chain: &Chain) -> Range<Sequence> {
-        self.fresh.gap().map(|gap| gap.seq..self.fresh.gap_end(chain.end())).unwrap_or_default()
+    /// Likewise if it is fresh.
+    #[inline]
+    pub(super) fn remove_fresh(&mut self, size: EntrySize, persistent: bool, chain: &Chain) -> Option<Entry> {
+        let from_gap =
+            |fresh: &FreshEntries| is_in_gap(fresh, size.seq, chain).then(|| Entry::evicted(size, persistent));
+        self.fresh.remove(size.seq, from_gap).inspect(|entry| self.ready -= entry.tally())
+    }
+
+    /// For a number that has been an entry's.
+    pub(super) fn is_fresh(&self, seq: Sequence, chain: &Chain) -> bool {
+        self.fresh.has_in_memory(seq) || is_in_gap(&self.fresh, seq, chain)
     }
 
     pub(super) fn remove_all_ready(&mut self, chain: &mut Chain) -> [Run; 2] {
         self.taken.remove_all_aside();
         self.ready = Tally::default();
-        chain.recount(Sequence::FIRST..Sequence::MAX, self.taken.iter());
+        chain.keep_only(self.taken.iter());
         self.fresh.clear()
     }
 
-    /// Drops the entries of the oldest segment if it is surplus, and returns whether it was. See [`super::Log::trim`].
-    pub(super) fn trim_oldest(&mut self, chain: &mut Chain, is_surplus: impl Fn(Timestamp, Tally) -> bool) -> bool {
-        let Some(oldest) = chain.first_live_from(self.fresh.start()) else { return false };
-        let seqs = oldest.seqs.clone();
-        let mut rest = self.ready;
-        rest -= oldest.live;
-        let is_last = rest.count == 0 || seqs.end == chain.end();
-        if is_last || !is_surplus(oldest.newest, rest) {
-            return false;
-        }
-        self.ready = rest;
-        self.fresh.drop_below(seqs.end);
-        chain.recount(seqs, std::iter::empty());
-        self.close_gap_if_empty(chain);
-        true
+    /// Removes all but some persistent entries from a log that has fresh ones only.
+    pub(super) fn keep_only_fresh(&mut self, kept: &[EntrySize], chain: &mut Chain) {
+        let kept = Vec::from_iter(kept.iter().map(|size| Entry::evicted(*size, true)));
+        self.fresh.keep_only(kept.iter().map(|entry| entry.seq));
+        self.ready = kept.iter().map(Entry::tally).sum();
+        chain.keep_only(kept.iter());
     }
 
-    /// Gives up the entries of the segment that spans `seqs`, except those that are in memory.
+    /// Where the oldest segment ends and what a restart would find in it, if it is surplus. See [`super::Log::trim`].
+    pub(super) fn surplus(
+        &self,
+        chain: &Chain,
+        is_surplus: impl Fn(Timestamp, Tally) -> bool,
+    ) -> Option<(Sequence, Tally)> {
+        let oldest = chain.segments().iter().find(|segment| segment.live.count + segment.persistent.count > 0)?;
+        let mut rest = self.ready;
+        rest -= oldest.live;
+        let is_last = rest.count == 0 || oldest.seqs.end == chain.end();
+        (!is_last && is_surplus(oldest.newest, rest)).then_some((oldest.seqs.end, oldest.persistent))
+    }
+
+    /// Drops the entries below `end`, which come to `removed`, from a log that has fresh ones only.
+    pub(super) fn trim_below(&mut self, end: Sequence, removed: Tally, chain: &mut Chain) {
+        let is_news = self.fresh.start() < end;
+        let unwritten = self.fresh.tail.iter_from(chain.end()).take_while(|entry| entry.seq < end);
+        self.ready -= unwritten.map(Entry::tally).sum();
+        self.ready -= chain.remove_below(end, if is_news { removed } else { Tally::default() });
+        self.fresh.drop_below(end);
+        self.close_gap_if_empty(chain);
+    }
+
+    /// Stops counting as ready the entries of the segment that spans `seqs`, except those that are in memory.
     pub(super) fn write_off(&mut self, chain: &mut Chain, seqs: Range<Sequence>) {
-        let live_in = |chain: &Chain| chain.first_from(seqs.start).expect("the segment has just been read").live;
-        let live_before = live_in(chain);
-        chain.recount(seqs.clone(), self.iter());
-        self.ready += live_in(chain);
-        self.ready -= live_before;
+        let Some(segment) = chain.spanning(seqs.start) else { return };
+        let in_memory = self.iter_from(seqs.start).take_while(|entry| entry.seq < seqs.end).map(Entry::tally).sum();
+        self.ready += in_memory;
+        self.ready -= std::mem::replace(&mut segment.live, in_memory);
+    }
+
+    /// Makes the `intact` entries all that a segment has, in a log that has just been recovered.
+    pub(super) fn give_up(&mut self, chain: &mut Chain, seqs: Range<Sequence>, intact: &[EntrySize]) {
+        let Some(segment) = chain.spanning(seqs.start) else { return };
+        let mut settled = SeqSet::from(seqs);
+        self.ready -= segment.live;
+        segment.remove_all();
+        for entry in intact.iter().map(|size| Entry::evicted(*size, true)) {
+            settled.remove(entry.seq);
+            segment.add(&entry);
+        }
+        self.ready += segment.live;
+        self.fresh.settle(&settled);
+        self.close_gap_if_empty(chain);
     }
 
     pub(super) fn close_gap_if_empty(&mut self, chain: &Chain) {
@@ -168,23 +204,29 @@ impl Entries {
         self.iter().filter(|entry| !entry.is_unacked).map(Entry::tally).sum()
     }
 
-    /// The records on disk that are dead, if only the taken entries that `survives` accepts count as live. The answer
-    /// is right only within `seqs`.
-    pub(super) fn dead_records(
-        &self,
-        seqs: Range<Sequence>,
-        written_end: Sequence,
-        survives: impl Fn(&Entry) -> bool,
-    ) -> DeadRecords {
-        let taken = self.taken.iter_from(seqs.start).take_while(|entry| entry.seq < seqs.end);
-        let survivors = taken.filter(|entry| survives(entry)).map(|entry| entry.seq);
-        let fresh_start = self.fresh.start();
-        let mut settled = SeqSet::below(fresh_start.min(written_end), survivors);
-        let dead_in_gap = self.fresh.dead();
-        for range in dead_in_gap.settled.within(fresh_start.max(seqs.start)..seqs.end) {
-            settled.insert(range);
+    /// The numbers within `seqs` that are settled, if only the taken entries that `survives` accepts count as live.
+    pub(super) fn settled_within(&self, seqs: Range<Sequence>, survives: impl Fn(&Entry) -> bool) -> SeqSet {
+        let mut settled = self.fresh.dead().settled.within(seqs.clone());
+        settled.insert_range(seqs.start..self.fresh.start().min(seqs.end));
+        for entry in self.taken.iter_from(seqs.start).take_while(|entry| entry.seq < seqs.end) {
+            if survives(entry) {
+                settled.remove(entry.seq);
+            }
         }
-        DeadRecords { settled, restart_seq: dead_in_gap.restart_seq }
+        if let Some(lost) = self.fresh.lost() {
+            settled -= lost;
+        }
+        settled
+    }
+
+    /// The records within `seqs` that a rewrite can leave out.
+    pub(super) fn dead_records(&self, seqs: Range<Sequence>) -> DeadRecords {
+        DeadRecords { settled: self.settled_within(seqs, |_| true), restart_seq: self.fresh.dead().restart_seq }
+    }
+
+    /// For a number that has been an entry's.
+    pub(super) fn is_live(&self, seq: Sequence) -> bool {
+        self.taken.get(seq).is_some() || seq >= self.fresh.start() && !self.fresh.dead().settled.contains(seq)
     }
 
     /// Gives back the slots that a burst has left behind.
@@ -204,4 +246,11 @@ impl Entries {
             assert_eq!(self.ready, self.ready_in_memory());
         }
     }
+}
+
+/// For a number that has been an entry's.
+#[inline]
+fn is_in_gap(fresh: &FreshEntries, seq: Sequence, chain: &Chain) -> bool {
+    let is_within = fresh.gap().is_some_and(|gap| (gap.seq..fresh.gap_end(chain.end())).contains(&seq));
+    is_within && chain.spans(seq) && !fresh.dead().settled.contains(seq)
 }

@@ -5,7 +5,6 @@ use std::ops::Range;
 use super::chain::Cursor;
 use super::entry::Entry;
 use super::run::Run;
-use super::scan::Scanned;
 use crate::segment::{Chunk, SegmentRecord};
 use crate::seq_set::SeqSet;
 use crate::{Next, Payload, Sequence};
@@ -13,13 +12,14 @@ use crate::{Next, Payload, Sequence};
 /// Tells which records of a segment no longer stand for an entry.
 #[derive(Default)]
 pub(crate) struct DeadRecords {
-    pub(super) settled: SeqSet,
+    pub(crate) settled: SeqSet,
     /// Transient records below this are from before a restart.
     pub(super) restart_seq: Sequence,
 }
 
 impl DeadRecords {
-    pub(crate) fn contains(&self, record: &SegmentRecord) -> bool {
+    #[inline]
+    pub(crate) fn contains<P>(&self, record: &SegmentRecord<P>) -> bool {
         let is_lost_in_restart = !record.persistent && record.seq < self.restart_seq;
         is_lost_in_restart || self.settled.contains(record.seq)
     }
@@ -36,28 +36,22 @@ pub(super) struct FreshEntries {
     next_seq: Sequence,
     /// The records to pass over when the gap is read.
     dead: DeadRecords,
+    /// Numbers that damage has kept from being read. They count as dead until the next start, and are never stored as such.
+    lost: Option<Box<SeqSet>>,
+    /// No entry from here on is transient.
+    transient_end: Sequence,
     /// Entries below this may have been taken before, such as before a restart.
     taken_before: Sequence,
     /// How many at the front have been taken since then, and made fresh again.
     pub(super) rewound: u64,
 }
 
-/// What a restart has found, from which [`FreshEntries`] are made.
-pub(super) struct RecoveredEntries {
-    pub(super) gap: Cursor,
-    pub(super) tail: Vec<Entry>,
-    pub(super) next_seq: Sequence,
-    pub(super) dead: DeadRecords,
-    pub(super) taken_before: Sequence,
-}
-
-impl From<RecoveredEntries> for FreshEntries {
-    fn from(RecoveredEntries { gap, tail, next_seq, dead, taken_before }: RecoveredEntries) -> Self {
-        Self { head: Run::default(), gap: Some(gap), tail: tail.into(), next_seq, dead, taken_before, rewound: 0 }
-    }
-}
-
 impl FreshEntries {
+    /// For a log whose entries are all in its segments, from `start` up to `end`.
+    pub(super) fn recovered(start: Cursor, end: Sequence, settled: SeqSet) -> Self {
+        Self { gap: Some(start), next_seq: end, dead: DeadRecords { settled, restart_seq: end }, ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn next_seq(&self) -> Sequence {
         self.next_seq
@@ -72,8 +66,37 @@ impl FreshEntries {
         &self.dead
     }
 
-    pub(super) fn taken_before(&self) -> Sequence {
-        self.taken_before
+    /// Has the entries below `end` count as taken before.
+    pub(super) fn assume_taken(&mut self, end: Sequence) {
+        self.taken_before = end;
+    }
+
+    /// Whether it may have transient entries that are not on disk yet.
+    #[inline]
+    pub(super) fn has_unwritten_transients(&self, written_end: Sequence) -> bool {
+        self.transient_end > written_end
+    }
+
+    pub(super) fn lost(&self) -> Option<&SeqSet> {
+        self.lost.as_deref()
+    }
+
+    pub(super) fn has_lost_entries(&self) -> bool {
+        self.lost.is_some()
+    }
+
+    /// Gives up the numbers that are not dead already.
+    pub(super) fn lose(&mut self, mut seqs: SeqSet) {
+        seqs -= &self.dead.settled;
+        if !seqs.is_empty() {
+            self.dead.settled |= &seqs;
+            **self.lost.get_or_insert_default() |= &seqs;
+        }
+    }
+
+    /// Counts these numbers as settled.
+    pub(super) fn settle(&mut self, seqs: &SeqSet) {
+        self.dead.settled |= seqs;
     }
 
     /// Where the first entry is, or would be read from.
@@ -96,7 +119,19 @@ impl FreshEntries {
     pub(super) fn push(&mut self, entry: Entry) {
         debug_assert_eq!(entry.seq, self.next_seq);
         self.next_seq = self.next_seq.next();
+        if !entry.persistent {
+            self.transient_end = self.next_seq;
+        }
         self.tail.push(entry);
+    }
+
+    /// Leaves out the numbers up to `seq`. A segment may come to span them, so they count as settled.
+    #[inline]
+    pub(super) fn skip_to(&mut self, seq: Sequence) {
+        if seq > self.next_seq {
+            self.dead.settled.insert_range(self.next_seq..seq);
+            self.next_seq = seq;
+        }
     }
 
     #[inline]
@@ -123,7 +158,7 @@ impl FreshEntries {
     pub(super) fn push_front(&mut self, entry: Entry, written_end: Sequence) {
         let between = entry.seq.next()..self.start();
         if !between.is_empty() {
-            self.dead.settled.insert(between);
+            self.dead.settled.insert_range(between);
         }
         self.taken_before = self.taken_before.max(entry.seq.next());
         self.rewound += 1;
@@ -140,23 +175,36 @@ impl FreshEntries {
     pub(super) fn clear(&mut self) -> [Run; 2] {
         self.gap = None;
         self.dead.settled = SeqSet::default();
+        self.lost = None;
         self.rewound = 0;
         [std::mem::take(&mut self.head), std::mem::take(&mut self.tail)]
     }
 
-    /// Removes an entry from wherever it is, if it is still there. [`FreshEntries::sweep`] must follow.
-    pub(super) fn remove(&mut self, scanned: &Scanned<'_>, is_in_gap: bool) -> Option<Entry> {
-        let seq = scanned.seq;
-        let entry = match self.head.vacate(seq).or_else(|| self.tail.vacate(seq)) {
-            Some(entry) => entry,
-            None if is_in_gap && !self.dead.settled.contains(seq) => {
-                Entry::new(seq, scanned.payload.clone(), scanned.persistent)
-            }
-            None => return None,
-        };
+    /// Whether the entry is in the head or the tail.
+    pub(super) fn has_in_memory(&self, seq: Sequence) -> bool {
+        [&self.head, &self.tail]
+            .into_iter()
+            .filter_map(|run| run.first_from(seq))
+            .any(|entry| entry.seq == seq && entry.payload.is_some())
+    }
+
+    /// Removes an entry from memory, or else `from_gap` if that is given. [`FreshEntries::sweep`] must follow.
+    #[inline]
+    pub(super) fn remove(&mut self, seq: Sequence, from_gap: impl FnOnce(&Self) -> Option<Entry>) -> Option<Entry> {
+        let entry = self.head.vacate(seq).or_else(|| self.tail.vacate(seq)).or_else(|| from_gap(self))?;
         // Its record stays in its segment, or may be on its way there, and must not be read as live.
-        self.dead.settled.insert(seq..seq.next());
+        self.dead.settled.insert(seq);
         Some(entry)
+    }
+
+    /// Settles all entries but those that are `kept`, which ascend.
+    pub(super) fn keep_only(&mut self, kept: impl Iterator<Item = Sequence>) {
+        let mut settled = SeqSet::from(self.start()..self.next_seq);
+        kept.for_each(|seq| settled.remove(seq));
+        for run in [&mut self.head, &mut self.tail] {
+            run.retain(|entry| !settled.contains(entry.seq));
+        }
+        self.dead.settled |= &settled;
     }
 
     /// Finishes the removals within `seqs`.
@@ -167,8 +215,16 @@ impl FreshEntries {
 
     /// Forgets the dead records that no read of the gap can come across any more.
     pub(super) fn forget_passed_records(&mut self) {
-        let start = self.start();
-        self.dead.settled.forget_below(start);
+        self.forget_records(Sequence::FIRST..self.start());
+    }
+
+    pub(super) fn shrink_dead(&mut self) {
+        self.dead.settled.shrink();
+    }
+
+    /// For numbers that no read can come across.
+    pub(super) fn forget_records(&mut self, seqs: Range<Sequence>) {
+        self.dead.settled.remove_range(seqs);
     }
 
     /// Leaves the part of the tail that has been written to the gap.
@@ -218,11 +274,11 @@ impl FreshEntries {
         }
     }
 
-    /// Drops everything up to the end of a segment. There must be no head.
-    pub(super) fn drop_below(&mut self, segment_end: Sequence) {
-        self.tail.drop_below(segment_end);
-        if let Some(gap) = &mut self.gap {
-            *gap = Cursor { seq: segment_end, offset: 0 };
+    /// Drops everything below `end`. There must be no head.
+    pub(super) fn drop_below(&mut self, end: Sequence) {
+        self.tail.drop_below(end);
+        if let Some(gap) = self.gap.as_mut().filter(|gap| gap.seq < end) {
+            *gap = Cursor { seq: end, offset: 0 };
         }
     }
 }

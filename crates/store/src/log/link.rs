@@ -41,13 +41,28 @@ pub(crate) struct StoreLink {
     pub(super) log: LogRef,
     /// Whether the log is journalled and checkpointed.
     pub(super) durable: bool,
+    /// If not, it only follows records, and makes none.
+    pub(super) has_owner: bool,
     /// Whether the log is on the list for the next checkpoint.
     is_dirty: bool,
 }
 
 impl StoreLink {
     pub(crate) fn new(shared: Arc<Shared>, log: LogRef, durable: bool) -> Self {
-        Self { shared, log, durable, is_dirty: false }
+        Self { shared, log, durable, has_owner: true, is_dirty: false }
+    }
+
+    /// For a log that is being recovered, or follows another store's. `log` leads to whatever keeps it meanwhile.
+    pub(crate) fn unowned(shared: Arc<Shared>, log: LogRef) -> Self {
+        Self { shared, log, durable: true, has_owner: false, is_dirty: false }
+    }
+
+    pub(super) fn hand_to(&mut self, owner: Weak<dyn LogOwner>) {
+        self.log.owner = owner;
+        self.has_owner = true;
+        if std::mem::take(&mut self.is_dirty) {
+            self.mark_dirty();
+        }
     }
 
     /// Asks the next checkpoint to visit.

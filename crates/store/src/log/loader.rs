@@ -3,6 +3,7 @@
 use super::chain::{Chain, Cursor};
 use super::entries::Entries;
 use super::entry::ENTRY_OVERHEAD_BYTES;
+use super::fresh::FreshEntries;
 use super::link::StoreLink;
 use super::taken::TakenEntries;
 use crate::Sequence;
@@ -67,7 +68,7 @@ impl Loader {
     ) -> Option<Refill> {
         let refill = self.plan_for_taken(&entries.taken, chain, limit).or_else(|| {
             entries.close_gap_if_empty(chain);
-            self.plan_for_head(entries.fresh.gap()?, chain, smallest, limit)
+            self.plan_for_head(&entries.fresh, chain, smallest, limit)
         });
         self.is_loading = refill.is_some();
         refill
@@ -77,16 +78,19 @@ impl Loader {
         let entry = taken.get_evicted(self.wanted.take()?)?;
         let entry_count = taken.aside().len().max(FEWEST_ENTRIES_PER_READ);
         let len = limit.min(entry_count * (entry.body_bytes as usize + ENTRY_OVERHEAD_BYTES));
-        let plan = chain.first_from(entry.seq)?.read_plan(entry.offset, len);
+        let plan = chain.first_from(entry.seq)?.read_plan(entry.seq, entry.offset, len);
         Some(Refill { plan, target: Target::Taken(entry.seq) })
     }
 
-    fn plan_for_head(&mut self, gap: Cursor, chain: &Chain, smallest: usize, limit: usize) -> Option<Refill> {
+    fn plan_for_head(&mut self, fresh: &FreshEntries, chain: &Chain, smallest: usize, limit: usize) -> Option<Refill> {
+        let gap = fresh.gap()?;
         // Reads start small and double, so that a glance at the front costs little.
         self.read_ahead_bytes = (self.read_ahead_bytes * 2).max(smallest).min(limit);
         let segment = chain.first_live_from(gap.seq)?;
         let offset = if gap.seq > segment.seqs.start { gap.offset } else { 0 };
-        Some(Refill { plan: segment.read_plan(offset, self.read_ahead_bytes), target: Target::Head(gap) })
+        let skipped = fresh.dead().settled.within(gap.seq.max(segment.seqs.start)..segment.seqs.end);
+        let plan = ReadPlan { skipped, ..segment.read_plan(gap.seq, offset, self.read_ahead_bytes) };
+        Some(Refill { plan, target: Target::Head(gap) })
     }
 
     pub(super) fn is_loading(&self) -> bool {

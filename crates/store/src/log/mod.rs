@@ -12,18 +12,21 @@
 //!
 //! A log does no I/O and has no lock. Its [`LogOwner`] guards it, and the store's workers visit it there.
 
+mod apply;
 mod chain;
 mod changes;
 mod counts;
+mod deliveries;
 mod entries;
 mod entry;
 mod fresh;
 mod link;
 mod loader;
 mod pager;
-mod replay;
+mod placement;
 mod run;
 mod scan;
+mod segment;
 mod share;
 mod snapshot;
 mod taken;
@@ -31,26 +34,31 @@ mod taken;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::sync::Weak;
 
+pub(crate) use self::apply::BatchContext;
 use self::chain::Chain;
-pub(crate) use self::chain::CheckpointFiles;
+pub(crate) use self::chain::{CheckpointFiles, Cursor, Replacement};
 use self::changes::Changes;
 pub use self::counts::DeliveryCount;
-use self::counts::DeliveryCounts;
+pub(crate) use self::counts::DeliveryCounts;
+use self::deliveries::Deliveries;
 use self::entries::Entries;
 use self::entry::Entry;
 pub use self::link::{LogId, LogOwner};
 pub(crate) use self::link::{LogRef, StoreLink};
 use self::loader::Loader;
 pub(crate) use self::loader::Refill;
-pub(crate) use self::pager::{Pager, Replacement};
-pub(crate) use self::replay::Replay;
+pub(crate) use self::pager::Pager;
 use self::run::Run;
 pub use self::scan::{Scanned, Scanner};
+pub(crate) use self::segment::Segment;
 use self::share::MemoryShare;
-pub(crate) use self::snapshot::{Preparation, Snapshot};
+pub(crate) use self::snapshot::{Head, Preparation, SegmentRow, Snapshot};
 use crate::error::Result;
+use crate::journal::record::{EntrySize, Record};
 use crate::memory::Pool;
+use crate::segment::ReadPlan;
 use crate::{Backpressure, BodyId, Payload, Position, Sequence, Tally, Timestamp};
 
 /// Without a lower bound, a client could have a file made for each message.
@@ -100,6 +108,7 @@ pub struct Log {
     entries: Entries,
     chain: Chain,
     counts: DeliveryCounts,
+    deliveries: Deliveries,
     changes: Changes,
     share: MemoryShare,
     loader: Loader,
@@ -108,13 +117,26 @@ pub struct Log {
 impl Log {
     pub(crate) fn new(link: StoreLink) -> Self {
         Self {
-            chain: Chain::new(link.shared.config.segment_bytes),
+            chain: Chain::new(&link.shared.config),
             link,
             entries: Entries::default(),
             counts: DeliveryCounts::default(),
+            deliveries: Deliveries::default(),
             changes: Changes::default(),
             share: MemoryShare::default(),
             loader: Loader::default(),
+        }
+    }
+
+    /// Makes a log that has only followed records one that its `owner` can change.
+    pub(crate) fn hand_to(&mut self, owner: Weak<dyn LogOwner>) {
+        self.share.close(&self.link);
+        self.share.note_added(self.resident_bytes());
+        self.link.hand_to(owner);
+        let delivered_end = self.deliveries.resume(self.next_seq());
+        self.entries.fresh.assume_taken(delivered_end);
+        if self.deliveries.is_ahead() {
+            self.link.mark_dirty();
         }
     }
 
@@ -159,7 +181,7 @@ impl Log {
         self.entries.resident_bytes()
     }
 
-    /// How many segment files it has.
+    /// How many segments it has.
     pub fn segment_count(&self) -> usize {
         self.chain.segments().len()
     }
@@ -174,7 +196,7 @@ impl Log {
     #[inline]
     pub fn push(&mut self, payload: Payload, body: Option<BodyId>) {
         let body = body.filter(|_| self.link.durable);
-        let entry = Entry::new(self.next_seq(), payload, body.is_some());
+        let entry = Entry::pushed(self.next_seq(), payload, body);
         if let Some(body) = body {
             self.changes.note_append(entry.seq, body);
         }
@@ -211,6 +233,43 @@ impl Log {
     /// put back. Otherwise it is settled at once.
     #[inline]
     pub fn take(&mut self, seq: Sequence, needs_ack: bool) -> Taken {
+        self.take_entry(seq, needs_ack).0
+    }
+
+    /// Takes an entry for a consumer, so that it counts as redelivered after a restart. It must not be sent before
+    /// [`Log::deliverable_at`] is synced.
+    #[inline]
+    pub fn deliver(&mut self, seq: Sequence, needs_ack: bool) -> Taken {
+        let (taken, persistent) = self.take_entry(seq, needs_ack);
+        if persistent {
+            self.deliveries.note(seq);
+            if !self.changes.is_appending(seq) {
+                self.deliveries.announce(seq);
+            }
+        }
+        taken
+    }
+
+    /// When the entries that have been delivered may be sent. Ask after [`Log::journal_changes`].
+    #[inline]
+    pub fn deliverable_at(&self) -> Position {
+        self.deliveries.send_at()
+    }
+
+    /// For one who cannot hold a delivery back. Returns from when a ready entry that has just been seen can be
+    /// delivered and sent at once.
+    pub fn prepare_delivery(&mut self, seq: Sequence) -> Position {
+        if !self.entries.iter_from(seq).next().is_some_and(|entry| entry.persistent) {
+            return Position::default();
+        }
+        self.deliveries.announce(seq);
+        self.cover_deliveries();
+        self.deliverable_at()
+    }
+
+    /// Also returns whether the entry is persistent.
+    #[inline(always)]
+    fn take_entry(&mut self, seq: Sequence, needs_ack: bool) -> (Taken, bool) {
         if !self.aside().is_empty()
             && let Some(taken) = self.take_aside(seq, needs_ack)
         {
@@ -219,8 +278,8 @@ impl Log {
         let mut entry = self.entries.pop_fresh();
         assert_eq!(entry.seq, seq);
         let redelivered = std::mem::replace(&mut entry.was_taken, true);
+        let persistent = entry.persistent;
         let payload = if needs_ack {
-            self.note_taken(entry.persistent);
             // Few entries come back, so once many are unacked, those that are on disk give up their payloads.
             let stays_resident =
                 seq >= self.chain.end() || self.unacked().body_bytes < 2 * self.link.shared.config.chunk_bytes as u64;
@@ -231,27 +290,18 @@ impl Log {
             self.forget(&entry);
             entry.payload
         };
-        Taken { payload: payload.expect("peek found a payload"), redelivered }
+        (Taken { payload: payload.expect("peek found a payload"), redelivered }, persistent)
     }
 
-    fn take_aside(&mut self, seq: Sequence, needs_ack: bool) -> Option<Taken> {
+    fn take_aside(&mut self, seq: Sequence, needs_ack: bool) -> Option<(Taken, bool)> {
         let entry = self.entries.take_aside(seq)?;
         let payload = entry.payload.clone().expect("peek found a payload");
         let redelivered = std::mem::replace(&mut entry.was_taken, true);
         let persistent = entry.persistent;
-        self.note_taken(persistent);
         if !needs_ack {
             self.settle(seq);
         }
-        Some(Taken { payload, redelivered })
-    }
-
-    /// Taking is not journalled, but a clean stop must store which persistent entries have been taken.
-    #[inline]
-    fn note_taken(&mut self, persistent: bool) {
-        if persistent {
-            self.link.mark_dirty();
-        }
+        Some((Taken { payload, redelivered }, persistent))
     }
 
     /// The payload of a taken entry, if it is in memory.
@@ -291,6 +341,11 @@ impl Log {
         }
     }
 
+    /// The entries below this would count as redelivered after a crash, once the journal is synced.
+    pub fn taken_end(&self) -> Sequence {
+        self.deliveries.covered_end().min(self.next_seq())
+    }
+
     /// Whether a read that it has asked for is still to come.
     pub(crate) fn is_loading(&self) -> bool {
         self.loader.is_loading()
@@ -322,6 +377,14 @@ impl Log {
         scan::read_recovered(self, visit)
     }
 
+    /// The segments that have live entries, each with a plan to read those. Nothing may have been taken.
+    pub(crate) fn live_segments(&self) -> impl Iterator<Item = (&Segment, ReadPlan)> {
+        self.chain.segments().iter().filter(|segment| segment.live.count > 0).map(|segment| {
+            let skipped = self.entries.settled_within(segment.seqs.clone(), |_| true);
+            (segment, segment.whole_plan(skipped, self.link.shared.config.chunk_bytes))
+        })
+    }
+
     /// A place at or shortly before the first entry that arrived at `time` or later.
     pub fn seq_near_time(&self, time: Timestamp) -> Sequence {
         let segment = self.chain.segments().iter().find(|segment| segment.newest >= time);
@@ -330,10 +393,10 @@ impl Log {
 
     /// Settles entries that a scanner has seen, given in order. Says for each whether it was still ready.
     pub fn remove(&mut self, entries: &[Scanned<'_>]) -> Vec<bool> {
-        let gap = self.entries.gap_seqs(&self.chain);
         let mut were_ready = Vec::with_capacity(entries.len());
         for scanned in entries {
-            let removed = self.entries.remove_ready(scanned, gap.contains(&scanned.seq));
+            let size = EntrySize { seq: scanned.seq, body_bytes: scanned.payload.body_bytes() };
+            let removed = self.entries.remove_ready(size, scanned.persistent, &self.chain);
             were_ready.push(removed.is_some());
             if let Some(entry) = removed {
                 self.forget(&entry);
@@ -350,7 +413,6 @@ impl Log {
     /// Removes every ready entry, without reading any.
     pub fn purge(&mut self) -> Purged {
         let end = self.next_seq();
-        self.changes.journal(&mut self.link, end);
         let runs = self.entries.remove_all_ready(&mut self.chain);
         let unacked = &self.entries.taken;
         self.counts.keep_only(unacked.iter().map(|entry| entry.seq));
@@ -359,27 +421,34 @@ impl Log {
             return Purged { durable_at: Position::default(), runs };
         }
         let kept = unacked.iter().filter(|entry| entry.persistent).map(Entry::size).collect();
-        Purged { durable_at: self.changes.journal_purge(&mut self.link, end, kept), runs }
+        let durable_at = self.journal_record(&Record::Purge { log: self.id(), end, unacked: kept });
+        self.changes.note_recorded(end);
+        Purged { durable_at, runs }
     }
 
     /// Makes segments smaller than usual, so that [`Log::trim`] works in finer steps.
     pub fn limit_segment_bytes(&mut self, bytes: u64) {
-        let usual = self.link.shared.config.segment_bytes;
-        self.chain.segment_bytes = bytes.max(SMALLEST_SEGMENT_BYTES).min(usual.into()) as u32;
+        self.chain.limit_weight(bytes.max(SMALLEST_SEGMENT_BYTES));
     }
 
     /// Drops whole segments from the front of a log that nothing is taken from, but never the last.
     ///
-    /// `is_surplus` is given the latest arrival in the oldest segment, and what would be left without it. Trimming is
-    /// not journalled: after a crash the segment may be back, to be trimmed again.
+    /// `is_surplus` is given the latest arrival in the oldest segment, and what would be left without it.
     pub fn trim(&mut self, is_surplus: impl Fn(Timestamp, Tally) -> bool) {
-        while self.entries.trim_oldest(&mut self.chain, &is_surplus) {
+        while let Some((end, removed)) = self.entries.surplus(&self.chain, &is_surplus) {
+            self.entries.trim_below(end, removed, &mut self.chain);
             self.link.mark_dirty();
+            if self.link.durable {
+                self.journal_record(&Record::Trim { log: self.id(), end, removed });
+            }
         }
     }
 
     /// Frees the log's files at the next checkpoint. Remove whatever definition names it first.
     pub fn destroy(mut self) {
+        if self.link.has_owner && self.changes.is_on_record() {
+            self.link.shared.journal.append(&Record::Drop { log: self.id() });
+        }
         self.link.destroy(self.chain.all_files());
     }
 
@@ -389,8 +458,13 @@ impl Log {
     pub fn journal_changes(&mut self, has_consumers: bool) -> (Position, Backpressure) {
         let mut backpressure = Backpressure { journal: self.changes.has_appends(), ..Backpressure::default() };
         let position = self.changes.journal(&mut self.link, self.entries.fresh.next_seq());
+        if self.deliveries.has_news() {
+            self.cover_deliveries();
+        }
         let pool = if has_consumers { Pool::Flowing } else { Pool::Waiting };
         backpressure.pools[pool as usize] = self.share.report(&self.link, pool, self.entries.resident_bytes());
+        let has_transients = self.entries.fresh.has_unwritten_transients(self.chain.end());
+        self.share.report_owed(&self.link, if has_transients { self.entries.resident_bytes() } else { 0 });
         let aside = self.aside().len();
         self.share.report_taken(&self.link, self.entries.taken.len() - aside, aside);
         if cfg!(debug_assertions) {
@@ -406,14 +480,43 @@ impl Log {
         Pager(self)
     }
 
-    /// Tells the other parts that an entry has left for good.
+    fn journal_record(&mut self, record: &Record<'_>) -> Position {
+        self.changes.journal_record(&mut self.link, record, self.entries.fresh.next_seq())
+    }
+
+    /// Journals a `Taken` record, if the deliveries since the last call need one.
+    #[inline]
+    fn cover_deliveries(&mut self) {
+        if let Some((end, is_awaited)) = self.deliveries.renewal(self.link.shared.journal.progress.synced()) {
+            let position = self.journal_taken(end);
+            if is_awaited {
+                self.link.shared.journal.progress.request_sync(position);
+            }
+        }
+        self.deliveries.finish();
+    }
+
+    fn journal_taken(&mut self, end: Sequence) -> Position {
+        let position = self.journal_record(&Record::Taken { log: self.id(), end });
+        self.deliveries.note_record(end, position);
+        position
+    }
+
+    /// Tells the journal and the other parts that an entry has left for good.
     #[inline(always)]
     fn forget(&mut self, entry: &Entry) {
         if entry.persistent {
             self.changes.note_settlement(entry);
         }
+        self.stop_counting(entry);
+    }
+
+    #[inline(always)]
+    fn stop_counting(&mut self, entry: &Entry) {
         if entry.seq < self.chain.end() {
-            self.chain.remove(entry.seq, entry.tally(), entry.persistent);
+            if let Some(segment) = self.chain.spanning(entry.seq) {
+                segment.remove(entry.seq, entry.tally(), entry.persistent);
+            }
             self.link.mark_dirty();
         }
         self.counts.remove(entry.seq);

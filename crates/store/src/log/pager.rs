@@ -3,44 +3,21 @@
 use std::ops::Range;
 
 use super::Log;
-use super::chain::{Cursor, WritePlan};
+use super::chain::{Cursor, Replacement, Write};
 use super::fresh::DeadRecords;
 use super::loader::{Refill, Target};
-use crate::Sequence;
+use super::placement;
+use crate::journal::record::EntrySize;
 use crate::memory::PoolCharge;
-use crate::segment::{Chunk, ReadPlan, SegmentId, SegmentRecord};
+use crate::segment::{Chunk, ReadPlan, SegmentId};
+use crate::seq_set::SeqSet;
+use crate::shared::Shared;
+use crate::{Next, Sequence, Timestamp};
 
 /// How to read a segment that is to be rewritten, and which of its records to leave out.
 pub(crate) struct RewritePlan {
     pub(crate) read: ReadPlan,
     pub(crate) dead: DeadRecords,
-}
-
-/// The file that takes a rewritten segment's place.
-pub(crate) struct Replacement {
-    pub(crate) id: SegmentId,
-    len: u32,
-    /// Where each record is, in order.
-    places: Vec<Cursor>,
-}
-
-impl Replacement {
-    pub(crate) fn new(id: SegmentId) -> Self {
-        Self { id, len: 0, places: Vec::new() }
-    }
-
-    /// Gives a record its place at the end of the file.
-    pub(crate) fn place(&mut self, record: &mut SegmentRecord) {
-        record.offset = self.len;
-        self.len = record.end();
-        self.places.push(Cursor { seq: record.seq, offset: record.offset });
-    }
-
-    /// The offset of the first record at or after `seq`.
-    fn offset_of(&self, seq: Sequence) -> u32 {
-        let index = self.places.partition_point(|place| place.seq < seq);
-        self.places.get(index).map_or(self.len, |place| place.offset)
-    }
 }
 
 /// A locked log, as a worker sees it.
@@ -60,22 +37,43 @@ impl Pager<'_> {
         charge
     }
 
-    /// The next unwritten entries below `end`.
-    pub(crate) fn plan_write(self, end: Sequence) -> Option<WritePlan> {
-        let Log { link, entries, chain, .. } = self.0;
-        let unwritten = entries.iter_from(chain.end()).take_while(|entry| entry.seq < end);
-        let shared = &link.shared;
-        let plan = chain.plan_write(unwritten, shared.config.chunk_bytes, || shared.segments.allocate_id())?;
+    /// The next unwritten entries below `end`. If the journal has yet to write the first, this asks it to.
+    pub(crate) fn plan_write(self, end: Sequence) -> Next<Write> {
+        let Log { link, entries, chain, changes, .. } = self.0;
+        let Shared { config, journal, segments, space, .. } = &*link.shared;
+        let mut unwritten = entries.iter_from(chain.end()).take_while(|entry| entry.seq < end).peekable();
+        if unwritten.peek().is_none() {
+            return Next::Nothing;
+        }
+        let mut candidates = placement::candidates(unwritten, changes, journal.synced_place(), config);
+        if candidates.is_empty() {
+            journal.progress.request_sync(journal.written());
+            return Next::Loading;
+        }
+        let is_inline = entries.ready().count + entries.taken.unacked().count <= config.shallow_entries
+            && !chain.has_open_file()
+            && candidates.iter().all(|candidate| candidate.place.is_some());
+        if is_inline || space.is_low() {
+            placement::refer_to_all(&mut candidates);
+        } else {
+            placement::refer_to_runs(&mut candidates, config.run_bytes);
+        }
+        let records = candidates.iter().map(placement::Candidate::record);
+        let plan = chain.plan_write(records, is_inline, config.chunk_bytes, || segments.allocate_id());
+        let planned = || candidates[..plan.records.len()].iter().map(|candidate| candidate.entry);
+        let tally = planned().map(|entry| entry.tally()).sum();
+        let newest =
+            planned().filter_map(|entry| Some(entry.payload.as_ref()?.arrived_at())).fold(Timestamp::EPOCH, Ord::max);
         link.mark_dirty();
-        Some(plan)
+        Next::Ready(Write { plan, tally, newest })
     }
 
     /// Those of the planned entries that still exist are now on disk too.
-    pub(crate) fn record_write(self, plan: &WritePlan) {
+    pub(crate) fn record_write(self, write: &mut Write) {
         let Log { entries, chain, .. } = self.0;
-        if let Some(last) = plan.records.last() {
+        if let Some(last) = write.plan.records.last() {
             let survivors = entries.range_mut(chain.end()..last.seq.next());
-            chain.record_write(&plan.records, survivors);
+            chain.record_write(write, survivors);
         }
     }
 
@@ -116,7 +114,7 @@ impl Pager<'_> {
         match refill.target {
             Target::Taken(wanted) => self.refill_taken(wanted, chunk),
             Target::Head(gap) if self.0.entries.fresh.gap() == Some(gap) => {
-                let damaged_seqs = segment.is_damaged.then(|| segment.seqs.clone());
+                let damaged_seqs = segment.status.is_damaged.then(|| segment.seqs.clone());
                 self.refill_head(gap, chunk, damaged_seqs);
             }
             Target::Head(_) => {}
@@ -124,22 +122,30 @@ impl Pager<'_> {
     }
 
     fn refill_taken(self, wanted: Sequence, chunk: Chunk) {
-        let Log { entries, share, .. } = self.0;
+        let Log { entries, chain, share, .. } = self.0;
         let resident_before = entries.resident_bytes();
         entries.taken.refill(chunk.records);
         share.note_added(entries.resident_bytes() - resident_before);
         // If the entry still has no payload, its record is damaged.
         if entries.taken.get_evicted(wanted).is_some()
             && let Some(lost) = entries.remove_taken(wanted)
+            && let Some(segment) = chain.spanning(wanted)
         {
-            self.0.forget(&lost);
+            segment.live -= lost.tally();
+            segment.status.is_damaged = true;
+            entries.fresh.lose((wanted..wanted.next()).into());
         }
     }
 
     /// `damaged_seqs` is what the chunk's segment spans, if it is damaged.
     fn refill_head(self, gap: Cursor, chunk: Chunk, damaged_seqs: Option<Range<Sequence>>) {
-        let Log { link, entries, chain, share, .. } = self.0;
+        let Log { entries, chain, share, .. } = self.0;
         let gap_end = entries.fresh.gap_end(chain.end());
+        if let Some(seqs) = &damaged_seqs {
+            let mut passed = SeqSet::from(gap.seq.max(seqs.start)..chunk.next_seq.min(gap_end));
+            chunk.records.iter().for_each(|record| passed.remove(record.seq));
+            entries.fresh.lose(passed);
+        }
         let resident_before = entries.resident_bytes();
         let reached = entries.fresh.refill_head(chunk, gap.seq..gap_end);
         share.note_added(entries.resident_bytes() - resident_before);
@@ -148,31 +154,37 @@ impl Pager<'_> {
             && reached >= gap_end.min(seqs.end)
         {
             entries.write_off(chain, seqs);
-            link.mark_dirty();
         }
         entries.close_gap_if_empty(chain);
     }
 
-    /// Returns whether the segment is this log's, with something live in it.
-    pub(crate) fn note_damage(self, id: SegmentId) -> bool {
-        self.0.chain.note_damage(id)
+    /// Leaves out of the chunk's missing bodies those that are not needed. Returns whether it shows damage that matters.
+    pub(crate) fn note_damage<P>(self, id: SegmentId, chunk: &mut Chunk<P>) -> bool {
+        chunk.missing.retain(|(seq, _)| self.0.entries.is_live(*seq));
+        chunk.has_faults() && self.0.chain.note_damage(id)
     }
 
     pub(crate) fn plan_rewrite(self, id: SegmentId) -> Option<RewritePlan> {
         let Log { link, entries, chain, .. } = self.0;
-        let read = chain.by_id(id)?.read_plan(0, link.shared.config.chunk_bytes);
-        let dead = entries.dead_records(read.seqs.clone(), chain.end(), |_| true);
-        Some(RewritePlan { read, dead })
+        let segment = chain.by_id(id)?;
+        let dead = entries.dead_records(segment.seqs.clone());
+        Some(RewritePlan { read: segment.whole_plan(dead.settled.clone(), link.shared.config.chunk_bytes), dead })
     }
 
     /// Puts `replacement` in the place of segment `id`. Returns whether that segment still existed.
     pub(crate) fn record_rewrite(self, id: SegmentId, replacement: &Replacement) -> bool {
         let Log { entries, chain, .. } = self.0;
-        let Some(seqs) = chain.replace(id, replacement.id, replacement.len) else { return false };
+        let Some(seqs) = chain.replace(id, replacement) else { return false };
         for entry in entries.range_mut(seqs.clone()) {
             entry.offset = replacement.offset_of(entry.seq);
         }
         entries.fresh.relocate_gap(seqs, |seq| replacement.offset_of(seq));
         true
+    }
+
+    /// Gives up for good all entries of the segment that spans `seqs` but the `intact` ones. Nothing may have been taken.
+    pub(crate) fn give_up(self, seqs: Range<Sequence>, intact: &[EntrySize]) {
+        self.0.entries.give_up(&mut self.0.chain, seqs, intact);
+        self.0.link.mark_dirty();
     }
 }

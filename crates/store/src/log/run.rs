@@ -14,13 +14,6 @@ pub(super) struct Run {
     resident_bytes: usize,
 }
 
-impl From<Vec<Entry>> for Run {
-    fn from(mut entries: Vec<Entry>) -> Self {
-        entries.shrink_to_fit();
-        Self { resident_bytes: entries.iter().map(Entry::resident_bytes).sum(), entries: entries.into() }
-    }
-}
-
 impl Run {
     #[inline]
     pub(super) fn len(&self) -> usize {
@@ -101,6 +94,11 @@ impl Run {
         let entry = Entry { payload: Some(slot.payload.take()?), ..*slot };
         self.resident_bytes -= entry.resident_bytes();
         Some(entry)
+    }
+
+    pub(super) fn retain(&mut self, mut is_kept: impl FnMut(&Entry) -> bool) {
+        self.entries.retain(|entry| entry.payload.is_some() && is_kept(entry));
+        self.resident_bytes = self.iter().map(Entry::resident_bytes).sum();
     }
 
     /// Closes the slots within `seqs` that have been vacated.

@@ -34,7 +34,7 @@ pub struct Scanner {
     buffer: VecDeque<SegmentRecord>,
     buffer_charge: Option<Charge>,
     last_read: Option<FinishedRead>,
-    reading: Option<PendingRead>,
+    reading: Option<Box<PendingRead>>,
 }
 
 #[derive(Clone, Copy)]
@@ -168,18 +168,19 @@ impl Scanner {
         // Start from the furthest place that is known within this segment.
         let known = last_end.into_iter().chain([stretch.start]).filter(|place| place.seq > segment.seqs.start);
         let offset = known.map(|place| place.offset).max().unwrap_or(0);
-        let plan = segment.read_plan(offset, log.share.read_limit(&log.link) / 4);
+        let skipped = log.entries.fresh.dead().settled.within(self.seq.max(segment.seqs.start)..segment.seqs.end);
+        let plan = ReadPlan { skipped, ..segment.read_plan(self.seq, offset, log.share.read_limit(&log.link) / 4) };
         let slot = ChunkSlot::default();
         let read = Read { log: log.link.log.clone(), purpose: ReadPurpose::Scan(plan.clone(), slot.clone()) };
         log.link.shared.reads.push(ReadJob::Planned(read));
-        self.reading = Some(PendingRead { plan, slot });
+        self.reading = Some(PendingRead { plan, slot }.into());
         true
     }
 
     /// Buffers the result of any read that was started. Returns false if that read is still under way.
     #[inline]
     fn finish_read(&mut self, log: &Log) -> bool {
-        let Some(PendingRead { plan, slot }) = &self.reading else { return true };
+        let Some(PendingRead { plan, slot }) = self.reading.as_deref() else { return true };
         let Some((chunk, _in_transit)) = slot.lock().take() else { return false };
         if log.chain.segment_of(plan).is_some() {
             self.last_read = Some(FinishedRead { segment: plan.segment, end: Cursor::after(&chunk) });
@@ -196,14 +197,16 @@ impl Scanner {
 pub(super) fn read_recovered(log: &Log, mut visit: impl FnMut(&Payload)) -> Result<()> {
     let shared = &log.link.shared;
     let fresh = &log.entries.fresh;
-    let mut files = shared.segments.reader.lock();
-    for segment in log.chain.segments().iter().filter(|segment| segment.live.count > 0) {
-        let mut plan = segment.read_plan(0, shared.config.chunk_bytes);
-        while let Some(chunk) = files.read_on(&mut plan)? {
-            for record in chunk.records.iter().filter(|record| !fresh.dead().contains(record)) {
-                visit(&record.payload);
-            }
-        }
+    let mut reader = shared.segments.reader.lock();
+    for (_, plan) in log.live_segments() {
+        reader.read_to_end(plan, |chunk| {
+            chunk
+                .records
+                .iter()
+                .filter(|record| !fresh.dead().contains(record))
+                .for_each(|record| visit(&record.payload));
+            Ok(())
+        })?;
     }
     for payload in fresh.tail.iter().filter_map(|entry| entry.payload.as_ref()) {
         visit(payload);

@@ -25,6 +25,8 @@ pub(super) struct MemoryShare {
     /// What the records of its taken entries are charged, which no spill can free.
     unacked_bytes: usize,
     aside_bytes: usize,
+    /// What it has told the store that it will take on disk, beyond its charge.
+    owed_bytes: usize,
 }
 
 impl MemoryShare {
@@ -43,6 +45,15 @@ impl MemoryShare {
             self.set_charge(link, charge);
         }
         has_grown
+    }
+
+    /// Call this after [`Self::report`], with the most that the log has yet to copy to its segments.
+    #[inline]
+    pub(super) fn report_owed(&mut self, link: &StoreLink, uncopied_bytes: usize) {
+        let owed_bytes = uncopied_bytes.saturating_sub(self.charge.bytes);
+        if owed_bytes != self.owed_bytes {
+            link.shared.space.replace_owed(std::mem::replace(&mut self.owed_bytes, owed_bytes), owed_bytes);
+        }
     }
 
     #[inline]
@@ -64,6 +75,8 @@ impl MemoryShare {
     pub(super) fn close(&mut self, link: &StoreLink) {
         self.set_charge(link, PoolCharge { bytes: 0, ..self.charge });
         self.report_taken(link, 0, 0);
+        self.report_owed(link, 0);
+        self.is_listed = false;
     }
 
     fn set_charge(&mut self, link: &StoreLink, charge: PoolCharge) {

@@ -250,11 +250,6 @@ impl<T: Keyed> SparseDeque<T> {
         self.slots.iter().step_by(self.slots.len() / most + 1).filter_map(Slot::item)
     }
 
-    /// The items, in order. Going through a `Vec` lets them stay in the same allocation.
-    pub(crate) fn into_vec(self) -> Vec<T> {
-        Vec::from(self.slots).into_iter().filter_map(Slot::into_item).collect()
-    }
-
     /// Drops the vacant slots at the front, and the others too if they are many.
     #[inline]
     fn tidy(&mut self) {

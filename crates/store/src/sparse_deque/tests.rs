@@ -142,7 +142,7 @@ proptest! {
             pair.apply(step);
             pair.assert_agreement();
         }
-        prop_assert!(pair.deque.into_vec().iter().eq(pair.map.values()));
+        prop_assert!(pair.deque.iter().eq(pair.map.values()));
     }
 }
 

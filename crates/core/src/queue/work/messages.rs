@@ -103,13 +103,18 @@ impl Messages {
         }
     }
 
-    /// Takes the message that [`Self::peek`] has just shown. Unless it `needs_ack`, it is gone at once.
+    /// Delivers the message that [`Self::peek`] has just shown. Unless it `needs_ack`, it is gone at once.
     #[inline]
-    pub(super) fn take(&mut self, entry: EntryId, needs_ack: bool) -> Taken {
+    pub(super) fn deliver(&mut self, entry: EntryId, needs_ack: bool) -> Taken {
+        self.for_taking(entry, needs_ack).deliver(entry.seq(), needs_ack)
+    }
+
+    #[inline]
+    fn for_taking(&mut self, entry: EntryId, needs_ack: bool) -> &mut Log {
         if let Some(key_order) = &mut self.key_order {
             key_order.note_taken(needs_ack);
         }
-        self.logs.take(entry, needs_ack)
+        self.logs.for_taking(entry)
     }
 
     #[inline]
@@ -124,7 +129,7 @@ impl Messages {
         if not_before > now {
             turn::spend(4);
             self.retries.add(entry, not_before);
-            self.take(entry, true);
+            self.for_taking(entry, true).take(entry.seq(), true);
         }
         not_before > now
     }
@@ -197,7 +202,7 @@ impl Messages {
         if base.slice.is_over() || self.dead_letters.is_full() {
             return false;
         }
-        self.logs.take(entry, true);
+        self.logs.for_taking(entry).take(entry.seq(), true);
         self.give_up(base, entry, reason, now);
         true
     }

@@ -228,7 +228,8 @@ impl WorkQueue {
     #[inline]
     pub(super) fn note_journalled(&mut self, position: Position, store: &Store) -> Position {
         let gate = self.sync_gate.as_mut();
-        gate.map(|gate| gate.note_journalled(&self.messages.logs, position, store.synced())).unwrap_or_default()
+        let stored_at = gate.map(|gate| gate.note_journalled(&self.messages.logs, position, store.synced()));
+        stored_at.unwrap_or_default().max(self.messages.logs.deliverable_at())
     }
 
     /// Returns whether the queue is now within its limit.
@@ -291,8 +292,9 @@ impl WorkQueue {
             base.counters.got_empty += 1;
             return Poll::Ready(None);
         };
-        let durable_at = self.sync_gate.as_ref().map(|gate| gate.durable_at(entry));
-        if let Some(position) = durable_at.filter(|position| *position > store.synced()) {
+        let stored_at = self.sync_gate.as_ref().map(|gate| gate.durable_at(entry)).unwrap_or_default();
+        let position = stored_at.max(self.messages.logs.log_of(entry).prepare_delivery(entry.seq()));
+        if position > store.synced() {
             store.wake_when_synced(position, getter.waker);
             return Poll::Pending;
         }
@@ -323,7 +325,7 @@ impl WorkQueue {
     #[inline]
     fn take(&mut self, base: &mut QueueBase, entry: EntryId, consumer: ConsumerId, needs_ack: bool) -> Delivery {
         let returns = self.messages.delivery_count(entry).returns;
-        let Taken { payload, redelivered } = self.messages.take(entry, needs_ack);
+        let Taken { payload, redelivered } = self.messages.deliver(entry, needs_ack);
         if let Some(gate) = &mut self.sync_gate {
             gate.note_taken(entry);
         }

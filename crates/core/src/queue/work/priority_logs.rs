@@ -1,6 +1,6 @@
 //! A work queue's logs, one for each level of priority, and the order in which they are served.
 
-use leveret_store::{Log, Next, Payload, Purged, Taken, Tally, Timestamp};
+use leveret_store::{Log, Next, Payload, Position, Purged, Tally, Timestamp};
 
 use crate::model::delivery::EntryId;
 use crate::model::effects::Effects;
@@ -123,13 +123,19 @@ impl PriorityLogs {
         &mut self.levels[level].front_deadline
     }
 
-    /// Takes the message that has just been peeked at.
+    /// The log of the message that has just been peeked at, from which the caller must now take it.
     #[inline]
-    pub(super) fn take(&mut self, entry: EntryId, needs_ack: bool) -> Taken {
+    pub(super) fn for_taking(&mut self, entry: EntryId) -> &mut Log {
         self.turn = self.turn.map(|turn| (turn + 1) % Self::TURNS);
         let level = &mut self.levels[entry.level()];
         level.forget_front();
-        level.log.take(entry.seq(), needs_ack)
+        &mut level.log
+    }
+
+    /// When the messages that have been delivered may be sent. After a crash, they then count as redelivered.
+    #[inline]
+    pub(super) fn deliverable_at(&self) -> Position {
+        self.iter().map(Log::deliverable_at).max().unwrap_or_default()
     }
 
     pub(super) fn is_aside(&self, entry: EntryId) -> bool {

@@ -104,8 +104,18 @@ impl TestChannel {
         self.received[earlier..].iter().map(Received::body).collect()
     }
 
-    /// The bodies of all that can be sent now.
+    /// The bodies of all that can be sent once the journal is synced.
     pub(crate) fn receive(&mut self) -> Vec<String> {
+        let mut received = self.receive_without_sync();
+        while self.inbox.awaited_position().is_some() {
+            self.session.broker().store().flush().unwrap();
+            received.extend(self.receive_without_sync());
+        }
+        received
+    }
+
+    /// The bodies of all that can be sent now.
+    pub(crate) fn receive_without_sync(&mut self) -> Vec<String> {
         let synced = self.session.broker().store().synced();
         self.in_turn(|consuming, outlet| {
             outlet.inbox.begin_round();
@@ -119,7 +129,7 @@ impl TestChannel {
         })
     }
 
-    /// `basic.get`, with a delivery to acknowledge. Panics if that has to wait for a sync.
+    /// `basic.get`, with a delivery to acknowledge.
     pub(crate) fn get(&mut self, queue: &str) -> Option<String> {
         loop {
             match self.consuming.get(&self.session, queue, false, self.now(), Waker::noop()).unwrap() {
@@ -128,7 +138,10 @@ impl TestChannel {
                     self.received.push(Received::new("", got.tag, &got.delivery));
                     return Some(self.last().body());
                 }
-                Poll::Pending => assert!(self.session.broker().store().load().unwrap(), "it waits for no read"),
+                Poll::Pending => {
+                    let store = self.session.broker().store();
+                    assert!(store.load().unwrap() || store.flush().unwrap(), "it waits for no read and no sync");
+                }
             }
         }
     }

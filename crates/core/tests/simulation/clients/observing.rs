@@ -12,13 +12,15 @@ impl Clients {
     /// Finds which of the `candidates` the broker has come back as.
     pub(super) fn recognise(&mut self, candidates: Vec<Model>, stop: Stop) {
         let view = self.view().unwrap();
-        let candidates: Vec<_> = candidates.into_iter().map(|model| model.restarted(stop)).collect();
-        let Some(model) = candidates.iter().find(|model| model.view() == view) else {
+        let restarted = |model: &Model| model.clone().restarted(stop).view();
+        let Some(found) = candidates.iter().position(|model| restarted(model) == view) else {
             let nearest =
-                candidates.iter().map(|model| view.differences(&model.view())).min_by_key(String::len).unwrap();
+                candidates.iter().map(|model| view.differences(&restarted(model))).min_by_key(String::len).unwrap();
             panic!("data lost or invented; against the nearest of {} possible states:\n{nearest}", candidates.len());
         };
-        self.model = model.clone();
+        let mut model = candidates[found].clone();
+        candidates[found..].iter().for_each(|undone| model.remember_deliveries(undone));
+        self.model = model.restarted(stop);
         self.history.push((Position::default(), self.model.clone()));
     }
 

@@ -38,6 +38,7 @@ impl Clients {
 
     pub(super) fn get(&mut self, name: &str) -> Position {
         let no_ack = self.rng.u8(..4) == 0;
+        self.model.queue(name).was_asked = true;
         let Poll::Ready(got) = self.fetch(name, no_ack) else { return Position::default() };
         let queue = self.model.queue(name);
         let counts_returns = queue.flavour == Flavour::Quorum;

@@ -132,6 +132,8 @@ impl Services {
 
     /// At a crash, shows the ledger what had left the queues. Without an ack, that is gone though nobody has seen it.
     pub(super) fn empty_inbox(&mut self) {
+        self.receive_round(self.store().synced());
+        self.has_crashed = true;
         self.receive_round(self.store().written());
     }
 
@@ -190,7 +192,7 @@ impl Services {
             consumer.last_new_id = delivery.id;
         }
         record.note_alive();
-        record.was_delivered = true;
+        record.was_delivered |= !self.has_crashed;
         record.has_seen_restart = false;
         record.facts.earliest_retry = Timestamp::EPOCH;
         if consumer.prefetch.is_some() {

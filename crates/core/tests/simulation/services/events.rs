@@ -64,7 +64,7 @@ impl Event {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Events(BTreeMap<Event, u64>);
 
 impl Events {

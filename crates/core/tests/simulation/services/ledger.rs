@@ -11,13 +11,14 @@ use super::rules::Rules;
 
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ledger {
     pub(super) queues: Vec<Account>,
     pub(crate) events: Events,
 }
 
 /// One queue's part of the ledger.
+#[derive(Clone)]
 pub(super) struct Account {
     pub(super) rules: Rules,
     pub(super) unconfirmed_change: Option<UnconfirmedChange>,
@@ -26,6 +27,7 @@ pub(super) struct Account {
 }
 
 /// A change of policy that a crash may yet undo.
+#[derive(Clone)]
 pub(super) struct UnconfirmedChange {
     pub(super) before: Rules,
     pub(super) confirmed_at: Position,

@@ -29,7 +29,7 @@ pub(super) struct Facts {
     pub(super) earliest_retry: Timestamp,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Record {
     pub(super) arrived_at: Timestamp,
     pub(super) own_ttl: Millis,
@@ -141,7 +141,7 @@ impl Record {
         self.latest_retry = self.latest_retry.max(rules.retry_at(self.most_returns, cause, now));
     }
 
-    /// The broker has stopped with the journal `synced` this far. Positions begin again in its next life.
+    /// The broker has stopped with the journal `synced` this far.
     pub(super) fn restart(&mut self, synced: Position) {
         let is_lost = !self.is_stored || self.is_refused;
         self.may_be_gone |= is_lost || self.confirmed_at > synced || self.facts.state == State::Finished;

@@ -1,31 +1,39 @@
 //! One log on a simulated disk, with the workers' steps called by hand.
 
+mod damage;
+mod following;
 mod in_memory;
 mod model;
 mod paging;
 mod recovery;
+mod references;
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
+use std::task::Waker;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::entry::Entry;
-use crate::layout::SEGMENTS;
+use crate::layout::{BODIES, JOURNAL, SEGMENTS};
 use crate::*;
 
 const ID: LogId = LogId(1);
 const BODY_BYTES: u32 = 200;
 
 /// About fourteen entries fit in memory, and thirty-six in a segment.
-const CONFIG: Config = Config {
+const COPYING: Config = Config {
     memory_bytes: 1 << 30,
     generation_bytes: 64 << 10,
     segment_bytes: 8 << 10,
     waiting_bytes: 4 << 10,
     flowing_bytes: 4 << 10,
     chunk_bytes: 2 << 10,
+    run_bytes: usize::MAX,
+    shallow_entries: 0,
 };
+/// A checkpoint after 200 entries begins a new file.
+const REFERRING: Config = Config { run_bytes: 1 << 10, shallow_entries: 8, ..COPYING };
 
 fn seq(number: u64) -> Sequence {
     Sequence::new(number)
@@ -64,7 +72,11 @@ struct Fixture {
 
 impl Fixture {
     fn new() -> Self {
-        Self::open(SimulatedDisk::new(1, || ()), true)
+        Self::with_config(COPYING)
+    }
+
+    fn with_config(config: Config) -> Self {
+        Self::open(SimulatedDisk::new(1, || ()), true, config)
     }
 
     fn with_entries(count: u64) -> Self {
@@ -73,8 +85,8 @@ impl Fixture {
         fixture
     }
 
-    fn open(disk: SimulatedDisk, durable: bool) -> Self {
-        let (store, _) = Store::open(Arc::new(disk.clone()), CONFIG).unwrap();
+    fn open(disk: SimulatedDisk, durable: bool, config: Config) -> Self {
+        let (store, _) = Store::open(Arc::new(disk.clone()), config).unwrap();
         let owner = Arc::new(Owner::default());
         let weak: Weak<Owner> = Arc::downgrade(&owner);
         *owner.0.lock() = Some(store.open_log(ID, durable, weak));
@@ -135,7 +147,7 @@ impl Fixture {
 
     fn take(&self, needs_ack: bool) -> Option<Delivery> {
         let number = self.peek()?;
-        let taken = self.log().take(seq(number), needs_ack);
+        let taken = self.log().deliver(seq(number), needs_ack);
         assert_eq!(taken.payload, payload(number));
         self.journal_changes();
         Some(Delivery { number, redelivered: taken.redelivered })
@@ -174,6 +186,7 @@ impl Fixture {
     }
 
     fn spill(&self) {
+        self.store.flush().unwrap();
         self.store.spill().unwrap();
     }
 
@@ -183,6 +196,11 @@ impl Fixture {
 
     fn segment_files(&self) -> Vec<String> {
         self.disk.list(SEGMENTS).unwrap()
+    }
+
+    fn bytes_in(&self, folder: &str) -> u64 {
+        let size = |name: &String| self.disk.open(&format!("{folder}/{name}"), false).unwrap().size().unwrap();
+        self.disk.list(folder).unwrap().iter().map(size).sum()
     }
 
     fn restart_cleanly(self) -> Self {
@@ -198,9 +216,42 @@ impl Fixture {
         self.cut_power()
     }
 
+    fn kill(self) -> Self {
+        self.disk.kill_process();
+        Self::open(self.disk, true, self.store.shared.config)
+    }
+
     fn cut_power(self) -> Self {
         self.disk.cut_power();
-        Self::open(self.disk, true)
+        Self::open(self.disk, true, self.store.shared.config)
+    }
+}
+
+/// A store that is given a fixture's batches. Its segments have another size.
+struct Follower {
+    disk: SimulatedDisk,
+    store: Store,
+    feed: Feed,
+}
+
+impl Follower {
+    fn of(leader: &Fixture) -> Self {
+        let disk = SimulatedDisk::new(2, || ());
+        let config = Config { segment_bytes: 5 << 10, ..leader.store.shared.config };
+        let (store, _) = Store::open(Arc::new(disk.clone()), config).unwrap();
+        Self { disk, feed: leader.store.feed(store.synced().next()).unwrap(), store }
+    }
+
+    /// Returns what it would be as a leader.
+    fn catch_up(&mut self, leader: &Fixture) -> Fixture {
+        leader.store.flush().unwrap();
+        while let Some(batch) = self.feed.read().unwrap() {
+            self.store.follow(&batch).and_then(|()| self.store.flush()).unwrap();
+            self.store.spill().unwrap();
+        }
+        let copy = self.disk.duplicate();
+        copy.cut_power();
+        Fixture::open(copy, true, self.store.shared.config)
     }
 }
 

@@ -23,6 +23,7 @@ enum Step {
     Load,
     BeginCheckpoint,
     Checkpoint,
+    Reclaim,
     Restart { is_clean: bool },
 }
 
@@ -42,6 +43,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => Just(Step::Load),
         2 => Just(Step::BeginCheckpoint),
         4 => Just(Step::Checkpoint),
+        3 => Just(Step::Reclaim),
         2 => any::<bool>().prop_map(|is_clean| Step::Restart { is_clean }),
     ]
 }
@@ -176,6 +178,7 @@ impl Model {
             Step::Load => while fixture.store.load().unwrap() {},
             Step::BeginCheckpoint => fixture.store.begin_checkpoint().unwrap(),
             Step::Checkpoint => fixture.store.checkpoint().unwrap(),
+            Step::Reclaim => _ = fixture.store.reclaim().unwrap(),
             Step::Restart { is_clean } => {
                 self.restart();
                 return if is_clean { fixture.restart_cleanly() } else { fixture.crash() };
@@ -202,8 +205,9 @@ proptest! {
     })]
 
     #[test]
-    fn a_log_agrees_with_a_map(disk_seed: u64, steps in prop::collection::vec(step(), 1..80)) {
-        let mut fixture = Fixture::open(SimulatedDisk::new(disk_seed, || ()), true);
+    fn a_log_agrees_with_a_map(disk_seed: u64, refers: bool, steps in prop::collection::vec(step(), 1..80)) {
+        let config = Config { generation_bytes: 16 << 10, ..if refers { REFERRING } else { COPYING } };
+        let mut fixture = Fixture::open(SimulatedDisk::new(disk_seed, || ()), true, config);
         let mut model = Model::default();
         for step in steps {
             fixture = model.apply(fixture, step);

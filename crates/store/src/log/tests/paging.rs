@@ -9,7 +9,7 @@ fn spilled(count: u64) -> Fixture {
 #[test]
 fn a_backlog_leaves_memory_and_comes_back_in_order() {
     let fixture = spilled(200);
-    assert!(fixture.log().resident_bytes() <= CONFIG.waiting_bytes);
+    assert!(fixture.log().resident_bytes() <= COPYING.waiting_bytes);
     assert!(fixture.log().segment_count() > 3);
     assert_eq!(fixture.log().ready(), tally(200));
     assert_eq!(fixture.log().peek(), Next::Loading);
@@ -35,7 +35,7 @@ fn a_purge_overtakes_a_read() {
     let fixture = spilled(100);
     assert_eq!(fixture.log().peek(), Next::Loading);
     let refill = fixture.log().pager().plan_refill().unwrap();
-    let chunk = fixture.store.0.segments.reader.lock().read(&refill.plan).unwrap();
+    let chunk = fixture.store.shared.segments.reader.lock().read(&refill.plan, usize::MAX).unwrap().ok().unwrap();
     fixture.log().purge();
     fixture.push(1, true);
     fixture.log().pager().record_refill(&refill, chunk);
@@ -45,11 +45,12 @@ fn a_purge_overtakes_a_read() {
 #[test]
 fn entries_that_are_settled_during_their_write_do_not_come_back() {
     let fixture = Fixture::with_entries(6);
-    let plan = fixture.log().pager().plan_write(Sequence::MAX).unwrap();
-    fixture.store.0.segments.writer.lock().write(plan.segment, &plan.records).unwrap();
+    fixture.store.flush().unwrap();
+    let Next::Ready(mut write) = fixture.log().pager().plan_write(Sequence::MAX) else { panic!("nothing to write") };
+    fixture.store.shared.segments.writer.lock().write(&mut write.plan).unwrap();
     fixture.take(false);
     fixture.remove(&[3], true);
-    fixture.log().pager().record_write(&plan);
+    fixture.log().pager().record_write(&mut write);
     fixture.log().pager().evict_written();
     assert_eq!(fixture.log().resident_bytes(), 0);
     assert_eq!(fixture.drain(), [1, 2, 4, 5]);
@@ -118,19 +119,15 @@ fn a_segment_that_one_entry_keeps_is_rewritten() {
 }
 
 #[test]
-fn damage_costs_only_the_entries_in_the_damaged_records() {
-    let fixture = Fixture::with_entries(100);
-    fixture.take(true);
-    fixture.spill();
-    let first = fixture.log().chain.segments()[0].id;
-    let file = fixture.disk.open(&first.path(), false).unwrap();
-    let record_bytes = file.size().unwrap() / 36;
-    for number in [0, 10] {
-        file.write_all_at(b"damage", number * record_bytes + 100).unwrap();
-    }
-    fixture.log().put_back(seq(0));
-    assert_eq!(fixture.drain(), [numbers(1..10), numbers(11..100)].concat());
-    assert_eq!(fixture.log().ready(), tally(0));
+fn a_checkpoint_writes_only_the_rows_that_have_changed() {
+    let fixture = spilled(400);
+    fixture.remove(&Vec::from_iter((0..400).step_by(3)), true);
+    fixture.store.checkpoint().unwrap();
+    fixture.remove(&[200], true);
+    let generation = fixture.store.shared.journal.generation();
+    let snapshot = crate::log::Snapshot::take(&mut fixture.log(), generation, false, &mut Default::default()).unwrap();
+    assert!(fixture.log().segment_count() > 10);
+    assert!(matches!(&snapshot.rows[..], [row] if row.holes.contains(seq(200)) && !row.holes.contains(seq(0))));
 }
 
 #[test]

@@ -1,0 +1,158 @@
+//! Rewrites the journal files of which less than half is live, so that a few old messages pin little.
+//!
+//! What is live is judged by the catalog, and so by the last durable checkpoint. Nothing that has happened since can have
+//! added a reference to a retired file. Because logs share bodies, their totals only give a lower bound. Where that is not
+//! enough, the segments that refer to the file are read.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use crate::error::Result;
+use crate::journal::bodies::BodyFile;
+use crate::journal::file::{BLOCK_BYTES, FileNumber};
+use crate::journal::files::Suspect;
+use crate::journal::rewritten;
+use crate::layout::{BODIES, BODIES_DRAFT};
+use crate::log::SegmentRow;
+use crate::segment::SegmentReader;
+use crate::shared::Shared;
+
+/// Bounds the memory and the time of one round.
+const MOST_FILES_PER_ROUND: usize = 32;
+
+/// A stretch of a segment that refers to a file: the row, and the index of the stretch in it.
+type Referrer = (Arc<SegmentRow>, usize);
+
+/// See [`Store::reclaim`](crate::Store::reclaim).
+pub(crate) fn reclaim(shared: &Shared) -> Result<bool> {
+    let suspects = still_suspect(shared, shared.journal_files.suspects())?;
+    let mut referrers: BTreeMap<_, Vec<Referrer>> =
+        suspects.iter().take(MOST_FILES_PER_ROUND).map(|suspect| (suspect.file, Vec::new())).collect();
+    if referrers.is_empty() {
+        return Ok(false);
+    }
+    shared.catalog.visit_rows(|row| {
+        let row = Arc::new(row);
+        for (index, references) in row.segment.references.iter().enumerate() {
+            referrers.entry(references.file).and_modify(|found| found.push((row.clone(), index)));
+        }
+    })?;
+    let mut has_finished_one = false;
+    for (suspect, referrers) in suspects.iter().zip(referrers.values()) {
+        has_finished_one |= look_into(shared, suspect, referrers)?;
+    }
+    Ok(has_finished_one && suspects.len() > MOST_FILES_PER_ROUND)
+}
+
+/// Clears the files that are mostly live in one segment alone, as with a plain backlog.
+fn still_suspect(shared: &Shared, suspects: Vec<Suspect>) -> Result<Vec<Suspect>> {
+    let mut least_live: BTreeMap<FileNumber, u64> = suspects.iter().map(|suspect| (suspect.file, 0)).collect();
+    if !suspects.is_empty() {
+        shared.catalog.visit_rows(|row| {
+            for references in &row.segment.references {
+                least_live
+                    .entry(references.file)
+                    .and_modify(|bytes| *bytes = references.least_live_bytes().max(*bytes));
+            }
+        })?;
+    }
+    let mut remaining = Vec::new();
+    for suspect in suspects {
+        let len = BodyFile::open(&shared.directory, suspect.file)?.map_or(0, |file| file.len);
+        // Rewriting a file of one block would free nothing.
+        let live = if len <= BLOCK_BYTES { len } else { least_live[&suspect.file] };
+        if live * suspect.parts >= len {
+            shared.journal_files.note_live(&suspect, live, len);
+        } else {
+            remaining.push(suspect);
+        }
+    }
+    Ok(remaining)
+}
+
+/// Rewrites the file if that is worth it. Returns whether it has ceased to be a suspect.
+fn look_into(shared: &Shared, suspect: &Suspect, referrers: &[Referrer]) -> Result<bool> {
+    let Some(file) = BodyFile::open(&shared.directory, suspect.file)? else { return Ok(false) };
+    let Some(live) = live_bytes(shared, suspect.file, referrers)? else {
+        // It is looked at again when more of it has been dropped.
+        shared.journal_files.note_live(suspect, file.len / 2 + 1, file.len);
+        return Ok(true);
+    };
+    let mut len = file.len;
+    if live.len() * suspect.parts < len {
+        match rewrite(shared, suspect.file, &file, &live)? {
+            Some(new_len) => len = new_len,
+            None => return Ok(false),
+        }
+    }
+    shared.journal_files.note_live(suspect, live.len().max(len / suspect.parts + 1), len);
+    Ok(true)
+}
+
+/// The offsets of all bytes of the original file that live entries refer to. `None` if a segment cannot be read, for the
+/// bodies must then stay until it has been mended.
+fn live_bytes(shared: &Shared, file: FileNumber, referrers: &[Referrer]) -> Result<Option<RoaringBitmap>> {
+    let mut reader = SegmentReader::new(shared.directory.clone(), shared.salt, &shared.config);
+    let mut live = RoaringBitmap::new();
+    for (row, index) in referrers {
+        let SegmentRow { segment, holes } = &**row;
+        let references = &segment.references[*index];
+        let end = segment.references.get(index + 1).map_or(segment.seqs.end, |next| next.first_seq);
+        let len = shared.config.chunk_bytes.min(references.bytes as usize);
+        let mut plan = segment.read_plan(references.first_seq, references.offset, len);
+        plan.skipped = holes.within(references.first_seq..end);
+        loop {
+            let chunk = reader.read_stored(&plan)?;
+            if chunk.has_faults() {
+                return Ok(None);
+            }
+            let within = chunk.records.iter().take_while(|record| record.seq < end);
+            for place in within.filter_map(|record| record.payload.reference()).filter(|place| place.file == file) {
+                let Ok(end) = u32::try_from(place.extent().end) else { return Ok(None) };
+                live.insert_range(place.offset..end);
+            }
+            if !plan.go_past(&chunk) || plan.from >= end {
+                break;
+            }
+        }
+    }
+    Ok(Some(live))
+}
+
+/// Returns the file's new length, unless it has to stay as it is for now.
+fn rewrite(shared: &Shared, number: FileNumber, file: &BodyFile, live: &RoaringBitmap) -> Result<Option<u64>> {
+    let Shared { directory, space, .. } = shared;
+    if space.measure()? < 2 * live.len() + space.reserve_bytes() / 2 {
+        return Ok(None);
+    }
+    let mut offsets = live.iter();
+    let stretches = std::iter::from_fn(|| offsets.next_range());
+    let kept: Vec<Range<u64>> = stretches.map(|bytes| (*bytes.start()).into()..u64::from(*bytes.end()) + 1).collect();
+
+    directory.remove(BODIES_DRAFT)?;
+    let draft = directory.open_or_create(BODIES_DRAFT)?;
+    let replace = || {
+        if !rewritten::write(file, &kept, &draft, shared.config.piece_bytes())? {
+            // It has been cut short, which a read of those bodies will report.
+            return Ok(Some(file.len));
+        }
+        draft.sync()?;
+        // Meanwhile no checkpoint frees the file, and no backup or feed begins.
+        let _checkpointer = shared.checkpointer.lock();
+        let replaced = shared.agenda.unless_backing_up(|| {
+            if !shared.journal_files.may_rewrite(number) {
+                return Ok(None);
+            }
+            directory.rename(BODIES_DRAFT, &number.rewritten_path())?;
+            directory.sync_directory(BODIES)?;
+            directory.remove(&number.path())?;
+            draft.size().map(Some)
+        });
+        replaced.unwrap_or(Ok(None))
+    };
+    let outcome = replace();
+    directory.remove(BODIES_DRAFT).and(outcome)
+}
