@@ -64,6 +64,10 @@ impl CheckpointAgenda {
 
     /// For a change to files that an earlier checkpoint needed. The caller has locked the checkpointer.
     pub(crate) fn unless_backing_up<T>(&self, change: impl FnOnce() -> T) -> Option<T> {
-        (self.running_backups.load(SeqCst) == 0).then(change)
+        (!self.is_backing_up()).then(change)
+    }
+
+    pub(crate) fn is_backing_up(&self) -> bool {
+        self.running_backups.load(SeqCst) > 0
     }
 }

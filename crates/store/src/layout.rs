@@ -134,12 +134,10 @@ pub(crate) fn keep_damaged(directory: &Directory, name: &str, label: &str) -> Re
     {
         directory.create_directory(DAMAGED)?;
         directory.sync_directory("")?;
-        let draft = format!("{DAMAGED}/new");
-        directory.remove(&draft)?;
+        let draft = format!("{copy}.new");
         let to = directory.open_or_create(&draft)?;
-        file.copy_to(&to, u64::MAX)?;
-        to.sync()?;
-        directory.rename(&draft, &copy)?;
+        let copied = file.copy_to(&to, u64::MAX).and_then(|_| to.sync()).and_then(|()| directory.rename(&draft, &copy));
+        copied.inspect_err(|_| drop(directory.remove(&draft)))?;
         directory.sync_directory(DAMAGED)?;
     }
     Ok(())

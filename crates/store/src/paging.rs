@@ -83,6 +83,9 @@ fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<(
 pub(crate) fn write_chunk(shared: &Shared, log: &LogRef, end: Sequence) -> Result<bool> {
     let mut writer = shared.segments.writer.lock();
     let Some(Next::Ready(mut write)) = log.visit(|log| log.pager().plan_write(end)) else { return Ok(false) };
+    if write.plan.inline.is_none() && !shared.space.has_room_for_copies(write.plan.copied_bytes()) {
+        return Err(shared.directory.out_of_space(SEGMENTS));
+    }
     let bytes = writer.write(&mut write.plan)?;
     shared.segments.note_spilled(bytes as u64);
     shared.space.note_written(bytes as u64);
@@ -155,7 +158,9 @@ pub(crate) fn report_damage<P>(shared: &Shared, log: &LogRef, plan: &ReadPlan, c
     }
     for (damage, name) in found {
         tracing::error!(%damage, "messages cannot be read, and are passed over until the file is mended; see `leveret check`");
-        if let Err(error) = keep_damaged(&shared.directory, &name, &damage_label(&name, log.id, plan.seqs.start)) {
+        if !shared.space.is_low()
+            && let Err(error) = keep_damaged(&shared.directory, &name, &damage_label(&name, log.id, plan.seqs.start))
+        {
             tracing::error!(%error, "no copy of the damaged file could be kept");
         }
     }

@@ -28,6 +28,9 @@ type Referrer = (Arc<SegmentRow>, usize);
 
 /// See [`Store::reclaim`](crate::Store::reclaim).
 pub(crate) fn reclaim(shared: &Shared) -> Result<bool> {
+    if shared.agenda.is_backing_up() {
+        return Ok(false);
+    }
     let suspects = still_suspect(shared, shared.journal_files.suspects())?;
     let mut referrers: BTreeMap<_, Vec<Referrer>> =
         suspects.iter().take(MOST_FILES_PER_ROUND).map(|suspect| (suspect.file, Vec::new())).collect();
@@ -40,11 +43,13 @@ pub(crate) fn reclaim(shared: &Shared) -> Result<bool> {
             referrers.entry(references.file).and_modify(|found| found.push((row.clone(), index)));
         }
     })?;
-    let mut has_finished_one = false;
     for (suspect, referrers) in suspects.iter().zip(referrers.values()) {
-        has_finished_one |= look_into(shared, suspect, referrers)?;
+        match look_into(shared, suspect, referrers)? {
+            Some((live_bytes, len)) => shared.journal_files.note_live(suspect, live_bytes, len),
+            None => shared.journal_files.postpone(suspect),
+        }
     }
-    Ok(has_finished_one && suspects.len() > MOST_FILES_PER_ROUND)
+    Ok(suspects.len() > MOST_FILES_PER_ROUND)
 }
 
 /// Clears the files that are mostly live in one segment alone, as with a plain backlog.
@@ -73,23 +78,15 @@ fn still_suspect(shared: &Shared, suspects: Vec<Suspect>) -> Result<Vec<Suspect>
     Ok(remaining)
 }
 
-/// Rewrites the file if that is worth it. Returns whether it has ceased to be a suspect.
-fn look_into(shared: &Shared, suspect: &Suspect, referrers: &[Referrer]) -> Result<bool> {
-    let Some(file) = BodyFile::open(&shared.directory, suspect.file)? else { return Ok(false) };
-    let Some(live) = live_bytes(shared, suspect.file, referrers)? else {
-        // It is looked at again when more of it has been dropped.
-        shared.journal_files.note_live(suspect, file.len / 2 + 1, file.len);
-        return Ok(true);
-    };
-    let mut len = file.len;
-    if live.len() * suspect.parts < len {
-        match rewrite(shared, suspect.file, &file, &live)? {
-            Some(new_len) => len = new_len,
-            None => return Ok(false),
-        }
+/// Rewrites the file if that is worth it. Returns how much of it is live and its length, or `None` to try again later.
+fn look_into(shared: &Shared, suspect: &Suspect, referrers: &[Referrer]) -> Result<Option<(u64, u64)>> {
+    let Some(file) = BodyFile::open(&shared.directory, suspect.file)? else { return Ok(None) };
+    let Some(live) = live_bytes(shared, suspect.file, referrers)? else { return Ok(None) };
+    if live.len() * suspect.parts >= file.len {
+        return Ok(Some((live.len(), file.len)));
     }
-    shared.journal_files.note_live(suspect, live.len().max(len / suspect.parts + 1), len);
-    Ok(true)
+    // All of a rewritten file counts as live, even if that is only its index.
+    Ok(rewrite(shared, suspect.file, &file, &live)?.map(|len| (len, len)))
 }
 
 /// The offsets of all bytes of the original file that live entries refer to. `None` if a segment cannot be read, for the
@@ -133,13 +130,16 @@ fn rewrite(shared: &Shared, number: FileNumber, file: &BodyFile, live: &RoaringB
     let kept: Vec<Range<u64>> = stretches.map(|bytes| (*bytes.start()).into()..u64::from(*bytes.end()) + 1).collect();
 
     directory.remove(BODIES_DRAFT)?;
-    let draft = directory.open_or_create(BODIES_DRAFT)?;
     let replace = || {
-        if !rewritten::write(file, &kept, &draft, shared.config.piece_bytes())? {
-            // It has been cut short, which a read of those bodies will report.
-            return Ok(Some(file.len));
-        }
+        let draft = directory.open_or_create(BODIES_DRAFT)?;
+        let piece_bytes = shared.config.piece_bytes();
+        let is_whole = rewritten::write(file, &kept, &draft, piece_bytes)?;
         draft.sync()?;
+        // A damaged file stays as it is, for a read of those bodies to report.
+        let draft = BodyFile::rewritten(draft)?;
+        if !is_whole || !draft.has_intact(number, &kept, shared.salt, piece_bytes)? {
+            return Ok(None);
+        }
         // Meanwhile no checkpoint frees the file, and no backup or feed begins.
         let _checkpointer = shared.checkpointer.lock();
         let replaced = shared.agenda.unless_backing_up(|| {
@@ -149,7 +149,7 @@ fn rewrite(shared: &Shared, number: FileNumber, file: &BodyFile, live: &RoaringB
             directory.rename(BODIES_DRAFT, &number.rewritten_path())?;
             directory.sync_directory(BODIES)?;
             directory.remove(&number.path())?;
-            draft.size().map(Some)
+            Ok(Some(draft.len))
         });
         replaced.unwrap_or(Ok(None))
     };

@@ -47,21 +47,17 @@ pub(crate) fn free_files(shared: &Shared, retired: Option<FileNumber>, is_busy: 
     space.measure()?;
     let (mut to_keep, most_len) = match space.is_low() {
         true => (1, padded(space.reserve_bytes()).max(2 * BLOCK_BYTES)),
-        false => (1 + usize::from(is_busy), padded(config.generation_bytes * 3 / 2)),
+        false => (1 + usize::from(is_busy), 2 * config.generation_bytes),
     };
     for free in journal_files.free() {
-        match directory.open_if_present(&free.path())?.filter(|_| to_keep > 0) {
-            Some(file) => {
-                to_keep -= 1;
-                if file.size()? > most_len {
-                    file.resize(most_len)?;
-                }
-            }
-            None => {
-                directory.remove(&free.path())?;
-                directory.remove(&free.rewritten_path())?;
-                journal_files.forget(free);
-            }
+        // One that is too long is not cut, because a read of a body that has just died may still be under way.
+        let len = directory.open_if_present(&free.path())?.map(|file| file.size()).transpose()?;
+        if to_keep > 0 && len.is_some_and(|len| len <= most_len) {
+            to_keep -= 1;
+        } else {
+            directory.remove(&free.path())?;
+            directory.remove(&free.rewritten_path())?;
+            journal_files.forget(free);
         }
     }
     retired.filter(|file| journal_files.is_referred_to(*file)).map_or(Ok(()), |file| cut_to_size(shared, file))

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::Config;
 use crate::disk::Directory;
 use crate::error::Result;
-use crate::layout::RESERVE;
+use crate::layout::{CATALOG, RESERVE};
 
 pub(crate) struct Space {
     directory: Directory,
@@ -39,41 +39,49 @@ impl Space {
         self.free.load(Relaxed) < 4 * self.generation_bytes
     }
 
-    /// From here on, publishers are held whatever the disk alarm says.
+    /// From here on, publishers and dead letters are held whatever the disk alarm says.
     #[inline]
     pub(crate) fn is_nearly_gone(&self) -> bool {
         self.free.load(Relaxed) < self.generation_bytes
     }
 
-    /// From here on, nothing is spilled.
+    /// From here on, nothing is spilled, and references go in the catalog so that they need no new files.
     pub(crate) fn is_gone(&self) -> bool {
         self.free.load(Relaxed) < self.generation_bytes / 2
     }
 
+    /// The unit in which room is set aside.
     pub(crate) fn reserve_bytes(&self) -> u64 {
         self.generation_bytes / 8
     }
 
-    /// Gives up the reserve if there is next to nothing else. Returns how many bytes are free then.
+    /// Whether copies of this size would leave enough for a checkpoint that makes none.
+    pub(crate) fn has_room_for_copies(&self, bytes: u64) -> bool {
+        self.free.load(Relaxed) >= bytes + 2 * self.reserve_bytes()
+    }
+
+    /// Gives up the reserve if there is less than it holds. Returns how many bytes are free then.
     pub(crate) fn measure_with_reserve(&self) -> Result<u64> {
         let free = self.measure()?;
-        if free >= self.reserve_bytes() {
+        if !self.is_low() || Some(free) >= self.size_of(RESERVE)? {
             return Ok(free);
         }
         self.directory.remove(RESERVE)?;
         self.measure()
     }
 
-    /// Gives up the reserve if it is needed, and takes it back when there is plenty.
+    /// Gives up the reserve if it is needed, and takes it back when there is plenty. It has a part for the journal, a
+    /// part for the references of one generation, and room for the catalog to be written once more.
     pub(crate) fn tend_reserve(&self) -> Result<()> {
-        let bytes = self.reserve_bytes();
-        if self.measure_with_reserve()? > 8 * bytes {
-            let file = self.directory.open_or_create(RESERVE)?;
-            if file.size()? < bytes {
-                file.allocate(bytes)?;
-            }
+        let bytes = 2 * self.reserve_bytes() + self.size_of(CATALOG)?.unwrap_or(0);
+        if self.measure_with_reserve()? > self.generation_bytes + 2 * bytes && self.size_of(RESERVE)? < Some(bytes) {
+            self.directory.open_or_create(RESERVE)?.allocate(bytes)?;
         }
         Ok(())
+    }
+
+    fn size_of(&self, name: &str) -> Result<Option<u64>> {
+        self.directory.open_if_present(name)?.map(|file| file.size()).transpose()
     }
 
     pub(crate) fn owed_copies(&self) -> u64 {

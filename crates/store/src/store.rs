@@ -124,6 +124,11 @@ impl Store {
         self.shared.is_congested(backpressure)
     }
 
+    /// For the broker's own moves of messages, such as dead letters. They also wait while the disk is nearly full.
+    pub fn must_pause_moves(&self, backpressure: Backpressure) -> bool {
+        self.shared.space.is_nearly_gone() || self.is_congested(backpressure)
+    }
+
     /// As [`Store::is_congested`]. If it is, `waker` is woken when that may have changed.
     pub fn hold_if_congested(&self, backpressure: Backpressure, waker: &Waker) -> bool {
         if !self.shared.is_congested(backpressure) {

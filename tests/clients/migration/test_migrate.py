@@ -146,7 +146,8 @@ def test_a_killed_run_loses_nothing(move):
     move.kill_once_begun("orders")
     assert ready_count(move.old, "orders") > 0
     move()
-    arrived = Consumer(move.new, "orders").wait(ready_count(move.new, "orders"))
+    count = ready_count(move.new, "orders")
+    arrived = Consumer(move.new, "orders").wait(count)
     assert list(dict.fromkeys(bodies(arrived))) == numbered(5000)
     assert all(message.properties.headers is None for message in arrived)
     assert move.target_users() == ["guest"]

@@ -187,7 +187,7 @@ impl DelayedMessages {
         let section = store.atomic_section();
         let mut slot = self.wheel.lock();
         let wheel = slot.as_mut()?;
-        if store.is_congested(wheel.backpressure) {
+        if store.must_pause_moves(wheel.backpressure) {
             wheel.timer.clear();
             wheel.timer.fire_by(now + CONGESTION_PAUSE);
             return None;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leveret_store::{AtomicSection, BodyId, Store, Timestamp};
+use leveret_store::{AtomicSection, Store, Timestamp};
 
 use crate::model::effects::Effects;
 use crate::model::message::Message;
@@ -214,8 +214,9 @@ impl RoutingPlan {
         if let Some(section) = section {
             let stored = batch.iter_mut().filter(|publication| publication.storing_recipients > 0);
             section.put_bodies(stored.map(|publication| (publication.message.payload(), &mut publication.body)));
-            let shared = batch.iter_mut().filter(|publication| publication.storing_recipients > 1);
-            shared.filter_map(|publication| publication.body.as_mut()).for_each(BodyId::mark_shared);
+            for Publication { body, storing_recipients, .. } in batch.iter_mut() {
+                body.iter_mut().for_each(|body| body.note_takers(*storing_recipients));
+            }
         }
         let mut effects = Effects::default();
         for share in shares {

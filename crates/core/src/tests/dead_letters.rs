@@ -81,3 +81,15 @@ fn a_rejected_message_may_go_round_a_cycle() {
         assert_eq!(broker.ready("q"), 1);
     }
 }
+
+#[test]
+fn dead_letters_wait_while_the_disk_is_nearly_full() {
+    let broker = TestBroker::with_dead_lettering(&[number("x-message-ttl", 10)]);
+    broker.publish(&["1"]);
+    broker.leave_free(20 << 20);
+    broker.advance(1000);
+    assert_eq!(broker.ready("dead"), 0);
+    broker.leave_free(1 << 30);
+    broker.advance(1000);
+    assert_eq!(broker.drain("dead"), ["1"]);
+}

@@ -95,7 +95,10 @@ impl Follower {
     pub(crate) fn caught_up(&mut self) -> SimulatedDisk {
         self.read_feed();
         while pass_on_batch() {
-            self.run(|store, _| store.flush().map(drop));
+            // A batch that is neither synced nor still to be flushed has met a failure.
+            self.run(|store, _| {
+                if store.flush()? || store.written() == store.synced() { Ok(()) } else { Err(StoreError::Stopped) }
+            });
         }
         after_power_cut(&self.disk)
     }

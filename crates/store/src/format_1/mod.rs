@@ -7,8 +7,7 @@
 mod catalog;
 mod journal;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::catalog::read as read_checkpoint;
 pub(crate) use self::journal::{FILES as JOURNALS, First};
@@ -20,6 +19,8 @@ use crate::journal::file::Kind;
 use crate::journal::reader::{Boundary, Reader};
 use crate::journal::record::Record;
 use crate::journal::writer::Writer;
+use crate::layout::SEGMENTS;
+use crate::segment::SegmentId;
 use crate::space::Space;
 use crate::{Config, Damage, LogId, Position, Sequence, layout};
 
@@ -39,8 +40,7 @@ pub(crate) fn migrate(
     on_damage: OnDamage,
 ) -> Result<Vec<Damage>> {
     let Checkpoint { meta, logs, .. } = read_checkpoint(catalog)?;
-    let reader = || Reader::<First>::new(directory.clone(), meta.salt);
-    let findings = reader().replay(meta.start, |_, _| Ok(()))?;
+    let findings = Reader::<First>::new(directory.clone(), meta.salt).replay(meta.start, |_, _| Ok(()))?;
     let damage = Vec::from_iter(findings.damage().cloned());
     if let Some(first) = damage.first() {
         if on_damage == OnDamage::Refuse {
@@ -51,20 +51,13 @@ pub(crate) fn migrate(
             .try_for_each(|name| layout::keep_damaged(directory, name, &format!("{name}.{}", first.offset)))?;
     }
 
-    let space = Arc::new(Space::new(directory.clone(), &config));
-    let mut writer = layout::create_journal(directory, space, meta.salt)?;
-    let mut number = Position::default();
-    let mut ends: BTreeMap<_, _> = logs.iter().map(|(id, snapshot)| (*id, snapshot.head.end)).collect();
-    reader().replay(meta.start, |batch, _| {
-        note_ends(&batch, &mut ends);
-        copy(&batch, &mut writer, &mut number)
-    })?;
-    // Format 1 knows how far deliveries have got only after a clean stop.
-    if !journal::has_stopped_cleanly(directory, &findings)? {
-        let records = ends.into_iter().map(|(log, end)| Record::Taken { log, end }).collect();
-        copy(&Batch { records, ..Batch::default() }, &mut writer, &mut number)?;
-    }
-    writer.sync()?;
+    // A broker of format 1 that has filled its disk has mostly done so with these.
+    let needed = BTreeSet::from_iter(logs.values().flat_map(|log| &log.rows).map(|row| row.segment.id));
+    let found = directory.list(SEGMENTS)?.into_iter().filter_map(|name| SegmentId::from_file_name(&name));
+    found.filter(|id| !needed.contains(id)).try_for_each(|id| directory.remove(&id.path()))?;
+    let ends = logs.iter().map(|(id, snapshot)| (*id, snapshot.head.end)).collect();
+    copy_journal(directory, &meta, ends, &config)
+        .inspect_err(|_| drop(directory.remove(&Boundary::FIRST.place.file.path())))?;
 
     let mut update = catalog.begin_update()?;
     update.start_afresh()?;
@@ -73,6 +66,27 @@ pub(crate) fn migrate(
     layout::write_format(directory)?;
     tracing::info!(from = 1, to = layout::FORMAT_VERSION, "the data directory has a new format");
     Ok(damage)
+}
+
+/// `ends` is where the entries of each log end in the checkpoint.
+fn copy_journal(
+    directory: &Directory,
+    meta: &Meta,
+    mut ends: BTreeMap<LogId, Sequence>,
+    config: &Config,
+) -> Result<()> {
+    let mut writer = layout::create_journal(directory, Space::new(directory.clone(), config).into(), meta.salt)?;
+    let mut number = Position::default();
+    let findings = Reader::<First>::new(directory.clone(), meta.salt).replay(meta.start, |batch, _| {
+        note_ends(&batch, &mut ends);
+        copy(&batch, &mut writer, &mut number)
+    })?;
+    // Format 1 knows how far deliveries have got only after a clean stop.
+    if !journal::has_stopped_cleanly(directory, &findings)? {
+        let records = ends.into_iter().map(|(log, end)| Record::Taken { log, end }).collect();
+        copy(&Batch { records, ..Batch::default() }, &mut writer, &mut number)?;
+    }
+    writer.sync()
 }
 
 fn copy(batch: &Batch, writer: &mut Writer, last_number: &mut Position) -> Result<()> {

@@ -68,11 +68,12 @@ impl Batch {
             ids.push(BodyId::new(index, place.map_or(0, |place| place.offset + offset as u64)));
             offset += BODY_HEADER_BYTES + body.stored().len();
         }
-        let mut is_taken = vec![false; ids.len()];
+        let mut takers = vec![0u8; ids.len()];
         for record in &self.records {
             let Record::Append { entries, .. } = record else { continue };
             for index in entries.iter().map(|entry| entry.body.0 as usize) {
-                ids[index].is_shared = std::mem::replace(&mut is_taken[index], true);
+                takers[index] = takers[index].saturating_add(1);
+                ids[index].note_takers(takers[index]);
             }
         }
         ids

@@ -18,6 +18,9 @@ pub(crate) const BODY_HEADER_BYTES: usize = 8;
 /// Reading over a gap of this size is cheaper than another read.
 const BRIDGED_BYTES: u64 = 16 << 10;
 
+/// Two logs may each copy a body, as when one queue of many and an audit queue get a message.
+const SEVERAL_TAKERS: u8 = 3;
+
 /// A body of an [`AtomicSection`](crate::AtomicSection), which logs can take while that is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BodyId {
@@ -32,9 +35,10 @@ impl BodyId {
         Self { index: BodyIndex(index as u32), offset: offset.try_into().unwrap_or(0), is_shared: false }
     }
 
-    /// Says that several logs will take it, none of which should then make a copy.
-    pub fn mark_shared(&mut self) {
-        self.is_shared = true;
+    /// Says how many logs will take it. If those are several, none makes a copy.
+    #[inline]
+    pub fn note_takers(&mut self, count: u8) {
+        self.is_shared = count >= SEVERAL_TAKERS;
     }
 }
 
@@ -79,9 +83,39 @@ impl BodyFile {
         if let Some(handle) = directory.open_if_present(&number.path())? {
             return Ok(Some(Self { len: handle.size()?, handle, index: None }));
         }
-        let Some(handle) = directory.open_if_present(&number.rewritten_path())? else { return Ok(None) };
+        directory.open_if_present(&number.rewritten_path())?.map(Self::rewritten).transpose()
+    }
+
+    pub(crate) fn rewritten(handle: Handle) -> Result<Self> {
         let len = handle.size()?;
-        Ok(Some(Self { index: Some(Index::read(&handle, len)?), handle, len }))
+        Ok(Self { index: Some(Index::read(&handle, len)?), handle, len })
+    }
+
+    /// Whether these stretches of the original `file` are all here, and consist of intact bodies.
+    pub(crate) fn has_intact(
+        &self,
+        file: FileNumber,
+        stretches: &[Range<u64>],
+        salt: u64,
+        piece_bytes: usize,
+    ) -> Result<bool> {
+        let mut buffer = Vec::new();
+        let mut window = Window::new(Source::File(&self.handle), &mut buffer, piece_bytes);
+        window.read_ahead_to = self.len;
+        for stretch in stretches {
+            let Some(mut rest) = self.locate(stretch.clone()) else { return Ok(false) };
+            while rest.end - rest.start > BODY_HEADER_BYTES as u64 {
+                let place = Place { file, offset: stretch.end - (rest.end - rest.start) };
+                let header = window.bytes(rest.start, BODY_HEADER_BYTES)?;
+                let (len, crc) = (word_at(header, 0), word_at(header, 4) ^ mask_at(salt, place));
+                let start = rest.start + BODY_HEADER_BYTES as u64;
+                rest.start = start + u64::from(len);
+                if rest.start > rest.end || window.checksum(start..rest.start, |_| ())? != crc {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// Where a stretch of the original is now, if that is within the file.

@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use super::file::FileNumber;
 use crate::log::Segment;
 
+const POSTPONED_ROUNDS: u64 = 30;
+
 /// How a checkpoint has changed the references to each file.
 #[derive(Default)]
 pub(crate) struct ReferenceChanges(BTreeMap<FileNumber, ReferenceChange>);
@@ -54,6 +56,8 @@ struct FileUse {
     /// The latest checkpoint that has dropped some of it, or has retired it.
     changed_at: u64,
     retired_at: u64,
+    /// It is no suspect before this round.
+    postponed_until: u64,
 }
 
 /// A file that may be mostly dead.
@@ -70,6 +74,8 @@ struct State {
     /// The files before this are retired.
     first_replayed: FileNumber,
     checkpoints: u64,
+    /// How often suspects have been looked for.
+    rounds: u64,
     /// For each feed, the first file that it needs.
     kept_from: Vec<Weak<AtomicU64>>,
 }
@@ -146,7 +152,10 @@ impl JournalFiles {
     pub(crate) fn suspects(&self) -> Vec<Suspect> {
         let mut state = self.0.lock();
         let latest = state.checkpoints;
-        let in_use = state.retired().filter(|(_, used)| used.segments > 0 && used.retired_at < latest);
+        state.rounds += 1;
+        let round = state.rounds;
+        let is_due = |used: &FileUse| used.segments > 0 && used.retired_at < latest && used.postponed_until <= round;
+        let in_use = state.retired().filter(|(_, used)| is_due(used));
         let suspects = in_use.filter_map(|(file, used)| {
             let parts = if used.changed_at < latest { 2 } else { 4 };
             let is_live =
@@ -160,6 +169,14 @@ impl JournalFiles {
     pub(crate) fn note_live(&self, suspect: &Suspect, live_bytes: u64, len: u64) {
         if let Some(used) = self.0.lock().uses.get_mut(&suspect.file) {
             (used.found_bytes, used.len) = (suspect.dropped_bytes + live_bytes, Some(len));
+        }
+    }
+
+    /// For a file that cannot be looked into or rewritten now.
+    pub(crate) fn postpone(&self, suspect: &Suspect) {
+        let state = &mut *self.0.lock();
+        if let Some(used) = state.uses.get_mut(&suspect.file) {
+            used.postponed_until = state.rounds + POSTPONED_ROUNDS;
         }
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Writer {
     file: ReadyFile,
     space: Arc<Space>,
     salt: u64,
+    /// What it leaves of the disk, so that the next start has some. That start gets half of it in turn.
+    floor_bytes: u64,
     /// Where the next batch goes.
     place: Place,
     /// Whether the file is half used, and the disk has no room for it to grow.
@@ -38,7 +40,8 @@ impl Writer {
     pub(crate) fn open(handle: Handle, space: Arc<Space>, salt: u64, place: Place) -> Result<Self> {
         handle.sync()?;
         let file = ReadyFile { len: handle.size()?, handle, used_len: place.offset };
-        Ok(Self { file, space, salt, place, is_cramped: false })
+        let floor_bytes = space.reserve_bytes().min(space.measure()? / 2);
+        Ok(Self { file, space, salt, floor_bytes, place, is_cramped: false })
     }
 
     pub(crate) fn place(&self) -> Place {
@@ -89,8 +92,7 @@ impl Writer {
             if has_plenty {
                 self.grow(roomy_len)?;
             } else if end >= self.file.len {
-                // A batch that could take the last space is not begun, so that the next start has some.
-                if batch_len > SMALL_BATCH_BYTES && free < end - self.file.len + reserve / 2 {
+                if free < end + BLOCK_BYTES - self.file.len + self.floor_bytes {
                     return Err(self.file.handle.out_of_space());
                 }
                 self.grow(end + BLOCK_BYTES)?;

@@ -17,7 +17,7 @@ pub(super) struct Entry {
     pub(super) offset: u32,
     /// Where its body is in its file of the journal. Zero if it has none there, or has been read from a segment.
     pub(super) journal_offset: u32,
-    /// Whether other logs have that body too.
+    /// Whether several other logs have that body too.
     pub(super) is_shared: bool,
     pub(super) body_bytes: u32,
     pub(super) persistent: bool,

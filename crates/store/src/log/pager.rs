@@ -50,8 +50,8 @@ impl Pager<'_> {
             journal.progress.request_sync(journal.written());
             return Next::Loading;
         }
-        let is_inline = entries.ready().count + entries.taken.unacked().count <= config.shallow_entries
-            && !chain.has_open_file()
+        let is_shallow = entries.ready().count + entries.taken.unacked().count <= config.shallow_entries;
+        let is_inline = (is_shallow && !chain.has_open_file() || space.is_gone())
             && candidates.iter().all(|candidate| candidate.place.is_some());
         if is_inline || space.is_low() {
             placement::refer_to_all(&mut candidates);

@@ -1,7 +1,7 @@
 //! Decides for each entry whether its segment gets a reference to the journal, or a copy.
 //!
 //! A reference spares the disk a second write. But if a log's bodies are small and lie far apart, it would take a read
-//! for each to get them back. So an entry refers to its body if that is shared with other logs, or is in a run of this
+//! for each to get them back. So an entry refers to its body if that is shared by several logs, or is in a run of this
 //! log's bodies that is long enough to be worth a read. A large body is such a run by itself.
 
 use std::ops::Range;

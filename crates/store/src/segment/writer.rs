@@ -18,6 +18,13 @@ pub(crate) struct WritePlan {
     pub(crate) records: Vec<SegmentRecord<Stored>>,
 }
 
+impl WritePlan {
+    pub(crate) fn copied_bytes(&self) -> u64 {
+        let copies = self.records.iter().filter(|record| record.payload.reference().is_none());
+        copies.map(|record| record.payload.weight() as u64).sum()
+    }
+}
+
 pub(crate) struct SegmentWriter {
     directory: Directory,
     salt: u64,

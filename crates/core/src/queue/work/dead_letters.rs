@@ -170,7 +170,7 @@ impl DeadLetters {
         store: &Store,
         now: Timestamp,
     ) -> Option<DeadLetterBatch> {
-        if store.is_congested(self.backpressure) {
+        if store.must_pause_moves(self.backpressure) {
             self.paused_until = now + CONGESTION_PAUSE;
         } else {
             // Reading a large letter back can congest the store by itself, and a pause would see it evicted again.

@@ -118,6 +118,12 @@ impl TestBroker {
         restarted
     }
 
+    /// Makes the disk just large enough to have this much free.
+    pub(super) fn leave_free(&self, bytes: u64) {
+        self.disk.limit_to(self.disk.used_bytes() + bytes);
+        self.store().free_disk_bytes().unwrap();
+    }
+
     pub(super) fn store(&self) -> &Store {
         self.session.broker().store()
     }

@@ -79,7 +79,8 @@ impl Services {
         self.consumers[index].channel.cancel_all(&mut outlet);
         drop(outlet);
         for delivery in received {
-            self.check_delivery(index, delivery);
+            // A client that is closing its channel discards what still arrives on it.
+            self.check_delivery(index, delivery, false);
         }
 
         let mut consumer = self.consumers.remove(index);
@@ -133,7 +134,6 @@ impl Services {
     /// At a crash, shows the ledger what had left the queues. Without an ack, that is gone though nobody has seen it.
     pub(super) fn empty_inbox(&mut self) {
         self.receive_round(self.store().synced());
-        self.has_crashed = true;
         self.receive_round(self.store().written());
     }
 
@@ -161,12 +161,12 @@ impl Services {
                 let (record, rules) =
                     self.ledger.queues[self.consumers[index].queue].find(delivery.id, "to a consumer");
                 assert!(!rules.is_quorum || record.confirmed_at <= synced, "sent before its sync: {record:?}");
-                self.check_delivery(index, delivery);
+                self.check_delivery(index, delivery, synced <= self.store().synced());
             }
         }
     }
 
-    fn check_delivery(&mut self, consumer: usize, delivery: Received) {
+    fn check_delivery(&mut self, consumer: usize, delivery: Received, is_seen: bool) {
         let now = self.now();
         let consumer = &mut self.consumers[consumer];
         let (record, rules) = self.ledger.queues[consumer.queue].find(delivery.id, "to a consumer");
@@ -192,7 +192,7 @@ impl Services {
             consumer.last_new_id = delivery.id;
         }
         record.note_alive();
-        record.was_delivered |= !self.has_crashed;
+        record.was_delivered |= is_seen;
         record.has_seen_restart = false;
         record.facts.earliest_retry = Timestamp::EPOCH;
         if consumer.prefetch.is_some() {

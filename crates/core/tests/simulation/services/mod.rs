@@ -38,8 +38,6 @@ pub(crate) struct Services {
     consumers: Vec<Consumer>,
     /// When the inbox was last empty. Whatever comes out of it has left its queue since.
     inbox_emptied_at: Timestamp,
-    /// Whether what now comes out of the inbox was never sent.
-    has_crashed: bool,
     time: Arc<AtomicU64>,
     rng: fastrand::Rng,
     next_id: u64,
@@ -68,7 +66,6 @@ impl Workload for Services {
             session,
             consumers: Vec::new(),
             inbox_emptied_at: broker.now(),
-            has_crashed: false,
             time,
             rng,
             next_id: first_id,

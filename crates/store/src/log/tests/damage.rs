@@ -50,16 +50,27 @@ fn the_entries_are_back_with_the_intact_file() {
 }
 
 #[test]
+fn a_file_with_damaged_bodies_is_not_rewritten() {
+    let (fixture, ..) = damaged(REFERRING, JOURNAL);
+    fixture.come_to_rest();
+    assert_eq!(fixture.bytes_in(BODIES), 0);
+}
+
+#[test]
 fn the_original_of_a_file_mends_its_rewrite() {
-    let (fixture, _, intact) = damaged(REFERRING, JOURNAL);
+    let fixture = Fixture::with_config(REFERRING);
+    fixture.push(200, true);
+    fixture.spill();
+    fixture.store.checkpoint().unwrap();
     let original = format!("{JOURNAL}/{}", fixture.disk.list(JOURNAL).unwrap()[0]);
-    for _ in 0..3 {
-        fixture.store.checkpoint().unwrap();
-        fixture.store.reclaim().unwrap();
-    }
-    assert!(fixture.bytes_in(BODIES) > 0 && fixture.disk.open(&original, false).is_err());
+    let (_, intact) = damage(&fixture, JOURNAL, &[]);
+    fixture.take_many(198, false);
+    fixture.come_to_rest();
+    damage(&fixture, BODIES, &[198]);
+    let fixture = fixture.kill();
+    assert_eq!(fixture.scan_from(0), [199]);
     fixture.disk.open(&original, true).unwrap().write_all_at(&intact, 0).unwrap();
-    assert_eq!(fixture.kill().drain(), [0, 10]);
+    assert_eq!(fixture.kill().drain(), [198, 199]);
 }
 
 #[test]

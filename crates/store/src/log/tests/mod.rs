@@ -190,6 +190,14 @@ impl Fixture {
         self.store.spill().unwrap();
     }
 
+    /// Lets the store free all that it will.
+    fn come_to_rest(&self) {
+        for _ in 0..3 {
+            self.store.checkpoint().unwrap();
+            self.store.reclaim().unwrap();
+        }
+    }
+
     fn charged_bytes(&self) -> usize {
         [MemoryUse::Backlogs, MemoryUse::Queues].map(|pool| self.store.account().used(pool)).iter().sum()
     }

@@ -21,14 +21,6 @@ fn filled(files: u64) -> Fixture {
 }
 
 impl Fixture {
-    /// Lets the store free all that it will.
-    fn come_to_rest(&self) {
-        for _ in 0..3 {
-            self.store.checkpoint().unwrap();
-            self.store.reclaim().unwrap();
-        }
-    }
-
     /// Pushes entries whose bodies have those of other logs between them.
     fn push_scattered(&self, count: u64, is_shared: bool) {
         let section = self.store.atomic_section();
@@ -36,7 +28,7 @@ impl Fixture {
             let payload = payload(self.log().next_seq().get());
             let mut bodies = [None; 6];
             section.put_bodies(bodies.iter_mut().map(|body| (&payload, body)));
-            bodies[0].iter_mut().filter(|_| is_shared).for_each(BodyId::mark_shared);
+            bodies[0].iter_mut().for_each(|body| body.note_takers(if is_shared { 3 } else { 2 }));
             self.log().push(payload, bodies[0]);
         }
         self.journal_changes();
@@ -191,13 +183,36 @@ fn a_batch_that_does_not_fit_leaves_room_for_the_next_start() {
 }
 
 #[test]
+fn transient_entries_that_a_checkpoint_has_no_room_for_leave_enough_for_the_next_start() {
+    let fixture = Fixture::with_config(Config { generation_bytes: 2 << 20, ..REFERRING });
+    fixture.push(5000, false);
+    fixture.push(1000, true);
+    fixture.store.flush().unwrap();
+    fixture.disk.limit_to(fixture.disk.used_bytes());
+    assert!(fixture.store.checkpoint().unwrap_err().is(std::io::ErrorKind::StorageFull));
+    let has_stopped = (0..1000).any(|_| {
+        fixture.store.define(vec![(vec![1], None)]);
+        fixture.store.flush().is_err()
+    });
+    assert!(has_stopped);
+
+    let fixture = fixture.kill();
+    fixture.store.checkpoint().unwrap();
+    assert_eq!(fixture.segment_files(), [""; 0]);
+    assert_eq!(fixture.drain(), numbers(5000..6000));
+    fixture.store.close().unwrap();
+}
+
+#[test]
 fn a_spill_leaves_the_last_of_the_disk_alone() {
     let fixture = referring();
     fixture.disk.limit_to(fixture.disk.used_bytes() + 2 * REFERRING.generation_bytes);
     fixture.push(1000, false);
     assert!(fixture.store.spill().unwrap_err().is(std::io::ErrorKind::StorageFull));
     assert!(fixture.store.free_disk_bytes().unwrap() > REFERRING.generation_bytes / 4);
-    assert!(fixture.store.hold_if_flooded(true, Waker::noop()));
+    assert!(
+        fixture.store.hold_if_flooded(true, Waker::noop()) && fixture.store.must_pause_moves(Backpressure::default())
+    );
     assert_eq!(fixture.drain(), numbers(0..1000));
 }
 
