@@ -19,7 +19,7 @@ RATES = [
     "churn",
 ]
 
-# Backlogs of persistent messages: the arguments of `leveret bench backlog-fill`, and the messages for each million asked for.
+# Backlogs of persistent messages: arguments of `leveret bench backlog-fill`, and messages for each million asked for.
 BACKLOGS = {
     "backlog-fill": ("", 1_000_000),
     "backlog-fanout": ("--exchange fanout --queues 20", 50_000),

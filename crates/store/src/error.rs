@@ -57,6 +57,11 @@ pub enum StoreError {
     Stopped,
 }
 
+/// `None` if a read of a journal file has met its end. A file that has become free can be cut while it is being read.
+pub(crate) fn unless_cut_short<T>(outcome: Result<T>) -> Result<Option<T>> {
+    outcome.map(Some).or_else(|error| if error.is(io::ErrorKind::UnexpectedEof) { Ok(None) } else { Err(error) })
+}
+
 impl StoreError {
     pub(crate) fn is(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { source, .. } if source.kind() == kind)

@@ -1,6 +1,7 @@
 //! Moves entries between memory and segments. A log is locked to plan and to record a move, never during it.
 
 use std::cmp::Reverse;
+use std::io::ErrorKind;
 
 use crate::error::Result;
 use crate::journal::bodies::describe_missing;
@@ -34,19 +35,13 @@ pub(crate) fn spill(shared: &Shared) -> Result<()> {
     shared.memory.list(candidates.iter().map(|candidate| candidate.log.clone()));
     shared.publishers.release();
 
-    for pool in Pool::ALL {
-        if shared.memory.budget(pool).is_exceeded() {
-            spill_pool(shared, pool, &candidates)?;
-        }
-    }
+    let exceeded = Pool::ALL.into_iter().filter(|pool| shared.memory.budget(*pool).is_exceeded());
+    let outcome = exceeded.map(|pool| spill_pool(shared, pool, &candidates)).fold(Ok(()), Result::and);
     shared.publishers.release();
     if shared.has_spilled_much() {
         shared.agenda.checkpoint_wanted.raise();
     }
-    if shared.space.is_gone() && Pool::ALL.into_iter().any(|pool| shared.memory.budget(pool).is_exceeded()) {
-        return Err(shared.directory.out_of_space(SEGMENTS));
-    }
-    Ok(())
+    outcome
 }
 
 fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<()> {
@@ -54,10 +49,20 @@ fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<(
     let in_pool = || candidates.iter().filter(|candidate| candidate.charge.pool == pool);
     let used_before = budget().used;
     let mut has_written = false;
+    let mut outcome = Ok(());
     for Candidate { log, charge } in in_pool().take_while(|_| !budget().is_comfortable()) {
         // Bounded, or one busy log would keep the others waiting for ever.
         for _ in 0..=charge.bytes / shared.config.chunk_bytes {
-            let wrote = !shared.space.is_gone() && write_chunk(shared, log, Sequence::MAX)?;
+            let written = match shared.space.is_gone() {
+                true => Err(shared.directory.out_of_space(SEGMENTS)),
+                false => write_chunk(shared, log, Sequence::MAX),
+            };
+            let wrote = matches!(written, Ok(true));
+            // What is on disk already can leave memory even if the disk is full.
+            match written {
+                Err(error) if error.is(ErrorKind::StorageFull) => outcome = Err(error),
+                other => _ = other?,
+            }
             has_written |= wrote;
             log.visit(|log| log.pager().evict_written());
             shared.publishers.release();
@@ -74,7 +79,7 @@ fn spill_pool(shared: &Shared, pool: Pool, candidates: &[Candidate]) -> Result<(
     if has_written || budget().used < used_before {
         shared.memory.request_spill_if_exceeded(pool);
     }
-    Ok(())
+    if budget().is_exceeded() { outcome } else { Ok(()) }
 }
 
 /// Writes some of the unwritten entries below `end` to a segment. Returns whether there were any that could be written.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
-use crate::error::Result;
+use crate::error::{Result, unless_cut_short};
 use crate::journal::bodies::BodyFile;
 use crate::journal::file::{BLOCK_BYTES, FileNumber};
 use crate::journal::files::Suspect;
@@ -43,13 +43,14 @@ pub(crate) fn reclaim(shared: &Shared) -> Result<bool> {
             referrers.entry(references.file).and_modify(|found| found.push((row.clone(), index)));
         }
     })?;
+    let mut has_cleared_one = false;
     for (suspect, referrers) in suspects.iter().zip(referrers.values()) {
-        match look_into(shared, suspect, referrers)? {
+        match look_into(shared, suspect, referrers)?.inspect(|_| has_cleared_one = true) {
             Some((live_bytes, len)) => shared.journal_files.note_live(suspect, live_bytes, len),
             None => shared.journal_files.postpone(suspect),
         }
     }
-    Ok(suspects.len() > MOST_FILES_PER_ROUND)
+    Ok(has_cleared_one && suspects.len() > MOST_FILES_PER_ROUND)
 }
 
 /// Clears the files that are mostly live in one segment alone, as with a plain backlog.
@@ -122,7 +123,7 @@ fn live_bytes(shared: &Shared, file: FileNumber, referrers: &[Referrer]) -> Resu
 /// Returns the file's new length, unless it has to stay as it is for now.
 fn rewrite(shared: &Shared, number: FileNumber, file: &BodyFile, live: &RoaringBitmap) -> Result<Option<u64>> {
     let Shared { directory, space, .. } = shared;
-    if space.measure()? < 2 * live.len() + space.reserve_bytes() / 2 {
+    if space.measure()? < 2 * live.len() + space.reserve_bytes() * 3 / 2 {
         return Ok(None);
     }
     let mut offsets = live.iter();
@@ -133,7 +134,7 @@ fn rewrite(shared: &Shared, number: FileNumber, file: &BodyFile, live: &RoaringB
     let replace = || {
         let draft = directory.open_or_create(BODIES_DRAFT)?;
         let piece_bytes = shared.config.piece_bytes();
-        let is_whole = rewritten::write(file, &kept, &draft, piece_bytes)?;
+        let is_whole = unless_cut_short(rewritten::write(file, &kept, &draft, piece_bytes))? == Some(true);
         draft.sync()?;
         // A damaged file stays as it is, for a read of those bodies to report.
         let draft = BodyFile::rewritten(draft)?;

@@ -50,10 +50,11 @@ pub(crate) fn free_files(shared: &Shared, retired: Option<FileNumber>, is_busy: 
         false => (1 + usize::from(is_busy), 2 * config.generation_bytes),
     };
     for free in journal_files.free() {
-        // One that is too long is not cut, because a read of a body that has just died may still be under way.
-        let len = directory.open_if_present(&free.path())?.map(|file| file.size()).transpose()?;
-        if to_keep > 0 && len.is_some_and(|len| len <= most_len) {
+        if let Some(file) = directory.open_if_present(&free.path())?.filter(|_| to_keep > 0) {
             to_keep -= 1;
+            if file.size()? > most_len {
+                file.resize(most_len)?;
+            }
         } else {
             directory.remove(&free.path())?;
             directory.remove(&free.rewritten_path())?;

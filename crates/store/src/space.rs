@@ -16,13 +16,21 @@ pub(crate) struct Space {
     generation_bytes: u64,
     /// As last measured, less what has been written to segments since.
     free: AtomicU64,
+    /// As last measured.
+    catalog_bytes: AtomicU64,
     /// What transient payloads take on disk beyond their charge for memory, since each log writes its own copy.
     owed_copies: AtomicU64,
 }
 
 impl Space {
     pub(crate) fn new(directory: Directory, config: &Config) -> Self {
-        Self { directory, generation_bytes: config.generation_bytes, free: u64::MAX.into(), owed_copies: 0.into() }
+        Self {
+            directory,
+            generation_bytes: config.generation_bytes,
+            free: u64::MAX.into(),
+            catalog_bytes: 0.into(),
+            owed_copies: 0.into(),
+        }
     }
 
     /// Returns how many bytes are free.
@@ -39,7 +47,7 @@ impl Space {
         self.free.load(Relaxed) < 4 * self.generation_bytes
     }
 
-    /// From here on, publishers and dead letters are held whatever the disk alarm says.
+    /// From here on, publishers are held whatever the disk alarm says.
     #[inline]
     pub(crate) fn is_nearly_gone(&self) -> bool {
         self.free.load(Relaxed) < self.generation_bytes
@@ -55,9 +63,15 @@ impl Space {
         self.generation_bytes / 8
     }
 
+    /// Whether a small batch of new bodies would leave the journal its floor.
+    #[inline]
+    pub(crate) fn has_room_for_moves(&self) -> bool {
+        self.free.load(Relaxed) >= self.reserve_bytes() * 7 / 4 + self.catalog_bytes.load(Relaxed)
+    }
+
     /// Whether copies of this size would leave enough for a checkpoint that makes none.
     pub(crate) fn has_room_for_copies(&self, bytes: u64) -> bool {
-        self.free.load(Relaxed) >= bytes + 2 * self.reserve_bytes()
+        self.free.load(Relaxed) >= bytes + 2 * self.reserve_bytes() + self.catalog_bytes.load(Relaxed)
     }
 
     /// Gives up the reserve if there is less than it holds. Returns how many bytes are free then.
@@ -73,7 +87,8 @@ impl Space {
     /// Gives up the reserve if it is needed, and takes it back when there is plenty. It has a part for the journal, a
     /// part for the references of one generation, and room for the catalog to be written once more.
     pub(crate) fn tend_reserve(&self) -> Result<()> {
-        let bytes = 2 * self.reserve_bytes() + self.size_of(CATALOG)?.unwrap_or(0);
+        self.catalog_bytes.store(self.size_of(CATALOG)?.unwrap_or(0), Relaxed);
+        let bytes = 2 * self.reserve_bytes() + self.catalog_bytes.load(Relaxed);
         if self.measure_with_reserve()? > self.generation_bytes + 2 * bytes && self.size_of(RESERVE)? < Some(bytes) {
             self.directory.open_or_create(RESERVE)?.allocate(bytes)?;
         }

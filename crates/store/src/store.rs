@@ -14,7 +14,7 @@ use crate::log::{LogRef, StoreLink};
 use crate::memory::Pool;
 use crate::shared::Shared;
 use crate::unowned::UnownedLogs;
-use crate::{AtomicSection, Backpressure, Batch, Change, Feed, Log, LogId, LogOwner, Position, SyncTimes};
+use crate::{AtomicSection, Backpressure, Batch, Change, Feed, Log, LogId, LogOwner, Millis, Position, SyncTimes};
 use crate::{Config, Disk, backup, paging, reclaim, recovery};
 
 /// Every definition, by its key.
@@ -124,9 +124,17 @@ impl Store {
         self.shared.is_congested(backpressure)
     }
 
-    /// For the broker's own moves of messages, such as dead letters. They also wait while the disk is nearly full.
-    pub fn must_pause_moves(&self, backpressure: Backpressure) -> bool {
-        self.shared.space.is_nearly_gone() || self.is_congested(backpressure)
+    /// How long the broker's own moves of messages, such as dead letters, are to wait before they ask again.
+    ///
+    /// On a disk that is nearly full they go a little at a time, since they may be what lets consumers free it.
+    pub fn pause_for_moves(&self, backpressure: Backpressure) -> Option<Millis> {
+        const FOR_THE_DISK: Millis = Millis::new(5);
+        const FOR_SPACE: Millis = Millis::new(250);
+        let Shared { space, journal, .. } = &*self.shared;
+        if !space.has_room_for_moves() {
+            return Some(FOR_SPACE);
+        }
+        (self.is_congested(backpressure) || space.is_nearly_gone() && journal.has_large_batch()).then_some(FOR_THE_DISK)
     }
 
     /// As [`Store::is_congested`]. If it is, `waker` is woken when that may have changed.

@@ -1,10 +1,5 @@
 //! How many messages are read or moved in one go, so that no lock is held for long.
 
-use leveret_store::Millis;
-
-/// How long a mover stands back when the disk is behind with its last batch.
-pub(crate) const CONGESTION_PAUSE: Millis = Millis::new(5);
-
 /// What is left of a batch's allowance. The message that passes the limit on bytes is still part of the batch.
 pub(crate) struct BatchLimit {
     messages: usize,

@@ -18,7 +18,7 @@ use crate::model::effects::Effects;
 use crate::model::exchange_spec::ExchangeSpec;
 use crate::model::names::Name;
 use crate::model::publication::Publication;
-use crate::queue::batch_limit::{BatchLength, BatchLimit, CONGESTION_PAUSE};
+use crate::queue::batch_limit::{BatchLength, BatchLimit};
 use crate::queue::browsable::{Browsable, LogVisitor};
 use crate::runtime::context::Context;
 use crate::runtime::time::{Timer, TimerHandler};
@@ -187,9 +187,9 @@ impl DelayedMessages {
         let section = store.atomic_section();
         let mut slot = self.wheel.lock();
         let wheel = slot.as_mut()?;
-        if store.must_pause_moves(wheel.backpressure) {
+        if let Some(pause) = store.pause_for_moves(wheel.backpressure) {
             wheel.timer.clear();
-            wheel.timer.fire_by(now + CONGESTION_PAUSE);
+            wheel.timer.fire_by(now + pause);
             return None;
         }
         wheel.is_reading_from_disk = false;

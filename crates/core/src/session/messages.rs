@@ -65,14 +65,16 @@ impl Session {
     ) -> Result<MessageBuilder, Exception> {
         let config = &self.vhost.context.config;
         self.check_body_size(body_size)?;
-        let properties = Properties::decode_within(encoded_properties, config.max_header_nesting)?;
+        // By reference, because moving them out of the result would copy hundreds of bytes for each message.
+        let decoded = Properties::decode_within(encoded_properties, config.max_header_nesting);
+        let properties = decoded.as_ref().map_err(Exception::clone)?;
         self.require_user_id(properties.user_id)?;
         let wants_reply = properties.reply_to == Some(REPLY_QUEUE.as_bytes());
         if !wants_reply && config.stamp_time.is_none() && config.stamp_node.is_none() {
-            return MessageBuilder::new(exchange, routing_key, &properties, encoded_properties, body_size as usize);
+            return MessageBuilder::new(exchange, routing_key, properties, encoded_properties, body_size as usize);
         }
         let mut headers = TableWriter::default();
-        let mut properties = stamp(properties, config, self.broker.now(), &mut headers);
+        let mut properties = stamp(*properties, config, self.broker.now(), &mut headers);
         if wants_reply {
             let address = reply_address.ok_or_else(|| refusal("fast reply consumer does not exist"))?;
             properties.reply_to = Some(address.as_str().as_bytes());

@@ -83,13 +83,13 @@ fn a_rejected_message_may_go_round_a_cycle() {
 }
 
 #[test]
-fn dead_letters_wait_while_the_disk_is_nearly_full() {
+fn dead_letters_wait_only_for_the_last_of_the_disk() {
     let broker = TestBroker::with_dead_lettering(&[number("x-message-ttl", 10)]);
     broker.publish(&["1"]);
-    broker.leave_free(20 << 20);
+    broker.leave_free(6 << 20);
     broker.advance(1000);
     assert_eq!(broker.ready("dead"), 0);
-    broker.leave_free(1 << 30);
+    broker.leave_free(20 << 20);
     broker.advance(1000);
     assert_eq!(broker.drain("dead"), ["1"]);
 }

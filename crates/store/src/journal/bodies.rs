@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::file::{FileNumber, Place, word_at};
 use super::rewritten::Index;
 use crate::disk::{Directory, Handle};
-use crate::error::Result;
+use crate::error::{Result, unless_cut_short};
 use crate::window::{Source, Window, mask};
 use crate::{Damage, Payload};
 
@@ -151,7 +151,11 @@ impl BodyFile {
         for neighbours in extents.chunk_by(is_near) {
             window.read_ahead_to = span(neighbours).end;
             for (extent, place) in neighbours.iter().zip(&mut places) {
-                found(if extent.is_empty() { None } else { read_body(&mut window, extent, *place, salt)? });
+                found(if extent.is_empty() {
+                    None
+                } else {
+                    unless_cut_short(read_body(&mut window, extent, *place, salt))?.flatten()
+                });
             }
         }
         Ok(())

@@ -91,6 +91,7 @@ impl Writer {
             let has_plenty = free >= roomy_len - self.file.len + 2 * reserve;
             if has_plenty {
                 self.grow(roomy_len)?;
+                self.floor_bytes = reserve;
             } else if end >= self.file.len {
                 if free < end + BLOCK_BYTES - self.file.len + self.floor_bytes {
                     return Err(self.file.handle.out_of_space());

@@ -13,7 +13,7 @@ use crate::model::message::Message;
 use crate::model::publication::Publication;
 use crate::model::queue_settings::QueueSettings;
 use crate::model::queue_spec::QueueRecord;
-use crate::queue::batch_limit::{BatchLength, BatchLimit, CONGESTION_PAUSE};
+use crate::queue::batch_limit::{BatchLength, BatchLimit};
 use crate::queue::work::priority_logs::PriorityLogs;
 
 /// With this many waiting, the queue stops expiring and dropping until they have been fetched.
@@ -170,8 +170,8 @@ impl DeadLetters {
         store: &Store,
         now: Timestamp,
     ) -> Option<DeadLetterBatch> {
-        if store.must_pause_moves(self.backpressure) {
-            self.paused_until = now + CONGESTION_PAUSE;
+        if let Some(pause) = store.pause_for_moves(self.backpressure) {
+            self.paused_until = now + pause;
         } else {
             // Reading a large letter back can congest the store by itself, and a pause would see it evicted again.
             self.backpressure = Backpressure::default();

@@ -212,7 +212,9 @@ impl TimerHandler for OutboxTimer {
         let Some(vhost) = outbox.vhost.upgrade() else { return Ok(()) };
         begin_work_in(&vhost)?;
         let waker = match &mut *outbox.state.lock() {
-            Some(State { backpressure, .. }) if outbox.store.must_pause_moves(*backpressure) => return Err(Postponed),
+            Some(State { backpressure, .. }) if outbox.store.pause_for_moves(*backpressure).is_some() => {
+                return Err(Postponed);
+            }
             Some(State { timer: Some(timer), backpressure, .. }) => {
                 *backpressure = Backpressure::default();
                 timer.waker()

@@ -210,9 +210,7 @@ fn a_spill_leaves_the_last_of_the_disk_alone() {
     fixture.push(1000, false);
     assert!(fixture.store.spill().unwrap_err().is(std::io::ErrorKind::StorageFull));
     assert!(fixture.store.free_disk_bytes().unwrap() > REFERRING.generation_bytes / 4);
-    assert!(
-        fixture.store.hold_if_flooded(true, Waker::noop()) && fixture.store.must_pause_moves(Backpressure::default())
-    );
+    assert!(fixture.store.hold_if_flooded(true, Waker::noop()));
     assert_eq!(fixture.drain(), numbers(0..1000));
 }
 
