@@ -1,6 +1,7 @@
 //! The heavy loads, which follow one another at random.
 
 use std::io::{Error, Result};
+use std::sync::RwLock;
 use std::time::Instant;
 
 use leveret_tests::loads::{http, memory, work};
@@ -8,7 +9,7 @@ use leveret_tests::{Broker, Site};
 
 type Load = fn(&Site) -> Result<()>;
 
-/// Their definitions are few enough for two at a time to fit in 256 MiB, beside the idle connections.
+/// Each fits in 256 MiB beside the idle connections, but the definitions of two together may not.
 const LOADS: &[(&str, Load)] = &[
     ("workers of large messages", memory::workers_of_large_messages),
     ("publishers of huge messages", memory::publishers_of_huge_messages),
@@ -37,7 +38,10 @@ const LOADS: &[(&str, Load)] = &[
     ("replay beside idle readers", |site| work::replay_beside_idle_readers(site, 5000).map(drop)),
 ];
 
-/// Gives each load a vhost of its own, and deletes that afterwards. Returns how many loads it has run.
+/// Loads share this, except for one that has to run alone.
+static COMPANY: RwLock<()> = RwLock::new(());
+
+/// Returns how many loads it has run.
 pub(crate) fn run(broker: &Broker, seed: u64, only: &[String], until: Instant) -> Result<u64> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let is_chosen = |name: &str| only.is_empty() || only.iter().any(|word| name.contains(word));
@@ -46,10 +50,29 @@ pub(crate) fn run(broker: &Broker, seed: u64, only: &[String], until: Instant) -
     while Instant::now() < until {
         let (name, load) = rng.choice(&loads).ok_or_else(|| Error::other("no load has such a name"))?;
         let began = Instant::now();
-        let site = Site::create(broker, &format!("load-{seed}-{count}"))?;
-        load(&site).and_then(|()| site.delete()).map_err(|error| Error::other(format!("{name}: {error}")))?;
+        run_with_second_try(broker, &format!("load-{seed}-{count}"), *load)
+            .map_err(|error| Error::other(format!("{name}: {error}")))?;
         println!("{name}: {:.1?}", began.elapsed());
         count += 1;
     }
     Ok(count)
+}
+
+/// Beside another load, this one's definitions may be refused. Alone they must fit, or else the broker has leaked some.
+fn run_with_second_try(broker: &Broker, vhost: &str, load: Load) -> Result<()> {
+    let in_company = COMPANY.read().map(|_shared| run_in_vhost(broker, vhost, load));
+    match in_company.expect("a load's check failed") {
+        Err(error) if error.to_string().contains("do not fit in the share 'definitions'") => {
+            println!("to be repeated alone: {error}");
+            let _alone = COMPANY.write().expect("a load's check failed");
+            run_in_vhost(broker, vhost, load)
+        }
+        outcome => outcome,
+    }
+}
+
+fn run_in_vhost(broker: &Broker, vhost: &str, load: Load) -> Result<()> {
+    let site = Site::create(broker, vhost)?;
+    let outcome = load(&site);
+    outcome.and(site.delete())
 }
