@@ -84,6 +84,11 @@ fn unfinished_frames() {
 }
 
 #[test]
+fn deep_patterns() {
+    fits_and_gives_back(http::deep_patterns);
+}
+
+#[test]
 fn wide_fan_out() {
     fits_and_gives_back(|site| memory::wide_fan_out(site, scaled(4000).max(1500)));
 }

@@ -85,3 +85,13 @@ pub fn long_lists(site: &Site) -> Result<()> {
     flood_until_served(site, 40, &Method::GET, &format!("/api/queues/{}", site.vhost), &json!({}))?;
     flood(site, 10, &Method::GET, "/metrics/per-object", &json!({})).map(drop)
 }
+
+/// 400 policies, whose patterns each take a mebibyte to backtrack through the name of a queue.
+pub fn deep_patterns(site: &Site) -> Result<()> {
+    let pattern = format!("^(a|b)*c{}x$", "()".repeat(200));
+    let policy =
+        |number| json!({ "name": format!("p{number}"), "pattern": pattern, "definition": { "max-length": 1 } });
+    let file = json!({ "policies": Vec::from_iter((0..400).map(policy)) });
+    site.call(Method::POST, &format!("/api/definitions/{}", site.vhost), file)?;
+    site.connect()?.declare(&("a".repeat(250) + "x")).map(drop)
+}

@@ -254,7 +254,7 @@ impl Policies {
 
     /// About what they take, with their compiled patterns.
     pub(crate) fn memory_bytes(&self) -> usize {
-        let of_one = |policy: &Arc<Policy>| 2048 + 16 * policy.pattern.as_str().len() + policy.definition.size();
+        let of_one = |policy: &Arc<Policy>| 2048 + policy.pattern.memory_bytes() + policy.definition.size();
         self.by_kind.iter().flat_map(BTreeMap::values).map(of_one).sum()
     }
 

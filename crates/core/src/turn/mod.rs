@@ -52,6 +52,7 @@ struct Running {
     overdrawn_at: Option<Duration>,
     /// Set once it has stepped aside.
     aside: Option<LongWork>,
+    times_aside: u32,
     /// The lane that counts it as aside.
     counted_in: Option<Arc<Lane>>,
     on_stepping_aside: Option<Waker>,
@@ -77,6 +78,7 @@ impl Turn {
             deadline: None,
             overdrawn_at: None,
             aside: None,
+            times_aside: 0,
             counted_in: None,
             on_stepping_aside: None,
         };
@@ -214,18 +216,26 @@ pub(crate) fn look_at_clock() {
 
 /// Runs work that is long, or that blocks, while another thread serves the runtime. The turn is then spent.
 pub fn aside<T>(work: impl FnOnce() -> T) -> T {
-    let to_wake = with_running(|running| {
+    let (to_wake, times) = with_running(|running| {
         if running.aside.is_none() {
             running.aside = Some(LongWork::begin());
             running.counted_in = LANE.with_borrow(Clone::clone).inspect(|lane| lane.enter());
         }
         METER.with(|meter| meter.is_spent.set(true));
-        running.on_stepping_aside.take()
-    });
-    if let Some(waker) = to_wake.flatten() {
+        running.times_aside += 1;
+        (running.on_stepping_aside.take(), running.times_aside)
+    })
+    .unwrap_or_default();
+    if let Some(waker) = to_wake {
         waker.wake();
     }
-    tokio::task::block_in_place(work)
+    tokio::task::block_in_place(|| {
+        // Until another thread has begun, tokio starts one more each time, and each would hold on to memory.
+        if times > 1 && times.is_power_of_two() {
+            std::thread::sleep(HAND_OVER_PAUSE);
+        }
+        work()
+    })
 }
 
 /// An allowance of steps for one hold of a lock. It applies outside turns too.

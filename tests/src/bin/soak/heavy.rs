@@ -26,6 +26,7 @@ const LOADS: &[(&str, Load)] = &[
     ("huge gets over HTTP", http::huge_gets),
     ("imports", http::imports),
     ("long lists", http::long_lists),
+    ("deep patterns", http::deep_patterns),
     ("busy streams", |site| work::busy_streams(site, 50_000)),
     ("timers that fall due together", |site| work::timers_that_fall_due_together(site, 2000).map(drop)),
     ("costly filters", |site| work::costly_filters(site, 100).map(drop)),

@@ -20,7 +20,7 @@ const QUICK_BACKTRACKS: u32 = 20_000;
 /// Erlang's limit.
 const THOROUGH_BACKTRACKS: u32 = 10_000_000;
 
-/// PCRE cannot compile a much longer one anyway.
+/// PCRE cannot compile a much longer one anyway, and no compiled pattern is larger.
 const MOST_BYTES: usize = 64 * 1024;
 
 /// A regular expression. It is not anchored, so it may match any part of a name.
@@ -50,6 +50,11 @@ struct Compiled {
 /// The memory for backtracking is bounded too, in kibibytes.
 fn compile(source: &str, backtracks: u32) -> Result<Regex, pcre2::Error> {
     Regex::new(&format!("(*LIMIT_MATCH={backtracks})(*LIMIT_HEAP=1024){}", dialect::for_pcre2(source)))
+}
+
+/// `Regex::is_match` would keep the memory for backtracking, 20 KiB or more, with each pattern for good.
+fn search(regex: &Regex, text: &[u8]) -> Result<bool, pcre2::Error> {
+    regex.captures_read(&mut regex.capture_locations(), text).map(|found| found.is_some())
 }
 
 impl Pattern {
@@ -96,6 +101,17 @@ impl Pattern {
         &self.source
     }
 
+    /// About what it takes when it is compiled for two limits. PCRE makes a copy of a group for each repetition.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let counts = |after_group: &str| {
+            let (counts, _) = after_group.trim_start().strip_prefix('{')?.split_once('}')?;
+            counts.split(',').filter_map(|count| count.parse::<usize>().ok()).max()
+        };
+        let copies = self.source.split(')').filter_map(counts).map(|count| count.max(1));
+        let compiled = copies.fold(8 * self.source.len(), usize::saturating_mul);
+        self.source.len() + 2 * compiled.min(MOST_BYTES)
+    }
+
     /// Whether it matches anywhere in `text`. A search that backtracks too much counts as no match.
     #[inline]
     pub fn matches(&self, text: impl AsRef<[u8]>) -> bool {
@@ -115,8 +131,8 @@ impl Pattern {
             Matcher::Invalid(_) => return false,
         };
         let again =
-            || patient(compiled).get_or_init(|| compile(&self.source, backtracks).ok()).as_ref()?.is_match(text).ok();
-        let is_match = compiled.brief.is_match(text).unwrap_or_else(|_| turn::aside(again).unwrap_or(false));
+            || search(patient(compiled).get_or_init(|| compile(&self.source, backtracks).ok()).as_ref()?, text).ok();
+        let is_match = search(&compiled.brief, text).unwrap_or_else(|_| turn::aside(again).unwrap_or(false));
         turn::look_at_clock();
         is_match
     }
@@ -188,6 +204,14 @@ mod tests {
         assert!(!Pattern::new("^(a+)+$|b").unwrap().matches("a".repeat(200) + "b"));
         assert!(Pattern::new(r"^(?!(\w+\.?)+-tmp$)").unwrap().matches_thoroughly("billing.eu.orders"));
         assert!(Pattern::new("(*LIMIT_MATCH=999999999)a").is_err());
+    }
+
+    #[test]
+    fn repeated_groups_count_for_their_copies() {
+        let bytes = |source| Pattern::new(source).unwrap().memory_bytes();
+        assert_eq!(bytes("[ab]{1,99}"), 170);
+        assert_eq!(bytes("(ab){1,99}"), 10 + 160 * 99);
+        assert_eq!(bytes("((a){70}){70}"), 13 + 2 * MOST_BYTES);
     }
 
     #[test]
