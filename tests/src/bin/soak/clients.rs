@@ -1,6 +1,6 @@
 //! The soak's clients. Each repeats one step at a steady pace, and returns how many it took.
 
-use std::io::{ErrorKind, Result};
+use std::io::{Error, ErrorKind, Result};
 use std::time::{Duration, Instant};
 
 use leveret_tests::codec::{Frame, FrameKind, encode};
@@ -12,6 +12,8 @@ pub(crate) const EXCHANGE: &str = "amq.fanout";
 pub(crate) const FLOWING: &str = "flowing";
 /// Its consumers never read, so it grows for the whole run.
 pub(crate) const STUCK: &str = "stuck";
+/// Heavy loads use up the shares for connections and definitions only for moments.
+const STEPS_PER_REFUSED_ONE: u64 = 100;
 
 fn pace(until: Instant, mut step: impl FnMut(u64) -> Result<()>) -> Result<u64> {
     let mut due = Instant::now();
@@ -21,6 +23,29 @@ fn pace(until: Instant, mut step: impl FnMut(u64) -> Result<()>) -> Result<u64> 
         steps += 1;
         due += Duration::from_secs(1) / STEPS_PER_SECOND;
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
+    }
+    Ok(steps)
+}
+
+/// Whether the broker has refused a connection or a definition, because its share of memory is used up.
+pub(crate) fn is_refusal(error: &Error) -> bool {
+    let text = error.to_string();
+    ["definitions", "connections"].iter().any(|share| text.contains(&format!("do not fit in the share '{share}'")))
+}
+
+/// For steps that each make a new connection, so that a few of them may be refused.
+fn pace_newcomers(until: Instant, mut step: impl FnMut(u64) -> Result<()>) -> Result<u64> {
+    let mut refused = 0;
+    let steps = pace(until, |number| match step(number) {
+        Err(error) if is_refusal(&error) => {
+            println!("a short connection was refused: {error}");
+            refused += 1;
+            Ok(())
+        }
+        outcome => outcome,
+    })?;
+    if refused > steps / STEPS_PER_REFUSED_ONE {
+        return Err(Error::other(format!("{refused} of {steps} short connections were refused")));
     }
     Ok(steps)
 }
@@ -44,7 +69,7 @@ pub(crate) fn traffic(port: u16, until: Instant, batch: u64, body_bytes: usize) 
 
 /// Connects, uses a queue and a topic binding of its own, and leaves: politely, or by dropping the socket.
 pub(crate) fn churn(port: u16, until: Instant) -> Result<u64> {
-    pace(until, |step| {
+    pace_newcomers(until, |step| {
         let mut client = Client::connect(port)?;
         let name = format!("churn.{step}");
         let queue = name.as_str().into();
@@ -60,7 +85,7 @@ pub(crate) fn churn(port: u16, until: Instant) -> Result<u64> {
 
 /// Logs in and sends something that is not AMQP. The broker must close the connection, and queue nothing.
 pub(crate) fn broken_frames(port: u16, until: Instant) -> Result<u64> {
-    pace(until, |step| {
+    pace_newcomers(until, |step| {
         let mut client = Client::connect(port)?;
         let mut frame = |kind, payload| encode::frame(client.output(), Frame { kind, channel: 1, payload });
         match step % 6 {

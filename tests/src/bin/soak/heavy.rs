@@ -7,6 +7,8 @@ use std::time::Instant;
 use leveret_tests::loads::{http, memory, work};
 use leveret_tests::{Broker, Site};
 
+use crate::clients::is_refusal;
+
 type Load = fn(&Site) -> Result<()>;
 
 /// Each fits in 256 MiB beside the idle connections, but the definitions of two together may not.
@@ -63,7 +65,7 @@ pub(crate) fn run(broker: &Broker, seed: u64, only: &[String], until: Instant) -
 fn run_with_second_try(broker: &Broker, vhost: &str, load: Load) -> Result<()> {
     let in_company = COMPANY.read().map(|_shared| run_in_vhost(broker, vhost, load));
     match in_company.expect("a load's check failed") {
-        Err(error) if error.to_string().contains("do not fit in the share 'definitions'") => {
+        Err(error) if is_refusal(&error) => {
             println!("to be repeated alone: {error}");
             let _alone = COMPANY.write().expect("a load's check failed");
             run_in_vhost(broker, vhost, load)
