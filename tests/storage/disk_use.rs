@@ -1,5 +1,6 @@
 //! A body is written about once, and the files that a queue takes follow its size.
 
+use std::fs;
 use std::io::Result;
 use std::process::Command;
 
@@ -8,8 +9,15 @@ use leveret_tests::{Broker, Client, MIB, PERSISTENT, body, files_under, long_str
 
 use crate::{broker, numbers, setting};
 
-/// The catalog, the reserve, and the room at the end of the journal.
-const OVERHEAD_BYTES: u64 = 20 * MIB;
+/// The reserve, and the room in the journal's newest file. That is made for a whole generation, so how much of it is left
+/// depends on when the last checkpoint fell.
+const MOST_SET_ASIDE_BYTES: u64 = (9 + 36) * MIB;
+
+/// The size of the files, without the room at their ends that nothing has been written to.
+fn filled_bytes(broker: &Broker) -> Result<u64> {
+    let filled = |bytes: Vec<u8>| bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last as u64 + 1);
+    files_under(&broker.data_dir).iter().map(|file| fs::read(file).map(filled)).sum()
+}
 
 fn fan_out_to(client: &mut Client, queues: u64) -> Result<()> {
     (0..queues).map(|number| format!("q{number}")).try_for_each(|queue| {
@@ -30,8 +38,9 @@ fn shared_bodies_are_kept_once(messages: u64, body_bytes: usize, slow_consumers:
     client.await_confirms()?;
     drop((client, slow));
     broker.stop();
-    let used = broker.disk_bytes("");
-    assert!(used < messages * body_bytes as u64 * 5 / 4 + OVERHEAD_BYTES, "{} MiB", used / MIB);
+    let filled = filled_bytes(&broker)?;
+    assert!(filled < messages * body_bytes as u64 * 5 / 4 + 2 * MIB, "{} MiB", filled / MIB);
+    assert!(broker.disk_bytes("") < filled + MOST_SET_ASIDE_BYTES);
 
     let mut client = broker.start();
     for queue in ["q0", "q99"] {
