@@ -94,6 +94,14 @@ impl<'a> Publish<'a> {
     }
 }
 
+impl Settle {
+    /// `None` for any other method than `basic.ack`, and for one that [`Method::decode`] would refuse.
+    #[inline(always)]
+    pub fn decode_ack(payload: &[u8]) -> Option<Self> {
+        settle(MethodId::ACK, Reader(payload.strip_prefix(&MethodId::ACK.to_bytes())?))
+    }
+}
+
 impl<'a> Method<'a> {
     /// Refuses a payload that is cut short, has bytes left over, or is of no known method.
     #[inline]
@@ -146,7 +154,7 @@ fn deliver(mut fields: Reader<'_>) -> Option<Deliver<'_>> {
     fields.finish(deliver)
 }
 
-#[inline]
+#[inline(always)]
 fn settle(id: MethodId, mut fields: Reader<'_>) -> Option<Settle> {
     let delivery_tag = fields.u64()?;
     let bits = fields.u8()?;

@@ -129,6 +129,8 @@ proptest! {
         let bytes = their_method(channel, basic::AMQPMethod::Publish(publish));
         prop_assert_eq!(&written(|out| encode::publish(out, channel, &ours)), &bytes);
         prop_assert_eq!(Method::decode(payload(&bytes)), Ok(Method::Publish(ours)));
+        prop_assert_eq!(Publish::decode(payload(&bytes)), Some(ours));
+        prop_assert_eq!(Settle::decode_ack(payload(&bytes)), None);
     }
 
     #[test]
@@ -160,6 +162,8 @@ proptest! {
             let (ours, bytes) = (Settle { delivery_tag, multiple, verdict }, their_method(1, method));
             prop_assert_eq!(&written(|out| encode::settle(out, 1, ours)), &bytes);
             prop_assert_eq!(Method::decode(payload(&bytes)), Ok(Method::Settle(ours)));
+            prop_assert_eq!(Settle::decode_ack(payload(&bytes)), (verdict == Verdict::Ack).then_some(ours));
+            prop_assert_eq!(Settle::decode_ack(&[payload(&bytes), &[0]].concat()), None);
         }
     }
 

@@ -120,7 +120,7 @@ impl PayloadBuilder {
     }
 
     /// Makes the payload. Panics if bytes are missing.
-    #[inline]
+    #[inline(always)]
     pub fn finish(mut self, arrived_at: Timestamp, body_bytes: u32) -> Payload {
         assert_eq!(self.missing(), 0);
         self.filled = 0;

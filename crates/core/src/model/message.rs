@@ -191,19 +191,19 @@ impl<'a> MessageParts<'a> {
             builder.put(self.bcc_keys);
         }
         builder.put(self.properties);
-        MessageBuilder { builder, body_len: body_len as u32 }
+        MessageBuilder { builder, body_len }
     }
 }
 
 /// A message whose body is still arriving.
 pub struct MessageBuilder {
     builder: PayloadBuilder,
-    body_len: u32,
+    body_len: usize,
 }
 
 impl MessageBuilder {
     /// `encoded` is the wire form of `properties`. Names have at most 255 bytes, and the body less than 2 GiB.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         exchange: &[u8],
         routing_key: &[u8],
@@ -211,7 +211,7 @@ impl MessageBuilder {
         encoded: &[u8],
         body_len: usize,
     ) -> Result<Self, Exception> {
-        let mut parts = MessageParts {
+        let parts = MessageParts {
             flags: if properties.delivery_mode == Some(Properties::PERSISTENT) { PERSISTENT } else { 0 },
             priority: properties.priority.unwrap_or(0),
             ttl: properties.expiration.map(parse_expiration).transpose()?,
@@ -221,7 +221,20 @@ impl MessageBuilder {
             properties: encoded,
             body: &[],
         };
-        let Some(headers) = properties.headers else { return Ok(parts.builder(body_len)) };
+        match properties.headers {
+            None => Ok(parts.builder(body_len)),
+            Some(headers) => Self::with_headers(parts, headers, *properties, body_len),
+        }
+    }
+
+    /// Reads `CC` and `BCC`. Kept apart, so that a message without headers never has its properties put together.
+    #[inline(never)]
+    fn with_headers<'a>(
+        mut parts: MessageParts<'a>,
+        headers: Table<'a>,
+        properties: Properties<'a>,
+        body_len: usize,
+    ) -> Result<Self, Exception> {
         let mut has_bcc_keys = false;
         for (key, value) in headers.iter().filter(|(key, _)| matches!(*key, b"CC" | b"BCC")) {
             match (key, value) {
@@ -243,13 +256,13 @@ impl MessageBuilder {
         }
         let visible = TableWriter::keeping(headers, |key| key != b"BCC");
         let mut stripped = Vec::new();
-        Properties { headers: Some(visible.as_table()), ..*properties }.encode(&mut stripped);
+        Properties { headers: Some(visible.as_table()), ..properties }.encode(&mut stripped);
         Ok(MessageParts { properties: &stripped, ..parts }.builder(body_len))
     }
 
     /// For a message that has waited elsewhere. All that another builder would have [received](Self::received) is to be put.
     pub fn resume(contents_len: usize, body_len: usize) -> Self {
-        Self { builder: PayloadBuilder::new(contents_len), body_len: body_len as u32 }
+        Self { builder: PayloadBuilder::new(contents_len), body_len }
     }
 
     /// All that it holds so far: what comes before the body, and the part of that which has been put.
@@ -266,7 +279,7 @@ impl MessageBuilder {
 
     /// The size that the content header has announced.
     pub fn body_len(&self) -> usize {
-        self.body_len as usize
+        self.body_len
     }
 
     /// How many bytes of the body are still to come.
@@ -282,9 +295,9 @@ impl MessageBuilder {
     }
 
     /// Panics if part of the body is missing.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, now: Timestamp) -> Message {
-        Message(self.builder.finish(now, self.body_len))
+        Message(self.builder.finish(now, self.body_len as u32))
     }
 }
 

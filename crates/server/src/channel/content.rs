@@ -170,7 +170,14 @@ impl Content {
         connection: &mut ConnectionContext,
     ) -> Result<Progress, Exception> {
         match &mut self.expects {
-            Expects::Body(message) if part.len() <= message.missing() => message.put(part),
+            Expects::Body(message) if part.len() < message.missing() => message.put(part),
+            Expects::Body(message) if part.len() == message.missing() => {
+                // Taken out before the last part is put: moving what has just been written stalls the processor.
+                let Expects::Body(mut message) = std::mem::take(&mut self.expects) else { unreachable!() };
+                message.put(part);
+                connection.unpublished_bytes -= message.size();
+                batch.push(self.finish(message, connection));
+            }
             Expects::LargeBody(body) if part.len() <= body.missing() => {
                 connection.note_added(body.put(part), part.len());
                 return Ok(if body.missing() == 0 { Progress::Large } else { Progress::Handled });
@@ -181,12 +188,6 @@ impl Content {
                 return Err(ReplyCode::FrameError.because(detail).during(MethodId::PUBLISH));
             }
             Expects::Method | Expects::Header => return Err(self.out_of_order("non method")),
-        }
-        if matches!(&self.expects, Expects::Body(message) if message.missing() == 0)
-            && let Expects::Body(message) = std::mem::take(&mut self.expects)
-        {
-            connection.unpublished_bytes -= message.size();
-            batch.push(self.finish(message, connection));
         }
         Ok(Progress::Handled)
     }

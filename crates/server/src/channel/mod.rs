@@ -12,7 +12,7 @@ mod publishing;
 
 use leveret_codec::methods::basic;
 use leveret_codec::methods::channel::{self, AMQPMethod as ChannelMethod};
-use leveret_codec::{Control, Exception, Frame, FrameKind, Method, MethodId, Publish, ReplyCode, encode};
+use leveret_codec::{Control, Exception, Frame, FrameKind, Method, MethodId, Publish, ReplyCode, Settle, encode};
 use leveret_core::model::names::Name;
 use leveret_core::session::Session;
 use leveret_core::session::confirms::Confirms;
@@ -216,12 +216,17 @@ impl Channel {
                 self.handle_progress(progress, connection)?;
             }
             FrameKind::Heartbeat => return Err(misplaced(frame.kind, frame.channel)),
-            // Nearly every method is a publish, and going through `Method` would be a tenth of its cost.
+            // Nearly every method is a publish or an ack, and going through `Method` would be a tenth of its cost.
             FrameKind::Method
                 if let Some(publish) = Publish::decode(frame.payload)
                     && !connection.session.broker().alarms.is_raised() =>
             {
                 self.content.begin(&publish).map_err(|exception| exception.during(MethodId::PUBLISH))?;
+            }
+            FrameKind::Method if let Some(ack) = Settle::decode_ack(frame.payload) => {
+                turn::spend(2);
+                let settled = self.content.require_none().and_then(|()| self.handle_settle(ack));
+                settled.map_err(|exception| exception.during(MethodId::ACK))?;
             }
             FrameKind::Method => {
                 let method = decode(frame.payload)?;

@@ -97,7 +97,7 @@ impl Output {
         }
     }
 
-    /// Writes `piece_bytes` at a time until all is sent, the socket is full, or the turn is spent. Adds what it wrote to `total`.
+    /// Writes about `piece_bytes` at a time until all is sent, the socket is full, or the turn is spent. Adds what it wrote to `total`.
     pub(super) fn write(
         &mut self,
         socket: &mut impl Socket,
@@ -106,7 +106,10 @@ impl Output {
         total: &mut u64,
     ) -> io::Result<Written> {
         while !self.is_empty() {
-            let Poll::Ready(len) = self.poll_write_once(socket, context, piece_bytes)? else {
+            // A short end is not worth a system call of its own.
+            let left = self.frames.len() - self.written;
+            let most = if left < 2 * piece_bytes { left } else { piece_bytes };
+            let Poll::Ready(len) = self.poll_write_once(socket, context, most)? else {
                 return Ok(Written::Blocked);
             };
             if len == 0 {

@@ -117,7 +117,7 @@ impl Messages {
         self.logs.for_taking(entry)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn delivery_count(&mut self, entry: EntryId) -> DeliveryCount {
         if self.counts_returns { self.logs.log_of(entry).delivery_count(entry.seq()) } else { DeliveryCount::default() }
     }
