@@ -8,9 +8,10 @@ use crate::{Position, Sequence};
 
 /// How many numbers a record reaches ahead.
 const FEWEST_AHEAD: u32 = 32;
-const MOST_AHEAD: u32 = 8192;
+/// Each record costs a sync. With less, those take a noticeable part of the processor from the fastest consumers.
+const MOST_AHEAD: u32 = 32_768;
 /// Within those bounds, it reaches ahead by this part of [`Deliveries::pace`].
-const PACE_PER_NUMBER: u32 = 4;
+const PACE_PER_NUMBER: u32 = 8;
 
 /// A `Taken` record.
 #[derive(Clone, Copy, Default)]
