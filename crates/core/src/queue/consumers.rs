@@ -176,6 +176,8 @@ impl Consumers {
         self.has_exclusive = spec.exclusive;
         let serial = self.next_serial;
         self.next_serial = serial.wrapping_add(1);
+        // Most queues have one consumer, and a slab would begin with room for four.
+        self.all.reserve_exact(self.all.is_empty().into());
         let slot = self.all.insert(Consumer {
             spec,
             serial,
